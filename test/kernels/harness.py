@@ -157,3 +157,10 @@ def round_to_bf16(values: np.ndarray) -> np.ndarray:
     """The nearest bf16 values, as float32. They must be finite."""
     bits = np.ascontiguousarray(values, dtype=np.float32).view(np.uint32)
     return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32).reshape(np.shape(values))
+
+
+def assert_rows_close(actual: np.ndarray, expected: np.ndarray, roundings: int) -> None:
+    """The error of each row, as a vector, is within that many roundings to bf16."""
+    assert actual.shape == expected.shape
+    error, size = (np.linalg.norm(x, axis=-1) for x in (actual - expected, expected))
+    np.testing.assert_array_less(error, roundings * 2**-8 * size)

@@ -243,3 +243,32 @@ def test_paged_decode(device, rng, heads, key_size, value_size, rows, splits):
     cache = paged_cache(rng, ks, vs, rows)
     parts, lse = run(device, "paged_decode", q=pack(qs), **cache, scale=scale, sizes={"S": splits})
     assert_each_attends(run(device, "paged_combine", parts=parts, lse=lse), qs, ks, vs, scale, causal=False)
+
+
+@pytest.mark.parametrize(
+    ("heads", "size", "rotary_size", "rows", "splits"), [(3, 13, 6, 5, 2), (67, 128, 32, 16, 1), (16, 512, 64, 64, 3)]
+)
+def test_latent_decode(device, rng, heads, size, rotary_size, rows, splits):
+    keys = [197, 0, 1, 64]
+    qs = sequences(rng, heads, [1] * len(keys), rotary_size + size)
+    rotary, latent = (sequences(rng, 1, keys, width) for width in (rotary_size, size))
+    scale = size**-0.5
+    cache = paged_cache(rng, rotary, latent, rows)
+    cache |= {"k_rotary": cache.pop("k")[:, :, 0].copy(), "latent": cache.pop("v")[:, :, 0].copy()}
+    q_rotary, q = (x.copy() for x in np.split(pack(qs), [rotary_size], axis=2))
+    parts, lse = run(device, "latent_decode", q=q, q_rotary=q_rotary, **cache, scale=scale, sizes={"S": splits})
+    ks = [np.concatenate(pair, axis=2) for pair in zip(rotary, latent, strict=True)]
+    assert_each_attends(run(device, "paged_combine", parts=parts, lse=lse), qs, ks, latent, scale, causal=False)
+
+
+# Rows of an alignment.
+
+
+@pytest.mark.parametrize(("queries", "keys", "size"), [(1, 1, 16), (67, 131, 13), (136, 200, 32)])
+def test_evoformer(device, rng, queries, keys, size):
+    q, k, v = (normal(rng, 1, 2, 2, length, size) for length in (queries, keys, keys))
+    mask = np.where(rng.random((1, 2, keys)) < 0.25, -np.inf, normal(rng, 1, 2, keys))
+    pair = normal(rng, 1, 2, queries, keys)
+    tensors = {name: x.swapaxes(2, 3).copy() for name, x in {"q": q, "k": k, "v": v}.items()}
+    o = run(device, "evoformer", **tensors, mask=mask, pair=pair, scale=0.25)
+    assert_attends(o.swapaxes(2, 3), scores(q, k, 0.25) + mask[:, :, None, None] + pair[:, None], v)

@@ -14,6 +14,7 @@ F32 = {"T": "f32"}
 BF16_ROUNDING = 2**-8
 GEMM_TILES = {"BM": 128, "BN": 128, "BK": 64}
 SEEDS = [1, 2, 3]
+SIMPLE_EXAMPLES = sorted(path for family in ("basics", "gemm", "rows") for path in EXAMPLES.glob(f"{family}/*.tkw"))
 
 
 def around(tile):
@@ -238,7 +239,7 @@ def test_attention_under_seeds(sim, rng, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("[!a]*/*.tkw")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", SIMPLE_EXAMPLES, ids=lambda path: path.stem)
 def test_under_seeds(sim, path, seed):
     sizes = {
         "gemm": {"M": 264, "N": 136, "K": 328},

@@ -61,18 +61,59 @@ def attention_variant(rng, name):
         "packed": {**packed, "q_starts": starts, "k_starts": np.array([0, 464, 928]), "longest": 200},
         "paged_prefill": {**paged, "starts": starts, "longest": 200},
         "paged_decode": {**paged, "q": q[:, :, 0].copy(), "sizes": {"S": 1}},
+        "latent_decode": {
+            **pages,
+            "q": np.zeros((2, 2, 64)),
+            "q_rotary": q[:, :, 0].copy(),
+            "latent": v.reshape(58, 16, 64),
+            "k_rotary": k.reshape(58, 16, 64),
+            "scale": scale,
+            "sizes": {"S": 1},
+        },
+        "evoformer": {
+            **{key: x.swapaxes(1, 2)[None].copy() for key, x in zip("qkv", (q[:, :1], k, v), strict=True)},
+            "mask": np.where(np.arange(464) < 300, np.zeros((1, 2, 1)), -np.inf),
+            "pair": np.ones((1, 1, 200, 464)),
+            "scale": scale,
+        },
         "backward": {**dense, **saved, "grad_o": grad_o, "grad_q": np.zeros_like(q)},
     }[name]
 
 
 ATTENTION_VARIANTS = ["forward", "scheduled", "sliding_window", "soft_cap", "biased", "attention_e4m3", "packed"]
-ATTENTION_VARIANTS += ["paged_prefill", "paged_decode", "backward"]
+ATTENTION_VARIANTS += ["paged_prefill", "paged_decode", "latent_decode", "evoformer", "backward"]
 
 M, N, K = 264, 392, 328
 
 
 def factors(rng, k=K):
     return {"a": integers(rng, M, k), "b": integers(rng, N, k)}
+
+
+def drawn(rng, **shapes):
+    return {name: integers(rng, *shape) for name, shape in shapes.items()}
+
+
+def sequence(rng, key_size):
+    return drawn(rng, q=(1, 2, 200, key_size), k=(1, 2, 200, key_size), v=(1, 2, 200, 64))
+
+
+def hedgehog_inputs(rng):
+    """Each query matches only its own key."""
+    q = np.eye(128)[np.tile(np.arange(200) % 128, (1, 2, 1))]
+    maps = {"q_map": np.zeros((2, 128, 64)), "k_map": np.zeros((2, 128, 64)), "mix": np.zeros(2)}
+    return {**sequence(rng, 128), "q": q, "k": q - 1, **maps, "scale": 256.0}
+
+
+def fft_inputs(rng):
+    """Only the first time and the first frequency, whose roots are all 1."""
+    shapes = {"x": (3, 2, 4096), "spectrum_re": (2, 4096), "spectrum_im": (2, 4096)}
+    return {name: x * (np.arange(4096) == 0) for name, x in drawn(rng, **shapes).items()}
+
+
+def norm_gradients(rng, *sums):
+    vectors = drawn(rng, **dict.fromkeys(["w", *sums], (4096,)))
+    return {"x": balanced(rng, 35, 4096), "grad_y": integers(rng, 35, 4096), **vectors, "eps": 0.0}
 
 
 INPUTS = {
@@ -125,6 +166,44 @@ INPUTS = {
     },
     "cumsum": lambda rng: {"x": integers(rng, 5, 4099)},
     "topk": lambda rng: {"x": integers(rng, 5, 300), "defines": {"K": 5}},
+    "linear_attention": lambda rng: sequence(rng, 64),
+    "decayed_attention": lambda rng: {**sequence(rng, 64), "rate": np.zeros(2)},
+    "based": lambda rng: {**sequence(rng, 16), "scale": 1.0},
+    "hedgehog": hedgehog_inputs,
+    "mamba2": lambda rng: {
+        **drawn(rng, x=(1, 200, 2, 64), b=(1, 200, 1, 64), c=(1, 200, 1, 64)),
+        "dt": rng.integers(0, 3, (1, 200, 2)),
+        "a": np.zeros(2),
+    },
+    "conv2d_nhwc": lambda rng: drawn(rng, x=(2, 9, 17, 72), w=(40, 3, 3, 72)),
+    "conv2d_nchw": lambda rng: drawn(rng, x=(2, 72, 9, 16), w=(40, 3, 3, 72)),
+    "fft_conv": fft_inputs,
+    "dropout_residual_norm": lambda rng: {
+        **drawn(rng, w=(4096,), b=(4096,)),
+        **{"x": np.zeros((5, 4096)), "residual": balanced(rng, 5, 4096), "rate": 0.75, "seed": 1, "eps": 0.0},
+    },
+    "rotary": lambda rng: drawn(rng, x=(2, 3, 40, 128), cos=(3, 64), sin=(3, 64)),
+    "linear_gate_residual": lambda rng: drawn(rng, x=(M, K), w=(N, K), bias=(N,), gate=(N,), residual=(M, N)),
+    "rms_norm_backward": lambda rng: norm_gradients(rng, "grad_w"),
+    "layer_norm_backward": lambda rng: norm_gradients(rng, "grad_w", "grad_b"),
+    "cross_entropy_backward": lambda rng: {
+        "logits": four_peaks(rng, 5, 4099),
+        "labels": rng.integers(0, 4099, 5),
+        "grad_loss": integers(rng, 5),
+    },
+    "route": lambda rng: {"logits": four_peaks(rng, 31, 64), "counts": np.zeros(64), "sizes": {"J": 8}},
+    "permute": lambda rng: {
+        "x": integers(rng, 9, 200),
+        "experts": np.tile([2, 0], (9, 1)),
+        "ranks": np.arange(18).reshape(9, 2) // 2,
+        "counts": np.array([9, 0, 9]),
+    },
+    "expert_swiglu": lambda rng: {
+        **drawn(rng, w_gate=(3, N, K), w_up=(3, N, K)),
+        "x": 256 * integers(rng, M, K),
+        "offsets": np.array([0, 131, 131, M]),
+    },
+    "combine": lambda rng: {**drawn(rng, x=(27, 200), weights=(9, 3)), "rows": rng.permutation(27).reshape(9, 3)},
 }
 
 

@@ -1,0 +1,78 @@
+"""The fused layers and the gradients of the row kernels, against NumPy in float64."""
+
+import numpy as np
+import pytest
+from harness import EXAMPLES, round_to_bf16
+from test_examples import BF16_ROUNDING, assert_close, integers, normal, softmax
+
+each_shape = pytest.mark.parametrize("shape", [(1, 37), (35, 257), (3, 4096)], ids=str)
+
+
+def run(device, example, **arguments):
+    return device.run(EXAMPLES / f"layers/{example}.tkw", **arguments)
+
+
+def mean(x):
+    return x.mean(1, keepdims=True)
+
+
+@each_shape
+def test_dropout_residual_norm(device, ref, rng, shape):
+    """The mask is that of `uniform` on the reference, which has tests of its own."""
+    (x, residual), (w, b) = normal(rng, 2, *shape), normal(rng, 2, shape[1])
+    seed = 2**40 + 7
+    draw = f"kernel k(out u: f32[N]) {{ workgroup N by 1024; u = uniform({seed}, @N); }}"
+    total = residual + (ref.run(draw, sizes={"N": x.size}).reshape(shape) >= 0.25) * x / 0.75
+    stream, y = run(device, "dropout_residual_norm", x=x, residual=residual, w=w, b=b, rate=0.25, seed=seed)
+    assert_close(stream, total, BF16_ROUNDING)
+    assert_close(y, (total - mean(total)) / np.sqrt(total.var(1, keepdims=True) + 1e-5) * w + b, BF16_ROUNDING)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1, 2), (2, 5, 33, 26), (2, 3, 40, 128)], ids=str)
+def test_rotary(device, rng, shape):
+    x, angle = normal(rng, *shape), rng.uniform(0, 7, (shape[1], shape[3] // 2))
+    cos, sin = round_to_bf16(np.cos(angle)), round_to_bf16(np.sin(angle))
+    first, second = np.split(x, 2, axis=3)
+    turned = (first + 1j * second) * (cos + 1j * sin)[:, None]
+    y = run(device, "rotary", x=x, cos=cos, sin=sin)
+    assert_close(y, np.concatenate([turned.real, turned.imag], axis=3), BF16_ROUNDING)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (129, 67, 133), (136, 264, 328)], ids=str)
+def test_linear_gate_residual(device, rng, shape):
+    m, n, k = shape
+    x, w, (bias, gate), residual = integers(rng, m, k), integers(rng, n, k), integers(rng, 2, n), integers(rng, m, n)
+    y = run(device, "linear_gate_residual", x=x, w=w, bias=bias, gate=gate, residual=residual)
+    np.testing.assert_array_equal(y, round_to_bf16(residual + gate * (x @ w.T + bias)))
+
+
+@each_shape
+@pytest.mark.parametrize("norm", ["rms", "layer"])
+def test_norm_backward(device, rng, norm, shape):
+    """The expected gradient is a central difference of the forward pass along a random direction for each row."""
+    (x, grad_y), w = normal(rng, 2, *shape), normal(rng, shape[1])
+    sums = {name: np.ones_like(w) for name in (["grad_w", "grad_b"] if norm == "layer" else ["grad_w"])}
+    grad_x, grad_w, *grad_b = run(device, f"{norm}_norm_backward", x=x, w=w, grad_y=grad_y, **sums, eps=0.125)
+
+    def centre(x):
+        return x - mean(x) * (norm == "layer")
+
+    def unit(x):
+        return centre(x) / np.sqrt(mean(centre(x) ** 2) + 0.125)
+
+    g = grad_y * w
+    expected = (centre(g) - unit(x) * mean(g * unit(x))) / np.sqrt(mean(centre(x) ** 2) + 0.125)
+    step = 1e-6 * rng.standard_normal(shape)
+    np.testing.assert_allclose(mean(expected * step), mean(g * (unit(x + step) - unit(x - step))) / 2, rtol=1e-5)
+    assert_close(grad_x, expected, BF16_ROUNDING)
+    assert_close(grad_w, 1 + (grad_y * unit(x)).sum(0))
+    for each in grad_b:
+        assert_close(each, 1 + grad_y.sum(0))
+
+
+@pytest.mark.parametrize("shape", [(1, 37), (3, 4096), (2, 32003)], ids=str)
+def test_cross_entropy_backward(device, rng, shape):
+    logits, labels, grad_loss = normal(rng, *shape), rng.integers(0, shape[1], shape[0]), normal(rng, shape[0])
+    grad_logits = run(device, "cross_entropy_backward", logits=logits, labels=labels, grad_loss=grad_loss)
+    expected = grad_loss[:, None] * (softmax(logits) - (np.arange(shape[1]) == labels[:, None]))
+    np.testing.assert_allclose(grad_logits, expected, rtol=BF16_ROUNDING + 3e-5)
