@@ -140,3 +140,10 @@ def test_the_attention_example(root):
     example = root / "docs/examples/attention_autograd.py"
     result = subprocess.run([sys.executable, example], stdout=subprocess.PIPE, text=True, check=True, timeout=300)
     assert result.stdout.count("times the error") == 4
+
+
+def test_the_llama_example(root):
+    pytest.importorskip("transformers")
+    example = root / "docs/examples/llama_layer.py"
+    result = subprocess.run([sys.executable, example], stdout=subprocess.PIPE, text=True, check=True, timeout=300)
+    assert result.stdout.count("times the error") == 3
