@@ -26,6 +26,12 @@ FAMILIES = {
     "attention": "attention",
     "variants": "attention_variants",
     "pipelines": "attention_pipelines",
+    "models": "attention_models",
+    "sequence": "sequence_models",
+    "convolution": "convolution",
+    "layers": "layers",
+    "experts": "experts",
+    "llama": "llama",
     "launch": "launch",
 }
 
