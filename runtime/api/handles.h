@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/api/recent_launches.h"
 #include "runtime/launch/module.h"
 #include "runtime/module/error.h"
 #include "tkw/runtime.h"
@@ -39,7 +40,8 @@ struct tkw_kernel {
 
   tkw::Signature signature;
   Resolve resolve;
-  // These two point into the signature.
+  mutable tkw::api::RecentLaunches recent;  ///< On GPUs.
+                                            // These two point into the signature.
   std::vector<tkw_parameter> parameters;
   std::deque<std::vector<const char*>> dim_names;
 };

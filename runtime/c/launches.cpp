@@ -106,6 +106,16 @@ tkw_prepared prepare(const tkw_kernel& kernel, const tkw_argument* arguments, si
   return prepared;
 }
 
+RecentLaunches::Entry recall_or_prepare(const tkw_kernel& kernel, const tkw_argument* arguments, size_t count) {
+  const std::span given(count > 0 ? required(arguments, "arguments") : arguments, count);
+  RecentLaunches::Entry known = kernel.recent.find(given);
+  // The caller may have another context by now.
+  if (known && known->gpu == cuda::Gpu::get(common_place(kernel.signature, given))) return known;
+  auto fresh = std::make_shared<const tkw_prepared>(prepare(kernel, arguments, count));
+  if (fresh->gpu) kernel.recent.add(given, fresh);
+  return fresh;
+}
+
 void run(const tkw_prepared& prepared, const tkw_launch_options* given) {
   const tkw_launch_options options = read_options(given);
   prepared.launch.run(options.stream);
@@ -133,7 +143,8 @@ tkw_error* tkw_kernel_shape(const tkw_kernel* kernel, const tkw_argument* argume
 
 tkw_error* tkw_launch(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
                       const tkw_launch_options* options) {
-  return guarded([&] { tkw::api::run(tkw::api::prepare(*required(kernel, "kernel"), arguments, count), options); });
+  return guarded(
+      [&] { tkw::api::run(*tkw::api::recall_or_prepare(*required(kernel, "kernel"), arguments, count), options); });
 }
 
 tkw_error* tkw_prepare(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count, tkw_prepared** prepared) {

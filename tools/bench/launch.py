@@ -32,10 +32,13 @@ def host_seconds(*functions: Callable[[], object], calls: int = CALLS) -> list[f
 def from_python(name: str, file: str, shape: tuple[int, ...], peer: Callable[..., None] | None) -> None:
     a, b, c = (torch.randn(shape, dtype=torch.bfloat16, device="cuda") for _ in range(3))
     kernel = tkw.load(EXAMPLES / file)[name]
-    contenders = [lambda: kernel(a, b, c), lambda: kernel(a, b)] + ([lambda: peer(a, b, c)] if peer else [])
-    ours, allocating, *theirs = host_seconds(*contenders)
+    pool = torch.empty(c.numel() + 8 * CALLS * ROUNDS, dtype=c.dtype, device=c.device)
+    unseen = iter([pool[8 * i :][: c.numel()].view_as(c) for i in range(CALLS * ROUNDS)])
+    contenders = [lambda: kernel(a, b, c), lambda: kernel(a, b, next(unseen)), lambda: kernel(a, b)]
+    ours, fresh, allocating, *theirs = host_seconds(*contenders, *([lambda: peer(a, b, c)] if peer else []))
     versus = f"; Triton {theirs[0] * 1e6:.2f} us: {ours / theirs[0]:.2f} of its time" if theirs else ""
-    print(f"{name} from Python: {ours * 1e6:.2f} us ({allocating * 1e6:.2f} us allocating its output){versus}")
+    others = f"{fresh * 1e6:.2f} us at a new address, {allocating * 1e6:.2f} us allocating its output"
+    print(f"{name} from Python: {ours * 1e6:.2f} us ({others}){versus}")
     (loading,) = host_seconds(lambda: tkw.load(EXAMPLES / file)[name](a, b, c), calls=1)
     print(f"{name} from the disk cache: {loading * 1e3:.2f} ms to check, load, launch and unload", flush=True)
 
