@@ -28,6 +28,17 @@ int attribute_of(int device, int which) {
 
 int capability_of(int device) { return (10 * attribute_of(device, kDeviceMajor)) + attribute_of(device, kDeviceMinor); }
 
+/// A copy needs only the size of an element, but a reduction adds in the map's type.
+int map_type(Element element) {
+  static constexpr std::array kBySize = {kMapU8, kMapU16, kMapU32, kMapU64};
+  switch (element) {
+    case Element::F16: return kMapF16;
+    case Element::BF16: return kMapBf16;
+    case Element::F32: return kMapF32;
+    default: return kBySize[std::countr_zero(static_cast<unsigned>(storage_bytes(element)))];
+  }
+}
+
 /// Lets this thread load and unload code while some stream is being captured into a graph.
 class RelaxedCapture {
  public:
@@ -45,7 +56,9 @@ class GpuFunction final : public Function {
  public:
   GpuFunction(const Gpu& gpu, Handle function, std::string entry, const LaunchShape& shape)
       : gpu_(gpu), function_(function), entry_(std::move(entry)), shape_(shape) {
-    cluster_ = {.id = kLaunchClusterShape, .value = {static_cast<unsigned>(shape.cluster_size), 1, 1}};
+    if (shape.clustered)
+      attributes_.push_back({kLaunchClusterShape, {static_cast<unsigned>(shape.cluster_size), 1, 1}});
+    if (shape.overlaps) attributes_.push_back({kLaunchOverlaps, {1}});
     check(api_.function_set_attribute(function, kFunctionMaxDynamicShared, shape.shared_bytes),
           fmt::format("give {} its {} bytes of shared memory on this GPU", entry_, shape.shared_bytes));
     if (shape.cluster_size > kPortableCluster) {
@@ -72,8 +85,8 @@ class GpuFunction final : public Function {
             .block = {static_cast<unsigned>(shape_.threads), 1, 1},
             .shared_bytes = static_cast<unsigned>(shape_.shared_bytes),
             .stream = stream,
-            .attributes = shape_.clustered ? &cluster_ : nullptr,
-            .attribute_count = shape_.clustered ? 1U : 0U};
+            .attributes = attributes_.data(),
+            .attribute_count = static_cast<unsigned>(attributes_.size())};
   }
 
   int count_resident() const {
@@ -93,7 +106,7 @@ class GpuFunction final : public Function {
   Handle function_;
   std::string entry_;
   LaunchShape shape_;
-  LaunchAttribute cluster_;
+  std::vector<LaunchAttribute> attributes_;
   int resident_ = 0;
 };
 
@@ -193,9 +206,8 @@ std::unique_ptr<Program> Gpu::load(std::string_view ptx) {
 
 TensorMap Gpu::encode(const TensorMapShape& shape) const {
   static constexpr std::array<uint32_t, 5> kEveryElement = {1, 1, 1, 1, 1};
-  static constexpr std::array kTypes = {kMapU8, kMapU16, kMapU32, kMapU64};
   const Scope scope(*this);
-  const int type = kTypes[std::countr_zero(static_cast<unsigned>(storage_bytes(shape.element)))];
+  const int type = map_type(shape.element);
   TensorMap map;
   check(driver().encode_tensor_map(&map, type, shape.rank, reinterpret_cast<void*>(shape.address), shape.extents.data(),
                                    &shape.strides[1], shape.box.data(), kEveryElement.data(), kMapNoInterleave,

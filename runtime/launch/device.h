@@ -44,6 +44,7 @@ struct LaunchShape {
   int shared_bytes = 0;
   int cluster_size = 1;
   bool clustered = false;  ///< The entry uses clusters, even if this launch's are of one block.
+  bool overlaps = false;   ///< It may start before the stream's previous kernel ends.
 };
 
 /// One entry of a loaded module, ready for launches of one shape.

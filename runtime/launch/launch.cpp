@@ -92,7 +92,8 @@ LaunchShape launch_shape(const Variant& variant, const Binding& binding) {
   return {.threads = variant.threads,
           .shared_bytes = variant.shared_bytes,
           .cluster_size = static_cast<int>(cluster_size),
-          .clustered = variant.cluster_size.as_integer() != 1};
+          .clustered = variant.cluster_size.as_integer() != 1,
+          .overlaps = variant.overlaps};
 }
 
 Launch::Launch(const Device& device, std::shared_ptr<const Function> function, const Signature& signature,

@@ -95,6 +95,7 @@ Json encode(const Variant& variant) {
           {"clusters", encode(variant.clusters)},
           {"cluster_size", encode(variant.cluster_size)},
           {"persistent", variant.persistent},
+          {"overlaps", variant.overlaps},
           {"threads", variant.threads},
           {"shared_bytes", variant.shared_bytes},
           {"arguments", encode_list(variant.arguments)}};
@@ -192,6 +193,7 @@ Variant decode_variant(const Json& json) {
           .clusters = decode_formula(json.at("clusters")),
           .cluster_size = decode_formula(json.at("cluster_size")),
           .persistent = json.at("persistent"),
+          .overlaps = json.value("overlaps", false),
           .threads = decode_count(json.at("threads")),
           .shared_bytes = decode_count(json.at("shared_bytes")),
           .arguments = decode_list(json.at("arguments"), decode_argument)};

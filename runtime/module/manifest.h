@@ -73,6 +73,7 @@ struct Variant {
   Formula clusters;                            ///< How many clusters the work needs. Nothing is launched for 0.
   Formula cluster_size = Formula::integer(1);  ///< Blocks in a cluster.
   bool persistent = false;                     ///< It walks the work, so launch no more clusters than stay resident.
+  bool overlaps = false;  ///< It waits for the stream's earlier kernels itself, so it may start before they end.
   int threads = 0;
   int shared_bytes = 0;  ///< Dynamic shared memory; an entry has no other.
   std::vector<EntryArgument> arguments;

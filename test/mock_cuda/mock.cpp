@@ -70,10 +70,22 @@ CUresult destroy(T* object) {
   return kOk;
 }
 
+const CUlaunchAttributeValue* find_attribute(const CUlaunchConfig& config, CUlaunchAttributeID id) {
+  for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs)) {
+    if (attribute.id == id) return &attribute.value;
+  }
+  return nullptr;
+}
+
+bool overlaps(const CUlaunchConfig& config) {
+  const CUlaunchAttributeValue* given = find_attribute(config, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
+  return given != nullptr && given->programmaticStreamSerializationAllowed != 0;
+}
+
 unsigned cluster_size_of(const CUlaunchConfig& config) {
-  const bool given = config.numAttrs == 1 && config.attrs[0].id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-  if (!given) return 0;
-  const auto [x, y, z] = config.attrs[0].value.clusterDim;
+  const CUlaunchAttributeValue* given = find_attribute(config, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  if (given == nullptr) return 0;
+  const auto [x, y, z] = given->clusterDim;
   return x * y * z;
 }
 
@@ -160,9 +172,9 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                                 const cuuint32_t* steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) try {
   static const std::map<CUtensorMapDataType, tkw::Element> kTypes = {
-      {CU_TENSOR_MAP_DATA_TYPE_UINT8, tkw::Element::U8},
-      {CU_TENSOR_MAP_DATA_TYPE_UINT16, tkw::Element::I16},
-      {CU_TENSOR_MAP_DATA_TYPE_UINT32, tkw::Element::U32},
+      {CU_TENSOR_MAP_DATA_TYPE_UINT8, tkw::Element::U8},      {CU_TENSOR_MAP_DATA_TYPE_UINT16, tkw::Element::I16},
+      {CU_TENSOR_MAP_DATA_TYPE_UINT32, tkw::Element::U32},    {CU_TENSOR_MAP_DATA_TYPE_FLOAT16, tkw::Element::F16},
+      {CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, tkw::Element::BF16}, {CU_TENSOR_MAP_DATA_TYPE_FLOAT32, tkw::Element::F32},
       {CU_TENSOR_MAP_DATA_TYPE_UINT64, tkw::Element::I64}};
   static const std::map<CUtensorMapSwizzle, int> kSwizzles = {{CU_TENSOR_MAP_SWIZZLE_NONE, 0},
                                                               {CU_TENSOR_MAP_SWIZZLE_32B, 32},
@@ -237,7 +249,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (current() != function->module->context) return CUDA_ERROR_INVALID_CONTEXT;
   if (config->sharedMemBytes > function->max_shared) return CUDA_ERROR_INVALID_VALUE;
   last_launch = {current()->device, config->hStream, config->gridDimX * config->gridDimY * config->gridDimZ,
-                 cluster_size_of(*config)};
+                 cluster_size_of(*config), overlaps(*config)};
   if (config->hStream != nullptr && config->hStream->capturing)
     return give(&config->hStream->captured, config->hStream->captured + 1);
   const tkw::LaunchShape shape{.threads = static_cast<int>(config->blockDimX * config->blockDimY * config->blockDimZ),

@@ -10,6 +10,7 @@ struct MockLaunch {
   void* stream;
   unsigned blocks;
   unsigned cluster_size;  ///< 0 without the attribute.
+  bool overlaps;
 };
 
 /// The calling thread's.

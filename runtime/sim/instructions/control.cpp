@@ -50,6 +50,12 @@ Behaviour decode_nanosleep(Decoder& d) {
   return [](Warp&, Mask) {};
 }
 
+/// Only a profiler sees it.
+Behaviour decode_pmevent(Decoder& d) {
+  d.immediate();
+  return [](Warp&, Mask) {};
+}
+
 /// Launches run one after another, so the grids that this one depends on have always ended.
 Behaviour decode_griddepcontrol(Decoder& d) {
   d.require_architecture(90);
@@ -92,6 +98,7 @@ constexpr Opcode kOpcodes[] = {
     {"trap", decode_trap},
     {"call", decode_call},
     {"nanosleep", decode_nanosleep},
+    {"pmevent", decode_pmevent},
     {"griddepcontrol", decode_griddepcontrol},
     {"setmaxnreg", decode_setmaxnreg},
 };

@@ -101,6 +101,16 @@ TEST_CASE("a persistent grid is no larger than what stays resident") {
   CHECK(mock_cuda_last_launch().blocks == 8);
 }
 
+TEST_CASE("only an entry that waits for earlier kernels itself may start early") {
+  const Fill fill;
+  Variant variant = fill_variant();
+  variant.overlaps = GENERATE(false, true);
+  variant.cluster_size = Formula::integer(2);
+  fill.prepare(module_text(variant), 3).run();
+  CHECK(mock_cuda_last_launch().overlaps == variant.overlaps);
+  CHECK(mock_cuda_last_launch().cluster_size == 2);
+}
+
 TEST_CASE("what cannot be launched says why") {
   const Fill fill;
   const std::string text = module_text(fill_variant());
