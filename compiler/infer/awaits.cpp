@@ -47,9 +47,10 @@ void place_awaits(Kernel& kernel, const Structure& structure, BlockId block) {
       reads = std::move(chained->reads);
       pending.erase(chained);
     }
+    const Op& user = kernel[served_by(kernel, structure, id)];
     const auto needed = [&](const Pending& entry) {
       return !op.regions.empty() || op.code == Opcode::Yield ||
-             std::ranges::count(op.operands, kernel[entry.product].result()) > 0;
+             std::ranges::count(user.operands, kernel[entry.product].result()) > 0;
     };
     while (std::ranges::any_of(pending, needed)) await_oldest();
     for (const BlockId region : op.regions) place_awaits(kernel, structure, region);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include <set>
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
 #include "compiler/infer/shared_tiles.h"
@@ -21,6 +22,29 @@ struct Delivery {
 
 ValueId tile_of(const Op& copy) { return copy.operands.back(); }
 bool by_tma(const Op& copy) { return copy.attributes.transfer.method == Transfer::Method::Tma; }
+
+/// A few bytes are not worth barriers of their own, if another delivery is in use all the while that they are.
+void merge_small(const Kernel& kernel, const Structure& structure, std::vector<Delivery>& deliveries) {
+  constexpr int kSmallBytes = 1024;
+  const auto place = [&](OpId id) { return structure.position(id); };
+  const auto is_small = [&](OpId copy) {
+    return kernel.buffers[buffer_of(kernel, tile_of(kernel[copy]))].bytes <= kSmallBytes;
+  };
+  for (auto small = deliveries.begin(); small != deliveries.end();) {
+    const auto host = std::ranges::find_if(deliveries, [&](const Delivery& other) {
+      return &other != &*small && by_tma(kernel[other.copies[0]]) == by_tma(kernel[small->copies[0]]) &&
+             place(other.first_use) <= place(small->first_use) && place(small->last_use) <= place(other.last_use) &&
+             place(small->copies.back()) < place(other.first_use);
+    });
+    if (host == deliveries.end() || !std::ranges::all_of(small->copies, is_small)) {
+      ++small;
+      continue;
+    }
+    host->copies.insert(host->copies.end(), small->copies.begin(), small->copies.end());
+    std::ranges::sort(host->copies, {}, place);
+    small = deliveries.erase(small);
+  }
+}
 
 std::vector<Delivery> find_deliveries(const Kernel& kernel, const Structure& structure, BlockId block) {
   const auto earlier = [&](OpId a, OpId b) { return structure.position(a) < structure.position(b); };
@@ -47,6 +71,7 @@ std::vector<Delivery> find_deliveries(const Kernel& kernel, const Structure& str
     found->copies.push_back(id);
     found->last_use = std::max(found->last_use, uses.back(), earlier);
   }
+  merge_small(kernel, structure, deliveries);
   return deliveries;
 }
 
@@ -119,6 +144,27 @@ class ChannelBuilder {
   std::map<ChannelId, std::vector<ValueId>> originals_;
 };
 
+/// Moves each copy of a loop's step to its start, with the indices that it needs, so that any can share barriers.
+void lead_with_copies(Kernel& kernel, BlockId block, bool is_step = false) {
+  std::vector<OpId>& ops = kernel[block].ops;
+  for (const OpId id : ops) {
+    for (const BlockId region : kernel[id].regions) lead_with_copies(kernel, region, kernel[id].code == Opcode::Loop);
+  }
+  const auto is_barrier = [&](OpId id) { return !kernel[id].regions.empty() || kernel[id].code == Opcode::Yield; };
+  if (!is_step) return;
+  const auto end = std::ranges::find_if(ops, is_barrier);
+  std::set<OpId> leading;
+  for (auto id = std::reverse_iterator(end); id != ops.rend(); ++id) {
+    if (kernel[*id].code != Opcode::CopyIn && !leading.contains(*id)) continue;
+    leading.insert(*id);
+    for (const ValueId operand : kernel[*id].operands) leading.insert(kernel[operand].def);
+  }
+  auto front = ops.begin();
+  for (auto id = front; id != end; ++id) {
+    if (leading.contains(*id)) std::rotate(front++, id, id + 1);
+  }
+}
+
 /// A producer pays where wave-group products would otherwise stop to issue copies that need no registers.
 bool wants_producer(const Kernel& kernel, const Structure& structure, Context& context) {
   bool copies = false;
@@ -131,7 +177,7 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
     streams = streams || (loop && holds_any(kernel, loop, is_group_product));
     through_registers = through_registers || (loop && kernel[id].attributes.transfer.method == Transfer::Method::Plain);
   }
-  const bool room = kernel.team.waves + kGroupWaves <= kMaxWaves && kernel.team.blocks == 1;
+  const bool room = kernel.team.block_waves() + kGroupWaves <= kMaxWaves && kernel.team.blocks == 1;
   if (const Directive* asked = find_directive(kernel, Directive::Kind::Producer)) {
     if (asked->word == "on" && !copies)
       refuse(*asked, "a producer has nothing to do: no load goes straight to shared memory");
@@ -146,8 +192,11 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
 }  // namespace
 
 void channels(Kernel& kernel, Context& context) {
+  if (wants_producer(kernel, Structure(kernel), context)) {
+    kernel.team.producer_waves = kGroupWaves;
+    lead_with_copies(kernel, kernel.body);
+  }
   const Structure structure(kernel);
-  if (wants_producer(kernel, structure, context)) kernel.team.producer_waves = kGroupWaves;
   ChannelBuilder(kernel, structure, kernel.body).run();
   for (const OpId id : structure.ops()) {
     for (const BlockId region : kernel[id].regions) ChannelBuilder(kernel, structure, region).run();

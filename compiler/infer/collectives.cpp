@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/infer/parts.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/rewriter.h"
@@ -40,23 +41,12 @@ ValueId within_waves(Builder& b, Opcode code, Opcode combiner, ValueId x, DimId 
 ValueId reduce_across_waves(Builder& b, const Op& op) {
   Kernel& kernel = b.kernel;
   Type type = kernel.type(op.result());
-  Layout layout = op.attributes.layout;
-  std::vector<Factor*> crossing;
-  int count = 1;
-  for (const Axis axis : kBetweenWaves) {
-    for (Factor& factor : layout[axis]) {
-      if (!factor.dim || type.dims.contains(factor.dim)) continue;
-      factor.stride = std::exchange(count, count * factor.size);
-      crossing.push_back(&factor);
-    }
-  }
-  if (crossing.empty()) return {};
-  const DimId parts = helper_dim(kernel, "waves", count);
-  for (Factor* factor : crossing) factor->dim = parts;
-  type.dims.insert(parts);
+  const std::optional<Parts> parts = name_parts(kernel, op.attributes.layout, type.dims, kBetweenWaves);
+  if (!parts) return {};
+  type.dims.insert(parts->dim);
   const ValueId partial =
-      in_registers(kernel, b.value(Opcode::Partial, op.operands, type, op.attributes), project(layout, type.dims));
-  return within_waves(b, Opcode::Reduce, op.attributes.combiner, bring_into_waves(b, partial, parts), parts);
+      in_registers(kernel, b.value(Opcode::Partial, op.operands, type, op.attributes), parts->layout);
+  return within_waves(b, Opcode::Reduce, op.attributes.combiner, bring_into_waves(b, partial, parts->dim), parts->dim);
 }
 
 /// For each chunk, the combination of the totals of the chunks before it.

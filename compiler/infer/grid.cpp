@@ -51,19 +51,16 @@ class GridBuilder {
     const BlockId workgroup = std::exchange(kernel_.body, kernel_.blocks.add({}));
     b_.block = kernel_.body;
     b_.loc = kernel_.loc;
-    if (team.persistent) {
-      const ValueId first = b_.convert(special(Special::Cluster), Element::I64);
-      const ValueId end = host_value(b_, known_, *team.clusters);
-      const ValueId step = b_.convert(special(Special::ClusterCount), Element::I64);
-      b_.loop(first, end, step, {}, [&](std::span<const ValueId> number) {
-        place(workgroup, b_.convert(number[0], Element::U32));
-        return std::vector<ValueId>();
-      });
+    if (plan_.live) {
+      walk_live_tiles(workgroup);
+    } else if (team.persistent) {
+      walk_tiles(workgroup, kernel_.grid, special(Special::Cluster), host_value(b_, known_, *team.clusters));
     } else {
-      place(workgroup, special(Special::Cluster));
+      place(workgroup, kernel_.grid, special(Special::Cluster));
     }
-    // A block must outlive the arrivals that its neighbours make on its barriers.
-    if (plan_.clustered) b_.append(kernel_.ops.add(barrier_op(Reach::Cluster, kernel_.loc)));
+    // A block must outlive the arrivals that its neighbours make on its barriers. A producer sees to that.
+    if (plan_.clustered && team.producer_waves == 0)
+      b_.append(kernel_.ops.add(barrier_op(Reach::Cluster, kernel_.loc)));
     b_.add(Opcode::Yield, {});
 
     b_.run([&](OpId id) {
@@ -82,10 +79,31 @@ class GridBuilder {
   ValueId u32(int64_t number) { return b_.constant(Element::U32, number); }
   /// Nothing runs if a count is 0, and saying so spares each division its check.
   ValueId count(DimId dim) {
+    if (const auto found = live_counts_.find(dim); found != live_counts_.end()) return found->second;
     return b_.convert(host_value(b_, known_, Formula::apply(Kind::Max, {counts_[dim], Formula::integer(1)})),
                       Element::U32);
   }
   ValueId apply(Opcode code, ValueId left, ValueId right) { return b_.apply(code, {left, right}); }
+
+  /// The last of `size`, the first, the last but one, the second, and so on.
+  ValueId from_both_ends(ValueId number, ValueId size) {
+    const ValueId depth = apply(Opcode::Div, number, u32(2));
+    const ValueId is_even = apply(Opcode::Eq, apply(Opcode::Mod, number, u32(2)), u32(0));
+    return b_.apply(Opcode::Select, {is_even, apply(Opcode::Sub, apply(Opcode::Sub, size, u32(1)), depth), depth});
+  }
+
+  /// Reorders the numbers below `end` so that a cluster gets neighbours in two rounds running. Where the last two
+  /// rounds are not full, as few clusters as possible get a pair.
+  ValueId in_pairs(ValueId number, ValueId end) {
+    const ValueId clusters = special(Special::ClusterCount);
+    const ValueId own = special(Special::Cluster);
+    const ValueId within = apply(Opcode::Mod, number, apply(Opcode::Add, clusters, clusters));
+    const ValueId start = apply(Opcode::Sub, number, within);
+    const ValueId pairs = apply(Opcode::Sub, apply(Opcode::Max, apply(Opcode::Sub, end, start), clusters), clusters);
+    const ValueId first = apply(Opcode::Add, own, apply(Opcode::Min, own, pairs));
+    const ValueId is_second = b_.convert(apply(Opcode::Le, clusters, within), Element::U32);
+    return apply(Opcode::Add, apply(Opcode::Add, start, first), is_second);
+  }
 
   /// Splits `number` into a place along `banded` and one along `across`.
   void decode_band(ValueId number) {
@@ -99,9 +117,9 @@ class GridBuilder {
     groups_[plan_.across] = apply(Opcode::Div, within, width);
   }
 
-  void decode(ValueId number) {
-    std::vector<DimId> order = kernel_.grid;
-    if (plan_.banded) {
+  void decode(std::vector<DimId> order, ValueId number) {
+    const std::vector<DimId> dims = order;
+    if (std::ranges::count(dims, plan_.banded) > 0) {
       std::erase(order, plan_.banded);
       std::erase(order, plan_.across);
       order.insert(order.begin(), plan_.banded);
@@ -113,8 +131,9 @@ class GridBuilder {
       number = apply(Opcode::Div, number, size);
       if (dim == plan_.banded) decode_band(groups_[dim]);
     }
-    for (const DimId dim : kernel_.grid) {
+    for (const DimId dim : dims) {
       ValueId& group = groups_[dim];
+      if (dim == plan_.folded) group = from_both_ends(group, count(dim));
       if (plan_.reversed.contains(dim)) group = apply(Opcode::Sub, apply(Opcode::Sub, count(dim), u32(1)), group);
       if (dim != plan_.clustered) continue;
       group = apply(Opcode::Mul, group, special(Special::ClusterSize));
@@ -122,9 +141,51 @@ class GridBuilder {
     }
   }
 
+  /// Takes every so many of the workgroups along `dims`, from the u32 `first` to before the i64 `end`.
+  void walk_tiles(BlockId workgroup, const std::vector<DimId>& dims, ValueId first, ValueId end) {
+    const ValueId step = b_.convert(special(Special::ClusterCount), Element::I64);
+    b_.loop(b_.convert(first, Element::I64), end, step, {}, [&](std::span<const ValueId> counter) {
+      const ValueId number = b_.convert(counter[0], Element::U32);
+      place(workgroup, dims, plan_.folded ? in_pairs(number, b_.convert(end, Element::U32)) : number);
+      return std::vector<ValueId>();
+    });
+  }
+
+  /// Every cluster visits each place along the dimensions that the extents depend on, and the round of the live
+  /// workgroups goes on there from where it stopped at the place before.
+  void walk_live_tiles(BlockId workgroup) {
+    std::vector<DimId> outer;
+    std::vector<DimId> inner;
+    for (const DimId dim : kernel_.grid) (plan_.live->outer.contains(dim) ? outer : inner).push_back(dim);
+    const auto product = [&](std::span<const DimId> dims) {
+      ValueId all = u32(1);
+      for (const DimId dim : dims) all = apply(Opcode::Mul, all, count(dim));
+      return all;
+    };
+    const ValueId places = b_.convert(product(outer), Element::I64);
+    const ValueId zero = b_.i64(0);
+    const ValueId one = b_.i64(1);
+    b_.loop(zero, places, one, std::array{special(Special::Cluster)}, [&](std::span<const ValueId> state) {
+      decode(outer, b_.convert(state[0], Element::U32));
+      Cloner cloner(b_);
+      for (const auto& [dim, extent] : plan_.live->extents) {
+        const ValueId positions = apply(Opcode::Max, cloner.clone_slice(extent, [](ValueId) { return true; }), zero);
+        const ValueId tiles = apply(Opcode::CeilDiv, positions, b_.i64(share_of(kernel_, dim)));
+        const ValueId most = b_.convert(count(dim), Element::I64);
+        live_counts_[dim] = b_.convert(apply(Opcode::Min, tiles, most), Element::U32);
+      }
+      const ValueId total = product(inner);
+      walk_tiles(workgroup, inner, state[1], b_.convert(total, Element::I64));
+      const ValueId clusters = special(Special::ClusterCount);
+      const ValueId ahead =
+          apply(Opcode::Sub, apply(Opcode::Add, state[1], clusters), apply(Opcode::Mod, total, clusters));
+      return std::vector{apply(Opcode::Mod, ahead, clusters)};
+    });
+  }
+
   /// Appends the work of the workgroup that cluster `number` gives this block.
-  void place(BlockId workgroup, ValueId number) {
-    decode(number);
+  void place(BlockId workgroup, const std::vector<DimId>& dims, ValueId number) {
+    decode(dims, number);
     for (const OpId id : kernel_[workgroup].ops) {
       if (kernel_[id].code != Opcode::Yield) b_.append(id);
     }
@@ -135,6 +196,7 @@ class GridBuilder {
   GridPlan plan_;
   Rewriter b_;
   std::map<DimId, Formula> counts_;
+  std::map<DimId, ValueId> live_counts_;
   std::map<DimId, ValueId> groups_;
 };
 

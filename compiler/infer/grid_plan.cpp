@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <bit>
 
+#include <set>
 #include "compiler/infer/dependence.h"
+#include "compiler/infer/foresight.h"
 #include "compiler/infer/indexing.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/infer/tma.h"
@@ -50,13 +52,46 @@ class GridPlanner {
     return !dependence_.of(operands.first(operands.size() - 1)).contains(dim);
   }
 
+  /// What decides how often the copies run, other than `guard`.
+  std::vector<ValueId> controls_of_copies(OpId guard) const {
+    std::vector<ValueId> controls;
+    for (const OpId copy : copies_) {
+      for (OpId outer = structure_.parent(copy); outer && outer != guard; outer = structure_.parent(outer))
+        std::ranges::copy(control_operands(kernel_[outer]), std::back_inserter(controls));
+    }
+    return controls;
+  }
+
+  bool reads_memory(std::vector<ValueId> pending) const {
+    std::set<ValueId> seen;
+    while (!pending.empty()) {
+      const Op& op = kernel_.def(pending.back());
+      const bool fresh = seen.insert(pending.back()).second;
+      pending.pop_back();
+      if (op.code == Opcode::Load) return true;
+      if (fresh && op.regions.empty()) pending.insert(pending.end(), op.operands.begin(), op.operands.end());
+    }
+    return false;
+  }
+
   /// Resident workgroups pay when a producer can load the next tile during the epilogue. They take tiles in a fixed
-  /// order, so the tiles should be equal work.
+  /// order, so those that run should be equal work, alone or in pairs.
   void choose_persistence() {
-    const Directive* asked = find_directive(kernel_, Directive::Kind::Grid);
-    kernel_.team.persistent = asked != nullptr
-                                  ? asked->word == "persistent"
-                                  : kernel_.team.producer_waves > 0 && uneven_.empty() && !kernel_.grid.empty();
+    if (kernel_.grid.empty() && find_directive(kernel_, Directive::Kind::Grid) == nullptr) return;
+    std::optional<LiveTiles> live = find_live_tiles(kernel_, context_.known, dependence_);
+    const std::vector<ValueId> controls = controls_of_copies(live ? live->guard : OpId());
+    const DimSet uneven = dependence_.of(controls);
+    const bool folds = !live && !uneven.empty() && uneven == DimSet{kernel_.grid[0]} && !reads_memory(controls) &&
+                       find_directive(kernel_, Directive::Kind::Raster) == nullptr;
+    if (const Directive* asked = find_directive(kernel_, Directive::Kind::Grid)) {
+      kernel_.team.persistent = asked->word == "persistent";
+    } else {
+      kernel_.team.persistent = kernel_.team.producer_waves > 0 && (uneven.empty() || folds) &&
+                                (kernel_.team.crews > 1 || context_.choices.allow("persistent", {}));
+    }
+    if (!kernel_.team.persistent) return;
+    plan_.live = std::move(live);
+    if (folds) plan_.folded = kernel_.grid[0];
   }
 
   /// The transfer with its boxes shared out among `blocks`, if they can be.
@@ -99,8 +134,11 @@ class GridPlanner {
     });
     if (asked != kernel_.schedule.end()) return cluster_as_asked(*asked);
     if (kernel_.team.producer_waves == 0 || kernel_.grid.empty() || context_.target.max_cluster == 1) return;
-    const DimId best = std::ranges::max(kernel_.grid, {}, [&](DimId dim) { return shared_along(dim); });
-    if (shared_along(best) > 0) form_cluster(best, 2);
+    const auto saved = [&](DimId dim) { return uneven_.contains(dim) ? 0 : shared_along(dim); };
+    const DimId best = std::ranges::max(kernel_.grid, {}, saved);
+    if (saved(best) == 0) return;
+    const auto blocks = static_cast<int>(context_.choices.pick("cluster", {2, 1, 4}, {}));
+    if (blocks > 1) form_cluster(best, blocks);
   }
 
   void cluster_as_asked(const Directive& asked) {
@@ -135,6 +173,7 @@ class GridPlanner {
   void set_band(DimId dim, int tiles) {
     const auto others = std::ranges::find_if(kernel_.grid, [&](DimId other) { return other != dim; });
     if (others == kernel_.grid.end()) return;
+    if (plan_.live && (plan_.live->outer.contains(dim) || plan_.live->outer.contains(*others))) return;
     plan_.banded = dim;
     plan_.across = *others;
     plan_.band = std::max(1, dim == plan_.clustered ? tiles / kernel_.team.neighbours : tiles);
@@ -148,14 +187,15 @@ class GridPlanner {
       if (directive.amount) set_band(dim, amount_of(directive));
       if (!directive.amount) plan_.reversed.insert(dim);
     }
-    if (find_directive(kernel_, Directive::Kind::Raster) != nullptr) return;
+    if (find_directive(kernel_, Directive::Kind::Raster) != nullptr || plan_.folded) return;
     for (const DimId dim : uneven_) {
       if (grows_along(dim)) plan_.reversed.insert(dim);
     }
     const std::vector<DimId>& grid = kernel_.grid;
     if (grid.size() > 1 && kernel_[grid[0]].size > 1 && kernel_[grid[1]].size > 1 && shared_along(grid[0]) > 0 &&
         shared_along(grid[1]) > 0) {
-      set_band(grid[0], static_cast<int>(std::bit_floor<unsigned>(std::max(1, kBandRows / kernel_[grid[0]].size))));
+      const int64_t rows = context_.choices.pick("band", {kBandRows, kBandRows / 2, 2 * kBandRows}, {});
+      set_band(grid[0], static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(1, rows / kernel_[grid[0]].size))));
     }
   }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "compiler/infer/context.h"
+#include "compiler/infer/live_tiles.h"
 
 namespace tkw::infer {
 
@@ -11,6 +12,10 @@ struct GridPlan {
   DimId across;
   int band = 1;
   DimSet reversed;
+  /// Work grows or shrinks along it, so a resident block takes workgroups in pairs, one from each end.
+  DimId folded;
+  /// Where workgroups past a ragged end would do nothing, only the others are handed out.
+  std::optional<LiveTiles> live;
 };
 
 /// Also sets the team's `neighbours` and `persistent`, and marks the copies that multicast.

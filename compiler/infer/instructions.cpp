@@ -146,7 +146,8 @@ class SiteFinder {
 };
 
 [[noreturn]] void refuse_mapping(const Kernel& kernel) {
-  for (const auto kind : {Directive::Kind::Wave, Directive::Kind::Instruction, Directive::Kind::Waves}) {
+  for (const auto kind :
+       {Directive::Kind::Wave, Directive::Kind::Instruction, Directive::Kind::Waves, Directive::Kind::Pingpong}) {
     if (const Directive* directive = find_directive(kernel, kind)) {
       refuse(*directive, "no split of the products across waves satisfies the schedule",
              "`wgmma` needs waves in fours, 16 rows for each, and an accumulator that fits their registers");
@@ -158,7 +159,9 @@ class SiteFinder {
 /// Chooses the team's waves too.
 Mapping choose_mapping(Kernel& kernel, Context& context, std::span<const ProductSite> sites) {
   std::vector<int> wave_counts = {1, 2, 4, 8, 12, 16};
-  if (const Directive* waves = find_directive(kernel, Directive::Kind::Waves)) wave_counts = {amount_of(*waves)};
+  if (kernel.team.crews > 1) wave_counts = {kGroupWaves};
+  if (const Directive* waves = find_directive(kernel, Directive::Kind::Waves))
+    wave_counts = {amount_of(*waves) / kernel.team.crews};
 
   // An option is a number of waves, negated for `mma.sync`.
   std::map<int64_t, Mapping> mappings;
@@ -192,8 +195,16 @@ void instructions(Kernel& kernel, Context& context) {
   const Directive* waves = find_directive(kernel, Directive::Kind::Waves);
   if (waves != nullptr && amount_of(*waves) > kMaxWaves)
     refuse(*waves, fmt::format("a block has at most {} waves", kMaxWaves));
+  const Directive* pingpong = find_directive(kernel, Directive::Kind::Pingpong);
+  if (pingpong != nullptr && pingpong->word == "tiles") {
+    kernel.team.crews = 2;
+    if (waves != nullptr && amount_of(*waves) % (2 * kGroupWaves) != 0)
+      refuse(*waves, "`pingpong tiles` needs waves in eights: two crews of whole wave groups");
+  }
   widen_missing_types(kernel, context.target);
   const std::vector<ProductSite> sites = SiteFinder(kernel, context).find();
+  if (sites.empty() && kernel.team.crews > 1)
+    refuse(*pingpong, "the kernel has no product for the tensor cores to take turns at");
   if (sites.empty()) return;
   const Mapping mapping = choose_mapping(kernel, context, sites);
   for (size_t i = 0; i < sites.size(); ++i) {

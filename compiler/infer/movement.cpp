@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "compiler/infer/accesses.h"
+#include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/infer/tma.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/support/arithmetic.h"
 
 namespace tkw::infer {
 namespace {
@@ -47,7 +49,7 @@ class Mover {
     b_.run([&](OpId id) {
       const Op& op = kernel_[id];
       if (op.code == Opcode::Relayout) return b_.replace(op.result(), exchange(id));
-      if (writes_global(op.code) && !is_ordering(op)) try_copy_out(id);
+      if (writes_global(op.code) && !is_ordering(op) && try_copy_out(id)) return;
       b_.keep(id);
       if (is_ordering(op)) share_old_values(op);
     });
@@ -123,8 +125,9 @@ class Mover {
     return piece;
   }
 
+  /// Builds the `CopyOut` that replaces a write, or says why there is none.
   const char* copy_out(OpId id) {
-    Op& op = kernel_[id];
+    const Op& op = kernel_[id];
     const Element element = kernel_[op.attributes.param].element;
     const bool summable = element == Element::F32 || element == Element::F16 || element == Element::BF16 ||
                           element == Element::I32 || element == Element::U32;
@@ -134,32 +137,66 @@ class Mover {
     const auto in_threads = [&](ValueId index) { return kernel_[index].home == Home::Registers; };
     const std::optional<Layout> piece = span_of(kernel_, op).empty() ? std::nullopt : piece_layout(op);
     if (!piece || std::ranges::any_of(indices_of(op), in_threads)) return "a wave's part of the tile is no box";
-    const TmaFit fit = fit_tma(kernel_, context_, indexing_, op, *piece);
+    // TMA takes no mask and no negative coordinate, so tiles that might need either are left to the threads.
+    ValueId mask = op.operands[kMaskOperand];
+    for (const ValueId index : indices_of(op)) {
+      if (indexing_.range(index).min < 0)
+        mask = b_.apply(Opcode::And, {mask, b_.apply(Opcode::Le, {b_.i64(0), index})});
+    }
+    const Interior interior = interior_of(b_, indexing_, mask);
+    if (!conjuncts_of(kernel_, interior.rest).empty()) return "it needs a mask besides the tensor's bounds";
+    Op copy = op;
+    copy.operands[kMaskOperand] = b_.boolean(true);
+    const TmaFit fit = fit_tma(kernel_, context_, indexing_, copy, *piece);
     if (!fit.transfer) return fit.obstacle;
     if (box_volume(*fit.transfer) != piece->size(Axis::Offset)) return "a wave's part of the tile is no box";
 
-    const std::string name = fmt::format("pieces of `{}`", kernel_[op.attributes.param].name);
-    const ValueId slots = new_shared_tile(b_, {element, piece->dims(Axis::Offset)}, *piece, name);
-    kernel_.buffers[buffer_of(kernel_, slots)].bytes *= kernel_.team.waves;
-    op.operands.push_back(slots);
-    op.attributes.number = int64_t{op.code == Opcode::Atomic ? 1 : 0};
-    op.attributes.transfer = *fit.transfer;
-    op.code = Opcode::CopyOut;
+    copy.operands.push_back(slots_for(element, *piece));
+    copy.attributes.number = int64_t{op.code == Opcode::Atomic ? 1 : 0};
+    copy.attributes.transfer = *fit.transfer;
+    copy.code = Opcode::CopyOut;
+    const auto just = [&](OpId only) {
+      return [this, only](std::span<const ValueId>) {
+        b_.append(only);
+        return std::vector<ValueId>();
+      };
+    };
+    const OpId whole = kernel_.ops.add(std::move(copy));
+    if (conjuncts_of(kernel_, mask).empty()) {
+      b_.append(whole);
+    } else {
+      b_.branch(interior.inside, just(whole), just(id));
+    }
     return nullptr;
   }
 
-  void try_copy_out(OpId id) {
+  /// A wave finishes one copy out before it stages another, so they all use the same slots.
+  ValueId slots_for(Element element, const Layout& piece) {
+    const ValueId slots = new_shared_tile(b_, {element, piece.dims(Axis::Offset)}, piece, "pieces on their way out");
+    const BufferId own = buffer_of(kernel_, slots);
+    const Buffer needed = kernel_.buffers[own];
+    const int each = pieces_ ? kernel_.buffers[pieces_].bytes / kernel_.team.waves : 0;
+    if (!pieces_) pieces_ = own;
+    Buffer& common = kernel_.buffers[pieces_];
+    common.alignment = std::max(common.alignment, needed.alignment);
+    common.bytes = static_cast<int>(round_up(std::max(each, needed.bytes), common.alignment)) * kernel_.team.waves;
+    kernel_[kernel_[slots].def].attributes.buffer = pieces_;
+    return slots;
+  }
+
+  /// Returns whether a `CopyOut` took the place of the write.
+  bool try_copy_out(OpId id) {
     const Op& op = kernel_[id];
     const Parameter& tensor = kernel_[op.attributes.param];
     const Directive* asked = find_directive(kernel_, Directive::Kind::Copy, tensor.name);
     if (asked != nullptr && asked->word == "tma" && tensor.access == Access::Out) {
       if (const char* obstacle = copy_out(id))
         refuse(*asked, fmt::format("TMA cannot store `{}`: {}", tensor.name, obstacle));
-    } else if (asked == nullptr && find_directive(kernel_, Directive::Kind::Vector, tensor.name) == nullptr &&
-               context_.target.tma && is_fragment_layout(kernel_, structure_, op.attributes.layout) &&
-               context_.choices.allow("store through TMA", {Diag::SharedMemoryExceeded})) {
-      copy_out(id);
+      return true;
     }
+    return asked == nullptr && find_directive(kernel_, Directive::Kind::Vector, tensor.name) == nullptr &&
+           context_.target.tma && is_fragment_layout(kernel_, structure_, op.attributes.layout) &&
+           context_.choices.allow("store through TMA", {Diag::SharedMemoryExceeded}) && copy_out(id) == nullptr;
   }
 
   Kernel& kernel_;
@@ -167,6 +204,7 @@ class Mover {
   Structure structure_;
   Indexing indexing_;
   Rewriter b_;
+  BufferId pieces_;
 };
 
 }  // namespace

@@ -50,7 +50,7 @@ std::map<BufferId, Lifetime> find_lifetimes(const Kernel& kernel) {
       touch(buffer, id, op.code == Opcode::CopyIn || op.code == Opcode::CopyOut);
       if (op.code == Opcode::CopyOut) lifetimes[buffer].end = kForever;
       const bool written_unseen = op.code == Opcode::SharedStore && op.attributes.channel;
-      if (written_unseen || kernel.buffers[buffer].bytes <= kSmallBuffer) keep_forever(buffer);
+      if (written_unseen || kernel.buffers[buffer].bytes <= kSmallBuffer || kernel.team.crews > 1) keep_forever(buffer);
     }
     if (op.code != Opcode::Wait) continue;
     const Channel& channel = kernel.channels[op.attributes.channel];
@@ -64,7 +64,18 @@ std::map<BufferId, Lifetime> find_lifetimes(const Kernel& kernel) {
 
 }  // namespace
 
+int crew_stride(const Kernel& kernel, BufferId id) {
+  const auto owns = [&](const Channel& channel) {
+    return channel.barriers == id || std::ranges::count(channel.tiles, id) > 0;
+  };
+  if (kernel.team.crews == 1 || std::ranges::any_of(kernel.channels, owns)) return 0;
+  return static_cast<int>(round_up(kernel.buffers[id].bytes, kernel.buffers[id].alignment));
+}
+
 Packing pack_buffers(const Kernel& kernel) {
+  const auto bytes_of = [&](BufferId id) {
+    return kernel.buffers[id].bytes + (int64_t{crew_stride(kernel, id)} * (kernel.team.crews - 1));
+  };
   const std::map<BufferId, Lifetime> lifetimes = find_lifetimes(kernel);
   std::multimap<std::pair<int, int>, BufferId, std::greater<>> order;
   for (const auto& [id, life] : lifetimes)
@@ -77,12 +88,12 @@ Packing pack_buffers(const Kernel& kernel) {
     int64_t offset = 0;
     for (const auto& [start, other] : placed) {
       if (!lifetimes.at(id).meets(lifetimes.at(other))) continue;
-      if (offset + buffer.bytes <= start) break;
-      offset = std::max(offset, round_up(start + kernel.buffers[other].bytes, buffer.alignment));
+      if (offset + bytes_of(id) <= start) break;
+      offset = std::max(offset, round_up(start + bytes_of(other), buffer.alignment));
     }
     placed.emplace(offset, id);
     packing.offsets[id] = static_cast<int>(offset);
-    packing.bytes = std::max(packing.bytes, offset + buffer.bytes);
+    packing.bytes = std::max(packing.bytes, offset + bytes_of(id));
   }
   return packing;
 }

@@ -47,6 +47,9 @@ void stage(Kernel& kernel, Context& context);
 /// Spreads every other stored tile over the threads, and inserts a `Relayout` where two needs conflict.
 void layout(Kernel& kernel, Context& context);
 
+/// Leaves a loop's running sums and extremes unreduced, a part in each thread, until the loop ends.
+void defer(Kernel& kernel, Context& context);
+
 /// Breaks reductions and scans that cross waves into steps that stay within one.
 void collectives(Kernel& kernel, Context& context);
 
@@ -55,6 +58,9 @@ void movement(Kernel& kernel, Context& context);
 
 /// Adds its bounds checks to the mask of each access that TMA does not check.
 void predicate(Kernel& kernel, Context& context);
+
+/// Moves wave-group products so that one is running while threads work on the result of another.
+void interleave(Kernel& kernel, Context& context);
 
 /// Makes wave-group products asynchronous, and awaits each as late as its block allows.
 void awaits(Kernel& kernel, Context& context);
@@ -70,6 +76,9 @@ void rings(Kernel& kernel, Context& context);
 
 /// Gives the copies and what they depend on to a producer, or without one runs them some steps ahead.
 void roles(Kernel& kernel, Context& context);
+
+/// Hands the workgroups of a persistent loop to two crews in turn, if the schedule says `pingpong tiles`.
+void crews(Kernel& kernel, Context& context);
 
 /// Software pipelining: runs the tail of each step during the next.
 void rotate(Kernel& kernel, Context& context);

@@ -48,6 +48,12 @@ bool is_fragment_layout(const Kernel& kernel, const Structure& structure, const 
   });
 }
 
+OpId served_by(const Kernel& kernel, const Structure& structure, OpId op) {
+  if (kernel[op].code != Opcode::SharedLoad || structure.users(kernel[op].result()).empty()) return op;
+  const OpId user = structure.users(kernel[op].result()).front();
+  return is_elementwise(kernel[user].code) && structure.position(user) == structure.position(op) + 1 ? user : op;
+}
+
 const Directive* directive_about_product(const Kernel& kernel, Directive::Kind kind, OpId product) {
   if (!find_directive(kernel, kind)) return nullptr;
   const Structure structure(kernel);

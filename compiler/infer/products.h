@@ -23,6 +23,10 @@ Layout operand_layout(const Kernel& kernel, const Op& product, Fragment operand)
 /// Whether the lanes of `layout` are those of some product's accumulator.
 bool is_fragment_layout(const Kernel& kernel, const Structure& structure, const Layout& layout);
 
+/// The operation whose waiting `op` should follow. That is `op` itself, unless it reads a shared tile for the very next
+/// one: a read is quick, and should not hold registers while products run.
+OpId served_by(const Kernel& kernel, const Structure& structure, OpId op);
+
 /// The directive that names the result of `product`, or what elementwise operations make of it.
 const Directive* directive_about_product(const Kernel& kernel, Directive::Kind kind, OpId product);
 

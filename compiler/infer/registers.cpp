@@ -89,14 +89,14 @@ class Pressure {
 /// With a producer, wave groups can trade registers: it keeps the fewest that its copies need.
 void divide_registers(Kernel& kernel, const Target& target, int needed) {
   Team& team = kernel.team;
-  const int waves = team.waves + team.producer_waves;
+  const int waves = team.block_waves();
   team.registers = target.registers_for(waves);
   if (team.producer_waves == 0 || !target.moves_registers || team.waves % kGroupWaves != 0) return;
   const bool by_threads =
       std::ranges::any_of(kernel.channels, [](const Channel& channel) { return channel.tma_bytes == 0; });
   const int each = team.registers;
   for (const int producer : by_threads ? std::vector{56, 40} : std::vector{40, 24}) {
-    const int consumer = ((each * waves) - (producer * team.producer_waves)) / team.waves / 8 * 8;
+    const int consumer = ((each * waves) - (producer * team.producer_waves)) / (team.waves * team.crews) / 8 * 8;
     if (consumer > target.thread_registers || consumer <= team.registers) continue;
     team.producer_registers = producer;
     team.registers = consumer;

@@ -6,6 +6,8 @@
 #include <numeric>
 
 #include "compiler/infer/products.h"
+#include "compiler/infer/shared_tiles.h"
+#include "compiler/infer/tma.h"
 #include "compiler/ir/aliasing.h"
 
 namespace tkw::infer {
@@ -132,16 +134,22 @@ bool ResidencePlanner::passes_through_shared(ValueId value) {
   if (op.code != Opcode::Load) return false;
   if (const Directive* copy = directive(Directive::Kind::Copy, value)) return copy->word != "load";
 
-  // Products leave few waves to hide a load's latency, so a large tile in their loop is fetched ahead.
+  // Products leave few waves to hide a load's latency, so a tile in their loop is fetched ahead: a large one, or any
+  // that costs a producer just one instruction.
   constexpr int64_t kLargeTile = 1024;
   const OpId loop = structure.loop_of(kernel_[value].def);
   const DimSet dims = kernel_.type(value).dims;
   const Directive* stages = loop ? find_directive(kernel_, Directive::Kind::Stages, kernel_[loop]) : nullptr;
   if (stages != nullptr && amount_of(*stages) > 1 && !holds_any(kernel_, loop, on_tensor_cores))
     return direct_load(value).has_value();
-  return loop && dims.size() > 1 && volume_of(kernel_, dims) >= kLargeTile &&
-         holds_any(kernel_, loop, on_tensor_cores) && direct_load(value) &&
-         allows_cp_async(op, arrival_order(value)[0]) &&
+  if (!loop || !holds_any(kernel_, loop, on_tensor_cores) || !direct_load(value)) return false;
+  const std::vector<DimId> order = arrival_order(value);
+  const auto by_tma = [&] {
+    const Layout rows = panel_layout(kernel_, kernel_.type(value), order, kernel_[order[0]].padded);
+    return holds_any(kernel_, loop, is_group_product) && fit_tma(kernel_, context_, indexing, op, rows).transfer;
+  };
+  const bool large = dims.size() > 1 && volume_of(kernel_, dims) >= kLargeTile;
+  return (large ? allows_cp_async(op, order[0]) : by_tma()) &&
          context_.choices.allow("fetch other tiles ahead", {Diag::SharedMemoryExceeded});
 }
 

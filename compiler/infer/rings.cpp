@@ -6,6 +6,7 @@
 #include "compiler/infer/passes.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/structure.h"
+#include "compiler/support/arithmetic.h"
 
 namespace tkw::infer {
 namespace {
@@ -107,8 +108,10 @@ class Budget {
       if (op.code != Opcode::CopyOut) continue;
       const Value& piece = kernel_[op.operands.back()];
       const int pieces = op.attributes.layout.size(Axis::Register) * kLanes / piece.layout.size(Axis::Offset);
-      const int round = slot_bytes(piece.type.element, piece.layout) * kernel_.team.waves;
-      int& bytes = kernel_.buffers[buffer_of(kernel_, op.operands.back())].bytes;
+      Buffer& buffer = kernel_.buffers[buffer_of(kernel_, op.operands.back())];
+      const int round = static_cast<int>(round_up(slot_bytes(piece.type.element, piece.layout), buffer.alignment)) *
+                        kernel_.team.waves;
+      int& bytes = buffer.bytes;
       while (bytes / round < std::min(most, pieces)) {
         bytes += round;
         if (fits()) continue;

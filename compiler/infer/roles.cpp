@@ -16,12 +16,6 @@ void split_off_producer(Kernel& kernel) {
   const BlockId whole = std::exchange(kernel.body, kernel.blocks.add({}));
   Builder builder(kernel, kernel.body);
   builder.loc = kernel.loc;
-  // A closing barrier is for all threads, once their roles are done.
-  std::vector<OpId>& ops = kernel[whole].ops;
-  const auto closing = std::ranges::find(ops, Opcode::Barrier, [&](OpId id) { return kernel[id].code; });
-  const OpId barrier = closing != ops.end() ? *closing : OpId();
-  std::erase(ops, barrier);
-
   const OpId roles = builder.add(Opcode::Roles, {});
   for (const bool producer : {true, false}) {
     const BlockId role =
@@ -32,7 +26,6 @@ void split_off_producer(Kernel& kernel) {
       for (const BlockId region : kernel[id].regions) std::erase_if(kernel[region].ops, foreign);
     });
   }
-  if (barrier) builder.append(barrier);
   builder.add(Opcode::Yield, {});
 }
 
@@ -58,12 +51,6 @@ void run_ahead(Kernel& kernel, const Structure& structure, OpId loop_id, Channel
     }
     return std::vector<ValueId>();
   };
-  const auto insert_at = [&](BlockId block, OpId anchor, int offset, const auto& build) {
-    std::vector<OpId>& ops = kernel[b.block = block].ops;
-    const auto old_size = std::ssize(ops);
-    build();
-    std::rotate(std::ranges::find(ops, anchor) + offset, ops.begin() + old_size, ops.end());
-  };
 
   // With three slots or more, a step refills the slot of the step before, which the other waves released long ago.
   const int depth = kernel.channels[channel].depth;
@@ -71,15 +58,16 @@ void run_ahead(Kernel& kernel, const Structure& structure, OpId loop_id, Channel
   const ValueId end = loop.operands[1];
   const ValueId step = loop.operands[2];
   ValueId lead;
-  insert_at(structure.block(loop_id), loop_id, 0, [&] {
+  insert_before(b, structure, loop_id, [&] {
     lead = b.apply(Opcode::Mul, {step, b.i64(depth > 2 ? depth - 1 : depth)});
     const ValueId first_steps = b.apply(Opcode::Min, {b.apply(Opcode::Add, {begin, lead}), end});
     b.loop(begin, first_steps, step, {}, [&](std::span<const ValueId> early) { return fill(early[0]); });
   });
-  const OpId release = *std::ranges::find_if(kernel[body].ops, [&](OpId id) {
+  const auto release = std::ranges::find_if(kernel[body].ops, [&](OpId id) {
     return kernel[id].code == Opcode::Release && kernel[id].attributes.channel == channel;
   });
-  insert_at(body, release, 1, [&] {
+  const auto is_old = [&](OpId id) { return structure.block(id) == body; };
+  insert_before(b, structure, *std::find_if(release + 1, kernel[body].ops.end(), is_old), [&] {
     const ValueId later = b.apply(Opcode::Add, {counter, lead});
     b.branch(
         b.apply(Opcode::Lt, {later, end}), [&](std::span<const ValueId>) { return fill(later); },

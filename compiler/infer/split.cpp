@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/steps.h"
 #include "compiler/ir/rewriter.h"
@@ -99,22 +100,7 @@ void split_loops(Kernel& kernel, const Knowledge& known) {
 /// Gives an operation a branch without the mask in `operand`, for the tiles that lie wholly inside it.
 void split_op(Rewriter& b, Indexing& indexing, OpId id, int operand) {
   Kernel& kernel = b.kernel;
-  ValueId inside = b.boolean(true);
-  ValueId rest = inside;
-  bool sheds_any = false;
-  for (const ValueId conjunct : conjuncts_of(kernel, kernel[id].operands[operand])) {
-    const std::optional<Expr> slack = indexing.slack(conjunct);
-    const std::optional<Expr> worst = slack ? indexing.lowest(*slack) : std::nullopt;
-    if (kernel.type(conjunct).is_scalar()) {
-      inside = b.apply(Opcode::And, {inside, conjunct});
-    } else if (worst && worst->range().max >= 0) {
-      const ValueId margin = indexing.materialise(b, *worst);
-      inside = b.apply(Opcode::And, {inside, b.apply(Opcode::Le, {b.i64(0), margin})});
-      sheds_any = true;
-    } else {
-      rest = b.apply(Opcode::And, {rest, conjunct});
-    }
-  }
+  const auto [inside, rest, sheds_any] = interior_of(b, indexing, kernel[id].operands[operand]);
   if (!sheds_any) return b.append(id);
   const auto copy_with = [&](ValueId mask) {
     return [&b, id, operand, mask](std::span<const ValueId>) {
@@ -140,12 +126,26 @@ bool has_many_checks(const Kernel& kernel, const Op& op) {
   return run == 2 && layout.size(Axis::Register) / run >= kManyVectors;
 }
 
+/// A branch before a store to shared memory is in the way of nothing, since a barrier comes next.
+bool masks_shared_tile(const Kernel& kernel, const Structure& structure, const Op& op) {
+  if (op.code != Opcode::Select || kernel[op.operands[0]].home != Home::None) return false;
+  const Op* last = &op;
+  do {
+    const std::span<const OpId> users = structure.users(last->result());
+    if (users.size() != 1) return false;
+    last = &kernel[users[0]];
+  } while (last->code == Opcode::Convert);
+  return last->code == Opcode::SharedStore && kernel[op.operands[1]].home == Home::Registers;
+}
+
 void split_ops(Kernel& kernel, const Knowledge& known) {
+  const Structure structure(kernel);
   Indexing indexing(kernel, known);
   Rewriter rewriter(kernel);
   rewriter.run([&](OpId id) {
     const Op& op = kernel[id];
-    if (masks_product(kernel, op)) return split_op(rewriter, indexing, id, 0);
+    if (masks_product(kernel, op) || masks_shared_tile(kernel, structure, op))
+      return split_op(rewriter, indexing, id, 0);
     if (!has_many_checks(kernel, op)) return rewriter.keep(id);
     split_op(rewriter, indexing, id, kMaskOperand);
   });

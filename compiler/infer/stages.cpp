@@ -190,6 +190,15 @@ std::optional<Stages> delay_last_product(const Kernel& kernel, Context& context,
   const std::vector<OpId>& ops = finder.ops();
   const auto last = std::find_if(ops.rbegin(), ops.rend(), [&](OpId id) { return is_group_product(kernel[id]); });
   if (std::none_of(last, ops.rend(), [&](OpId id) { return kernel[id].code == Opcode::Await; })) return std::nullopt;
+  // It overlaps something already if threads go on to work on another product's result.
+  const auto worked_on = [&](ValueId operand) {
+    return kernel.def(operand).code == Opcode::Await && kernel.def(operand).operands[0] != kernel[*last].result();
+  };
+  const auto works = [&](OpId id) {
+    return is_elementwise(kernel[id].code) && std::ranges::any_of(kernel[id].operands, worked_on);
+  };
+  const bool hands_on = std::any_of(ops.rbegin(), last, [&](OpId id) { return finder.running_sum(id) != nullptr; });
+  if (hands_on && std::any_of(ops.rbegin(), last, works)) return std::nullopt;
   std::variant<Stages, const char*> found = finder.delay({&*last, 1}, true);
   Stages* stages = std::get_if<Stages>(&found);
   const auto early_product = [&](OpId id) { return is_group_product(kernel[id]) && !stages->late.contains(id); };

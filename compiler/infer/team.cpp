@@ -35,7 +35,9 @@ int choose_blocks(const Kernel& kernel, Context& context, int64_t volume) {
   const auto wanted = std::bit_ceil<uint64_t>(ceil_div(volume, kMostPerThread * kUsualWaves * kLanes));
   const auto blocks = static_cast<int64_t>(std::min<uint64_t>(wanted, context.target.max_cluster));
   if (blocks == 1) return 1;
-  return static_cast<int>(context.choices.pick("blocks", {blocks, 1}, {Diag::SharedMemoryExceeded}));
+  return static_cast<int>(context.choices.pick(
+      "blocks", blocks > 2 ? std::vector<int64_t>{blocks, blocks / 2, 1} : std::vector<int64_t>{2, 1},
+      {Diag::SharedMemoryExceeded}));
 }
 
 /// The waves that the shares of a `wave` constraint or directive add up to, or 0.

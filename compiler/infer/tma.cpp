@@ -95,9 +95,6 @@ TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing,
   if (boxes > kMostBoxes || (boxes > 1 && box_volume(transfer) * bytes % alignment != 0)) {
     return {.obstacle = "its subscripts break the tile into too small boxes"};
   }
-  if (!loads && std::ranges::any_of(indices_of(access), [&](ValueId index) { return indexing.range(index).min < 0; })) {
-    return {.obstacle = "a subscript may be negative"};
-  }
   return {transfer};
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/infer/coalescing.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/shared_access.h"
+#include "compiler/ir/aliasing.h"
 #include "compiler/ir/structure.h"
 
 namespace tkw::infer {
@@ -17,6 +18,24 @@ int atomic_vector(const Kernel& kernel, const Target& target, const Op& op) {
   return packs ? 4 : 1;
 }
 
+/// Whether a load's runs are whole vectors, but so far off alignment that two aligned loads beat its small ones.
+bool pays_to_shift(const Kernel& kernel, const Knowledge& known, Indexing& indexing, const Op& op, int whole) {
+  const Transfer& transfer = op.attributes.transfer;
+  const ParamId tensor = op.attributes.param;
+  const std::optional<int> contiguous = known.tensor(tensor).contiguous;
+  if (op.code != Opcode::Load || !contiguous || !is_constant(kernel, tensor) || bits_of(kernel[tensor].element) < 8 ||
+      find_directive(kernel, Directive::Kind::Vector, kernel[tensor].name) != nullptr) {
+    return false;
+  }
+  for (int axis = 0; axis < std::ssize(indices_of(op)); ++axis) {
+    if (indexing.step_in_runs(indices_of(op)[axis], transfer.dim, whole) != (axis == contiguous ? 1 : 0)) return false;
+  }
+  // The vectors at the ends of a row go by elements all the same.
+  constexpr int kLongRow = 32;
+  return whole >= 8 * transfer.vector && run_length(op.attributes.layout, Axis::Register, transfer.dim) % whole == 0 &&
+         kernel[transfer.dim].size >= kLongRow * whole;
+}
+
 void choose_global(const Kernel& kernel, const Context& context, Indexing& indexing, Op& op) {
   Transfer& transfer = op.attributes.transfer;
   const std::vector<DimId> order = memory_order(kernel, context.known, indexing, op);
@@ -25,6 +44,9 @@ void choose_global(const Kernel& kernel, const Context& context, Indexing& index
   transfer.vector = std::gcd(wanted_vector(kernel, context.known, indexing, op, order[0]),
                              run_length(op.attributes.layout, Axis::Register, order[0]));
   if (op.code == Opcode::Atomic) transfer.vector = std::gcd(transfer.vector, atomic_vector(kernel, context.target, op));
+  const int whole = 8 * kVectorBytes / bits_of(kernel[op.attributes.param].element);
+  transfer.shifted = pays_to_shift(kernel, context.known, indexing, op, whole);
+  if (transfer.shifted) transfer.vector = whole;
   transfer.ragged = !indexing.uniform_in_runs(op.operands[kMaskOperand], order[0], transfer.vector);
 }
 

@@ -97,6 +97,7 @@ bool has_effect(const Op& op) {
     case Opcode::Commit:
     case Opcode::Wait:
     case Opcode::Release:
+    case Opcode::Skip:
     case Opcode::Await:
     case Opcode::TakeTurn:
     case Opcode::PassTurn:

@@ -99,7 +99,8 @@ struct Channel {
 
 /// The threads that run a kernel.
 struct Team {
-  int waves = 0;           ///< That compute, in each block.
+  int waves = 0;           ///< That compute for one workgroup, in each block.
+  int crews = 1;           ///< How many such sets of waves a block has. They take workgroups in turn.
   int producer_waves = 0;  ///< That only load. They follow the others.
   int blocks = 1;          ///< That one workgroup spreads over.
   int neighbours = 1;      ///< The most workgroups in a cluster.
@@ -109,6 +110,8 @@ struct Team {
   int shared_bytes = 0;
   std::optional<Formula> clusters;      ///< How many the work needs.
   std::optional<Formula> cluster_size;  ///< In blocks.
+
+  int block_waves() const { return (waves * crews) + producer_waves; }
 };
 
 /// One kernel, at any point between sema and lowering. A copy is deep.

@@ -54,6 +54,7 @@ enum class Special : uint8_t {
   ClusterCount,  ///< The clusters launched.
   Rank,          ///< The block's number in its cluster.
   ClusterSize,
+  Crew,  ///< Which of the block's crews this is.
 };
 
 /// How a product maps onto an instruction. Operand 0 is the instruction's A.
@@ -82,6 +83,7 @@ struct Transfer {
   DimId dim;
   int vector = 1;
   bool ragged = false;     ///< The mask may change within a vector.
+  bool shifted = false;    ///< A vector may be off alignment, and is cut out of the two aligned ones around it.
   bool multicast = false;  ///< The blocks of a cluster share out the boxes along `dim`, and each fetches for all.
   PerDim box;              ///< What one TMA instruction moves.
   PerDim axes;             ///< For TMA: the tensor's axis that each dimension of the box runs along.

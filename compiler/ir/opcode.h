@@ -100,7 +100,7 @@ enum class Opcode : uint8_t {
   Special,      ///< The u32 that `special` names.
   Relayout,     ///< (x) in the result's layout.
   Reshape,      ///< (x), with `dims[0]` cut into inner `dims[1]` and outer `dims[2]`, or those two joined into it.
-  Partial,      ///< Like `Reduce`, but only within each wave: a further dimension of the result tells the waves apart.
+  Partial,      ///< Like `Reduce`, but a further dimension of the result keeps waves apart, and maybe lanes.
   Buffer,       ///< The shared tile in `buffer`.
   SharedLoad,   ///< (shared tile, an i64 coordinate for each of `dims`), by `transfer`.
   SharedStore,  ///< (x, shared tile), by `transfer`. If `number` is 1, to every block of the cluster, maybe
@@ -112,10 +112,11 @@ enum class Opcode : uint8_t {
   Commit,       ///< Hands over the slot last acquired, once its copies land.
   Wait,         ///< The tiles of the next slot of `channel`, once it is full.
   Release,      ///< Frees the oldest slot of `channel` waited for.
+  Skip,         ///< Passes over the next slot of `channel`, which is for another crew.
   Await,        ///< (token, what its product reads): maybe the value, with `number` later products left in flight.
   Roles,        ///< Two regions that run side by side: the producer, then the consumers.
-  TakeTurn,     ///< Waits for the wave group's turn on the tensor cores.
-  PassTurn,     ///< Gives the turn to the next wave group.
+  TakeTurn,     ///< Waits for the turn of this wave group, or of this crew, on the tensor cores.
+  PassTurn,     ///< Gives the turn to the next.
   Barrier,      ///< Among the waves that compute, or the whole cluster: `number` is an `infer::Reach`.
   ProxyFence,   ///< Orders earlier writes to shared memory before asynchronous accesses.
   DrainStores,  ///< Waits until the wave's asynchronous copies out have read their tiles.

@@ -4,6 +4,17 @@
 #include <utility>
 
 namespace tkw::ir {
+namespace {
+
+void insert_at(Builder& builder, BlockId block, std::ptrdiff_t place, const std::function<void()>& build) {
+  std::vector<OpId>& ops = builder.kernel[block].ops;
+  const auto old_size = std::ssize(ops);
+  builder.block = block;
+  build();
+  std::rotate(ops.begin() + place, ops.begin() + old_size, ops.end());
+}
+
+}  // namespace
 
 void Rewriter::run(Rule rule) {
   rule_ = std::move(rule);
@@ -104,14 +115,15 @@ void insert_after(Builder& builder, const Structure& structure, ValueId value, c
   for (const BlockId region : kernel[def].regions) {
     if (std::ranges::count(kernel[region].arguments, value) > 0) block = region;
   }
-  std::vector<OpId>& ops = kernel[block].ops;
+  const std::vector<OpId>& ops = kernel[block].ops;
   const auto found = std::ranges::find(ops, def);
-  const auto place = found == ops.end() ? 0 : found - ops.begin() + 1;
-  const auto old_size = std::ssize(ops);
-  builder.block = block;
   builder.loc = kernel[def].loc;
-  build();
-  std::rotate(ops.begin() + place, ops.begin() + old_size, ops.end());
+  insert_at(builder, block, found == ops.end() ? 0 : found - ops.begin() + 1, build);
+}
+
+void insert_before(Builder& builder, const Structure& structure, OpId op, const std::function<void()>& build) {
+  const std::vector<OpId>& ops = builder.kernel[structure.block(op)].ops;
+  insert_at(builder, structure.block(op), std::ranges::find(ops, op) - ops.begin(), build);
 }
 
 ValueId value_like(Kernel& kernel, ValueId model, OpId def) {

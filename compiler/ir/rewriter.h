@@ -61,6 +61,9 @@ class Cloner {
 /// Puts what `build` appends right after the definition of `value`. `structure` must know that definition.
 void insert_after(Builder& builder, const Structure& structure, ValueId value, const std::function<void()>& build);
 
+/// The same, right before `op`.
+void insert_before(Builder& builder, const Structure& structure, OpId op, const std::function<void()>& build);
+
 /// A new value defined by `def`, with the type, name, home and layout of `model`.
 ValueId value_like(Kernel& kernel, ValueId model, OpId def);
 /// Gives `to` the name, home and layout of `model`.

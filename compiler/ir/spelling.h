@@ -28,7 +28,7 @@ inline constexpr auto kAccessWords = std::to_array<std::string_view>({"in", "out
 inline constexpr auto kHomeWords = std::to_array<std::string_view>({"none", "registers", "shared", "flight"});
 inline constexpr auto kAxisWords = std::to_array<std::string_view>({"register", "lane", "wave", "block", "offset"});
 inline constexpr auto kSpecialWords =
-    std::to_array<std::string_view>({"none", "cluster", "cluster_count", "rank", "cluster_size"});
+    std::to_array<std::string_view>({"none", "cluster", "cluster_count", "rank", "cluster_size", "crew"});
 inline constexpr auto kFamilyWords = std::to_array<std::string_view>({"fma", "mma", "wgmma"});
 inline constexpr auto kMethodWords =
     std::to_array<std::string_view>({"plain", "matrix", "matrix_transposed", "cp_async", "tma"});
@@ -66,6 +66,7 @@ void fields_of(Attributes& a, const Field& field) {
   field("along", a.transfer.dim, {});
   field("vector", a.transfer.vector, 1);
   field("ragged", a.transfer.ragged, false);
+  field("shifted", a.transfer.shifted, false);
   field("multicast", a.transfer.multicast, false);
   field("box", a.transfer.box, {});
   field("axes", a.transfer.axes, {});
@@ -131,6 +132,7 @@ void fields_of(Channel& c, const Field& field) {
 template <typename Field>
 void fields_of(Team& t, const Field& field) {
   field("waves", t.waves, 0);
+  field("crews", t.crews, 1);
   field("producer_waves", t.producer_waves, 0);
   field("blocks", t.blocks, 1);
   field("neighbours", t.neighbours, 1);

@@ -240,6 +240,7 @@ class Rules {
       case Opcode::Acquire:
       case Opcode::Commit:
       case Opcode::Wait:
+      case Opcode::Skip:
       case Opcode::Release: return expect(static_cast<bool>(attributes_.channel), "must name a channel");
       default: return;
     }

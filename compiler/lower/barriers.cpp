@@ -6,9 +6,8 @@ namespace tkw::lower {
 namespace {
 
 constexpr int kBarrierBytes = 8;
-/// Named barriers: 0 is the whole block's, then one for the waves that compute, then one for each group's turn.
-constexpr int kComputeBarrier = 1;
-constexpr int kFirstTurnBarrier = 2;
+/// Named barriers: 0 is the whole block's, then one for each crew, then one for each turn.
+constexpr int kFirstCrewBarrier = 1;
 
 Word read(Emitter& e, Word variable) { return e.code.CreateLoad(e.code.getInt32Ty(), variable); }
 
@@ -92,11 +91,17 @@ void expect_bytes(Emitter& e, ChannelId id) {
              {full_barrier(e, id)});
 }
 
-Word turn_barrier(Emitter& e, int groups_ahead) {
-  Code& code = e.code;
-  Word group = code.CreateAdd(code.CreateUDiv(e.threads.wave(), code.i32(kGroupWaves)), code.i32(groups_ahead));
-  return code.CreateAdd(code.CreateURem(group, code.i32(e.kernel.team.waves / kGroupWaves)),
-                        code.i32(kFirstTurnBarrier));
+/// Those that take turns: the crews if there are several, and otherwise the wave groups.
+struct Takers {
+  Word own = nullptr;
+  int count = 0;
+  int waves = 0;
+};
+
+Takers takers_of(Emitter& e) {
+  const Team& team = e.kernel.team;
+  if (team.crews > 1) return {e.threads.crew(), team.crews, team.waves};
+  return {e.code.CreateUDiv(e.threads.wave(), e.code.i32(kGroupWaves)), team.waves / kGroupWaves, kGroupWaves};
 }
 
 }  // namespace
@@ -128,6 +133,19 @@ void open_channels(Emitter& e) {
   code.ptx("bar.sync 0;", {});
 }
 
+void close_channels(Emitter& e) {
+  for (const auto& entry : e.channels) {
+    const Channel& channel = e.kernel.channels[entry.first];
+    if (!channel.multicast) continue;
+    e.threads.in_one_thread([&] {
+      e.code.count(e.code.i32(0), channel.depth, e.code.i32(1), [&](Word) {
+        wait_for(e, channel, entry.second.filling, false);
+        advance(e, entry.second.filling, channel.depth);
+      });
+    });
+  }
+}
+
 Word full_barrier(Emitter& e, ChannelId channel) {
   return barrier_of(e, e.kernel.channels[channel], read(e, e.channels.at(channel).filling.slot), true);
 }
@@ -155,6 +173,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
       define_tiles(e, op, channel, state.waiting);
       wait_for(e, channel, state.waiting, true);
       return advance(e, state.waiting, channel.depth);
+    case Opcode::Skip: advance(e, state.waiting, channel.depth); return advance(e, state.releasing, channel.depth);
     default:
       arrive_as_wave(e, barrier_of(e, channel, read(e, state.releasing.slot), false), channel.multicast);
       return advance(e, state.releasing, channel.depth);
@@ -166,23 +185,26 @@ void emit_barrier(Emitter& e, infer::Reach reach) {
   if (reach != infer::Reach::Block) {
     e.code.ptx(reach == infer::Reach::Meeting ? "barrier.cluster.arrive.relaxed;" : "barrier.cluster.arrive;", {});
     e.code.ptx("barrier.cluster.wait;", {});
+  } else if (team.producer_waves > 0) {
+    e.code.ptx(fmt::format("bar.sync $0, {};", team.waves * kLanes),
+               {e.code.CreateAdd(e.threads.crew(), e.code.i32(kFirstCrewBarrier))});
   } else {
-    e.code.ptx(
-        team.producer_waves > 0 ? fmt::format("bar.sync {}, {};", kComputeBarrier, team.waves * kLanes) : "bar.sync 0;",
-        {});
+    e.code.ptx("bar.sync 0;", {});
   }
 }
 
 void emit_turn(Emitter& e, Opcode code) {
   const bool takes = code == Opcode::TakeTurn;
-  e.code.ptx(fmt::format("bar.{} $0, {};", takes ? "sync" : "arrive", 2 * kGroupWaves * kLanes),
-             {turn_barrier(e, takes ? 0 : 1)});
+  const Takers takers = takers_of(e);
+  Word whose = e.code.CreateURem(e.code.CreateAdd(takers.own, e.code.i32(takes ? 0 : 1)), e.code.i32(takers.count));
+  e.code.ptx(fmt::format("bar.{} $0, {};", takes ? "sync" : "arrive", 2 * takers.waves * kLanes),
+             {e.code.CreateAdd(whose, e.code.i32(kFirstCrewBarrier + e.kernel.team.crews))});
 }
 
 void open_turns(Emitter& e) {
   if (std::ranges::none_of(e.structure.ops(), [&](OpId id) { return e.kernel[id].code == Opcode::TakeTurn; })) return;
-  Word in_last_group = e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(e.kernel.team.waves - kGroupWaves));
-  e.code.when(in_last_group, [&] { emit_turn(e, Opcode::PassTurn); });
+  const Takers takers = takers_of(e);
+  e.code.when(e.code.CreateICmpEQ(takers.own, e.code.i32(takers.count - 1)), [&] { emit_turn(e, Opcode::PassTurn); });
 }
 
 }  // namespace tkw::lower

@@ -15,6 +15,7 @@ Word special_value(Emitter& e, Special which) {
     case Special::ClusterCount: return e.code.special_register(most > 1 ? "nclusterid.x" : "nctaid.x", kMostBlocks);
     case Special::Rank: return e.code.special_register("cluster.ctarank", most);
     case Special::ClusterSize: return e.code.special_register("cluster.nctarank", most + 1);
+    case Special::Crew: return e.threads.crew();
     case Special::None: break;
   }
   throw InternalError("a `special` names nothing");
@@ -58,6 +59,7 @@ void emit_op(Emitter& e, OpId id) {
     case Opcode::Acquire:
     case Opcode::Commit:
     case Opcode::Wait:
+    case Opcode::Skip:
     case Opcode::Release: return emit_channel_op(e, op);
     case Opcode::TakeTurn:
     case Opcode::PassTurn: return emit_turn(e, op.code);
@@ -94,6 +96,7 @@ bool fixes_order(const Op& op) {
 
 void emit_block(Emitter& e, BlockId block) {
   std::vector<ValueId> put_off;
+  bool has_worked = false;  // Since the last product or wait for one.
   for (const OpId id : e.kernel[block].ops) {
     const Op& op = e.kernel[id];
     if (fixes_order(op)) {
@@ -104,7 +107,11 @@ void emit_block(Emitter& e, BlockId block) {
       }
     }
     e.locate(op.loc);
+    // `ptxas` would start with the wait, and so run the work after the product rather than beside it.
+    if (op.code == Opcode::Await && has_worked) e.code.keep_order();
     emit_op(e, id);
+    has_worked = op.code != Opcode::Mma && op.code != Opcode::Await &&
+                 (has_worked || (!op.results.empty() && e.kernel[op.results[0]].home == Home::Registers));
     if (is_elementwise(op.code) && e.kernel[op.result()].home == Home::Registers) put_off.push_back(op.result());
   }
 }

@@ -28,6 +28,8 @@ class Code : public llvm::IRBuilder<> {
   Words ptx(const std::string& text, std::span<const Word> operands = {}, std::span<llvm::Type* const> results = {},
             std::span<const Word> updated = {});
   void ptx(const std::string& text, std::initializer_list<Word> operands) { ptx(text, std::span(operands)); }
+  /// `ptxas` schedules no instruction across this one, which only counts an event for profilers.
+  void keep_order() { ptx("pmevent 0;", {}); }
   /// Inline PTX that is a function of its operands.
   Word pure_ptx(const std::string& text, std::span<const Word> operands, llvm::Type* result);
   /// Reads an i32 special register, such as "tid.x", that stays below `limit`.

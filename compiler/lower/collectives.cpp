@@ -156,6 +156,9 @@ void emit_reduce(Emitter& e, const Op& op) {
   }
   Words totals;
   for (Combination& row : rows) totals.push_back(row.total());
+  if (!(result.layout.dims(Axis::Lane) - layout.dims(Axis::Lane)).empty()) {
+    return e.values.set(op.result(), std::move(totals));  // The lanes keep their parts.
+  }
   // All replicas must end with the same bits, so no lane may fuse its own multiplication into these sums.
   for (const Digit& digit : digits_of(layout, op.attributes.dims)) {
     for (int bit = digit.first_lane_bit; bit < digit.first_lane_bit * digit.factor.size; bit *= 2) {

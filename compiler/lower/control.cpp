@@ -84,23 +84,30 @@ void emit_if(Emitter& e, const Op& op) {
 
 void emit_roles(Emitter& e, const Op& op) {
   const Team& team = e.kernel.team;
+  const int computing = team.waves * team.crews;
   const bool trades = team.producer_registers > 0;
   const auto producer = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", team.producer_registers), {});
     const bool only_tma =
         std::ranges::all_of(e.kernel.channels, [](const Channel& channel) { return channel.tma_bytes > 0; });
-    e.threads.in_role(team.waves, only_tma, [&] { emit_block(e, op.regions[0]); });
+    e.threads.in_role(computing, only_tma, [&] {
+      emit_block(e, op.regions[0]);
+      close_channels(e);
+    });
     // Copies in flight would otherwise outlive the threads that are to arrive for them.
     if (!only_tma) e.code.ptx("cp.async.wait_all;", {});
     return Words();
   };
   const auto consumers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", team.registers), {});
-    open_turns(e);
-    emit_block(e, op.regions[1]);
+    const auto compute = [&] {
+      open_turns(e);
+      emit_block(e, op.regions[1]);
+    };
+    team.crews > 1 ? e.threads.in_crews(team.waves, compute) : compute();
     return Words();
   };
-  e.code.branch(e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(team.waves)), producer, consumers);
+  e.code.branch(e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(computing)), producer, consumers);
 }
 
 }  // namespace tkw::lower

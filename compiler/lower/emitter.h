@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/infer/effects.h"
+#include "compiler/infer/packing.h"
 #include "compiler/ir/structure.h"
 #include "compiler/lower/entry_arguments.h"
 #include "compiler/lower/values.h"
@@ -43,7 +44,9 @@ struct Emitter {
 
   Word argument(int index) const { return entry.getArg(index); }
   Word buffer_address(BufferId buffer) const {
-    return code.CreateNUWAdd(shared_base, code.i32(kernel.buffers[buffer].offset));
+    Word first = code.CreateNUWAdd(shared_base, code.i32(kernel.buffers[buffer].offset));
+    const int stride = infer::crew_stride(kernel, buffer);
+    return stride == 0 ? first : code.CreateNUWAdd(first, code.CreateNUWMul(threads.crew(), code.i32(stride)));
   }
 };
 
@@ -79,6 +82,8 @@ void emit_copy_out(Emitter& e, OpId id);
 // barriers.cpp
 /// Initialises every channel, at the start of the entry.
 void open_channels(Emitter& e);
+/// Ends a producer. A block must outlive the arrivals that its neighbours make on its barriers.
+void close_channels(Emitter& e);
 void emit_channel_op(Emitter& e, const Op& op);
 void emit_barrier(Emitter& e, infer::Reach reach);
 /// Takes or passes the turn. Before any turn is taken, the last group passes it to the first.

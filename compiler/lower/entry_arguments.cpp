@@ -11,6 +11,10 @@ Formula formula_of(const Kernel& kernel, const Op& op) {
   return Formula::leaf(Formula::Kind::Extent, op.attributes.dims[0].index);
 }
 
+Formula row_length(const Kernel& kernel, const infer::Knowledge& known, ParamId tensor) {
+  return Formula::leaf(Formula::Kind::Extent, kernel[tensor].dims[known.tensor(tensor).contiguous.value()]);
+}
+
 EntryArguments::EntryArguments(const Kernel& kernel, const infer::Knowledge& known) {
   // Tensor maps are the most aligned, so they go first.
   walk(kernel, kernel.body, [&](OpId id) {
@@ -20,6 +24,7 @@ EntryArguments::EntryArguments(const Kernel& kernel, const infer::Knowledge& kno
     const Op& op = kernel[id];
     const ParamId param = op.attributes.param;
     if (op.code == Opcode::Extent || op.code == Opcode::Argument) add_formula(formula_of(kernel, op));
+    if (op.attributes.transfer.shifted) add_formula(row_length(kernel, known, param));
     if (!param || maps_.contains(id) || !parameters_.emplace(param, all_.size()).second) return;
     all_.push_back(kernel[param].is_tensor ? EntryArgument(PointerArgument{param.index}) : ScalarArgument{param.index});
     for (int axis = 0; axis < std::ssize(kernel[param].dims); ++axis) {

@@ -32,4 +32,7 @@ class EntryArguments {
 /// The formula behind an `Extent` or an `Argument`.
 Formula formula_of(const ir::Kernel& kernel, const ir::Op& op);
 
+/// The extent of a tensor's contiguous axis.
+Formula row_length(const ir::Kernel& kernel, const infer::Knowledge& known, ir::ParamId tensor);
+
 }  // namespace tkw::lower

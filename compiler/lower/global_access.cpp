@@ -127,11 +127,62 @@ Words GlobalAccess::load_elements(const Point& first, const Vector& vector) {
   return vector.pack(elements);
 }
 
-Words GlobalAccess::load(const Point& first, const Vector& vector) {
-  Word whole = holds_throughout(first, vector.count());
-  const Words words = load_if(whole, first, vector);
-  if (vector.count() == 1 || !op_.attributes.transfer.ragged) return words;
-  return e_.code.when(e_.code.CreateNot(whole), [&] { return load_elements(first, vector); }, words);
+/// Whether the aligned vectors around `count` elements are sure to lie within their row.
+Word GlobalAccess::has_margins(const Point& first, int count) {
+  const ParamId tensor = op_.attributes.param;
+  const ValueId index = indices_of(op_)[e_.known.tensor(tensor).contiguous.value()];
+  const Formula length = row_length(e_.kernel, e_.known, tensor);
+  const symbolic::Range range = e_.values.range_at(index, {origin_, first});
+  Word position = e_.values.at(index, {origin_, first});
+  Word before = range.min >= count ? e_.code.getTrue() : e_.code.CreateICmpSGE(position, e_.code.i64(count));
+  if (range.max <= e_.known.range(length).min - (2 * int64_t{count})) return before;
+  Word last = e_.code.CreateSub(e_.argument(e_.arguments.formula(length)), e_.code.i64(2 * int64_t{count}));
+  return e_.code.both(before, e_.code.CreateICmpSLE(position, last));
+}
+
+/// Where `condition` is false, the result means nothing.
+Words GlobalAccess::load_shifted_if(Word condition, const Point& first, const Vector& vector) {
+  Code& code = e_.code;
+  const Address exact = address(first);
+  Word start = code.CreateAdd(exact.base, code.i64(exact.offset % kVectorBytes));
+  Word shift = code.CreateTrunc(start, code.getInt32Ty());
+  Address aligned{code.CreateAnd(start, -int64_t{kVectorBytes}), exact.offset / kVectorBytes * kVectorBytes};
+  const Words zeros(vector.types().size(), code.i32(0));
+  Words words;
+  for (int half = 0; half < 2; ++half, aligned.offset += kVectorBytes) {
+    const std::string text =
+        fmt::format("ld.global.nc{} {}, {};", vector.suffix(), vector.operands(0), aligned.operand(zeros.size()));
+    std::ranges::copy(predicated(code, condition, text, {aligned.base}, zeros), std::back_inserter(words));
+  }
+  for (const size_t step : {2, 1}) {
+    Word moves = code.CreateIsNotNull(code.CreateAnd(shift, 4 * step));
+    for (size_t i = 0; i + step < words.size(); ++i) words[i] = code.CreateSelect(moves, words[i + step], words[i]);
+    words.resize(words.size() - step);
+  }
+  Word bits = code.CreateShl(shift, 3);
+  for (size_t i = 0; i < zeros.size(); ++i)
+    words[i] =
+        code.pure_ptx("shf.r.wrap.b32 $0, $1, $2, $3;", std::array{words[i], words[i + 1], bits}, code.getInt32Ty());
+  words.pop_back();
+  return words;
+}
+
+std::vector<Words> GlobalAccess::load(std::span<const Point> firsts, const Vector& vector) {
+  Code& code = e_.code;
+  const Transfer& transfer = op_.attributes.transfer;
+  std::vector<Words> loaded;
+  Words missing;
+  for (const Point& first : firsts) {
+    Word whole = holds_throughout(first, vector.count());
+    if (transfer.shifted) whole = code.both(whole, has_margins(first, vector.count()));
+    loaded.push_back(transfer.shifted ? load_shifted_if(whole, first, vector) : load_if(whole, first, vector));
+    const bool cuts = transfer.shifted || (transfer.ragged && vector.count() > 1);
+    missing.push_back(cuts ? code.CreateNot(whole) : code.getFalse());
+  }
+  // A thread waits for the elements of a cut vector, so all whole ones should be on their way by then.
+  for (size_t i = 0; i < firsts.size(); ++i)
+    loaded[i] = code.when(missing[i], [&] { return load_elements(firsts[i], vector); }, loaded[i]);
+  return loaded;
 }
 
 void GlobalAccess::store_if(Word condition, const Point& first, const Vector& vector) {

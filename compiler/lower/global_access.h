@@ -23,9 +23,9 @@ class GlobalAccess {
   Address address(const Point& point);
   Word mask(const Point& point) { return e_.values.at(op_.operands[kMaskOperand], {origin_, point}); }
 
-  /// The packed elements of a vector, with the `else` value wherever the mask is false.
-  Words load(const Point& first, const Vector& vector);
-  /// The same, by one access for each element.
+  /// The packed elements of each vector, with the `else` value wherever the mask is false.
+  std::vector<Words> load(std::span<const Point> firsts, const Vector& vector);
+  /// One of them, by an access for each element.
   Words load_elements(const Point& first, const Vector& vector);
   Word load_one(const Point& point);
   /// Writes the operation's data, if this thread is the `owner`.
@@ -33,6 +33,8 @@ class GlobalAccess {
 
  private:
   Words load_if(Word condition, const Point& first, const Vector& vector);
+  Words load_shifted_if(Word condition, const Point& first, const Vector& vector);
+  Word has_margins(const Point& first, int count);
   void store_if(Word condition, const Point& first, const Vector& vector);
   Word stride(int axis);
   Address nibble_address(const Point& point);

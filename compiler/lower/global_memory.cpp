@@ -13,9 +13,10 @@ void emit_load(Emitter& e, const Op& op) {
   const Vector vector(e, e.kernel[op.attributes.param].element, transfer.vector);
   GlobalAccess access(e, op, origin);
   Words registers(layout.size(Axis::Register));
-  for (const Point& first : register_points(layout, transfer.dim, transfer.vector)) {
-    scatter(registers, layout, first, transfer.dim, vector.unpack(access.load(first, vector)));
-  }
+  const std::vector<Point> firsts = register_points(layout, transfer.dim, transfer.vector);
+  const std::vector<Words> loaded = access.load(firsts, vector);
+  for (size_t i = 0; i < firsts.size(); ++i)
+    scatter(registers, layout, firsts[i], transfer.dim, vector.unpack(loaded[i]));
   e.values.set(op.result(), std::move(registers));
 }
 

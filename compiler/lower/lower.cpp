@@ -41,7 +41,7 @@ llvm::Function* declare_entry(llvm::Module& module, const Kernel& kernel, const 
     argument.addAttr(llvm::Attribute::getWithAlignment(context, llvm::Align(kTensorMapBytes)));
     argument.addAttr(llvm::Attribute::get(context, "nvvm.grid_constant"));
   }
-  entry->addFnAttr("nvvm.reqntid", std::to_string((kernel.team.waves + kernel.team.producer_waves) * kLanes));
+  entry->addFnAttr("nvvm.reqntid", std::to_string(kernel.team.block_waves() * kLanes));
   // Products should have every register rather than share the multiprocessor, and `setmaxnreg` needs the count fixed.
   if (kernel.team.producer_waves > 0 || any_op(kernel, infer::on_tensor_cores)) {
     entry->addFnAttr("nvvm.minctasm", "1");
@@ -49,6 +49,13 @@ llvm::Function* declare_entry(llvm::Module& module, const Kernel& kernel, const 
     entry->addFnAttr("nvvm.maxnreg", std::to_string(kernel.team.registers));
   }
   return entry;
+}
+
+/// All up to here ran beside the stream's previous kernel. The next may now get as far beside this one.
+void follow_earlier_kernels(Code& code) {
+  code.ptx("griddepcontrol.wait;", {});
+  code.ptx("griddepcontrol.launch_dependents;", {});
+  code.keep_order();  // Or loads of read-only tensors could move above the wait.
 }
 
 Word shared_base(llvm::Module& module, Code& code) {
@@ -87,6 +94,8 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
   open_channels(e);
+  if (target.overlaps_launches) follow_earlier_kernels(code);
+  if (team.producer_waves == 0) open_turns(e);
   emit_block(e, kernel.body);
   code.CreateRetVoid();
 
@@ -94,7 +103,8 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
                   .clusters = team.clusters.value(),
                   .cluster_size = team.cluster_size.value(),
                   .persistent = team.persistent,
-                  .threads = (team.waves + team.producer_waves) * kLanes,
+                  .overlaps = target.overlaps_launches,
+                  .threads = team.block_waves() * kLanes,
                   .shared_bytes = team.shared_bytes,
                   .arguments = arguments.all()};
   for (const Symbol& symbol : kernel.symbols) variant.symbols[symbol.name] = symbol.domain[0];

@@ -47,8 +47,7 @@ class ThreadCopy {
       for (const Point& first : vectors) move_asynchronously(first);
       return;
     }
-    std::vector<Words> loaded;
-    for (const Point& first : vectors) loaded.push_back(source_.load(first, vector_));
+    const std::vector<Words> loaded = source_.load(vectors, vector_);
     for (size_t i = 0; i < vectors.size(); ++i) store_shared(e_, target_.at(vectors[i]), vector_, loaded[i]);
   }
 

@@ -93,8 +93,8 @@ void emit_copy_out(Emitter& e, OpId id) {
   const Layout& layout = op.attributes.layout;
   const Value& piece = e.kernel[op.operands.back()];
   const int bytes = infer::slot_bytes(piece.type.element, piece.layout);
-  const int slots =
-      e.kernel.buffers[infer::buffer_of(e.kernel, op.operands.back())].bytes / (bytes * e.kernel.team.waves);
+  const int own_bytes = e.kernel.buffers[infer::buffer_of(e.kernel, op.operands.back())].bytes / e.kernel.team.waves;
+  const int slots = own_bytes / bytes;
 
   // The lanes and registers of one piece, and what tells the pieces apart.
   Layout within;
@@ -107,7 +107,7 @@ void emit_copy_out(Emitter& e, OpId id) {
     const Origin origin = e.threads.origin(layout);
     const Origin wave_origin = e.threads.origin(pieces);
     Word own_slots = code.CreateNUWAdd(e.values.scalar(op.operands.back()),
-                                       code.CreateNUWMul(e.threads.wave(), code.i32(slots * bytes)));
+                                       code.CreateNUWMul(e.threads.wave(), code.i32(own_bytes)));
     int index = 0;
     for (const Point& corner : register_points(pieces)) {
       if (index == 0 || index >= slots) {

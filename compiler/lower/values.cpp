@@ -141,17 +141,24 @@ const std::optional<Linear>& Values::linear(ValueId value) {
   return entry->second;
 }
 
+symbolic::Range Values::range_at(ValueId value, const Site& site) {
+  if (!linear(value) || (is_integer(kernel_.type(value).element) && !indexing.modular(value).range().bounded()))
+    return {};
+  symbolic::Range range = linear(value)->rest;
+  for (const auto& [dim, coefficient] : linear(value)->coefficients) {
+    const auto found = site.origin.coordinates.find(dim);
+    const int64_t swing = coefficient * (found != site.origin.coordinates.end() ? found->second.reach : 0);
+    range.min += (coefficient * site.offset[dim]) + std::min<int64_t>(swing, 0);
+    range.max += (coefficient * site.offset[dim]) + std::max<int64_t>(swing, 0);
+  }
+  return range;
+}
+
 /// Most registers of a tile on an edge are still wholly inside it or wholly outside.
 std::optional<bool> Values::decide(ValueId comparison, const Site& site) {
   const Opcode code = kernel_.def(comparison).code;
   if ((code != Opcode::Lt && code != Opcode::Le) || !linear(comparison)) return std::nullopt;
-  symbolic::Range slack = linear(comparison)->rest;
-  for (const auto& [dim, coefficient] : linear(comparison)->coefficients) {
-    const auto found = site.origin.coordinates.find(dim);
-    const int64_t swing = coefficient * (found != site.origin.coordinates.end() ? found->second.reach : 0);
-    slack.min += (coefficient * site.offset[dim]) + std::min<int64_t>(swing, 0);
-    slack.max += (coefficient * site.offset[dim]) + std::max<int64_t>(swing, 0);
-  }
+  const symbolic::Range slack = range_at(comparison, site);
   if (slack.min >= 0 || slack.max < 0) return slack.min >= 0;
   return std::nullopt;
 }

@@ -47,6 +47,8 @@ class Values {
   void set_packed(ValueId value, std::span<const Word>& words);
 
   const std::optional<Linear>& linear(ValueId index);
+  /// What an integer, or the slack of a comparison, can be at `site` in any thread.
+  symbolic::Range range_at(ValueId value, const Site& site);
   /// Whether a mask holds for every one of `count` elements along `dim`, and whether it may hold for any.
   Word holds_throughout(ValueId mask, const Site& first, DimId dim, int count) {
     return over_run(mask, first, dim, count, true);

@@ -45,6 +45,7 @@ const std::vector<Target>& targets() {
          .max_cluster = 8,
          .tma = true,
          .native_fp8 = true,
+         .overlaps_launches = true,
          .instructions = ada},
         {.name = "sm_90a",
          .capability = 90,
@@ -54,6 +55,7 @@ const std::vector<Target>& targets() {
          .tma = true,
          .moves_registers = true,
          .native_fp8 = true,
+         .overlaps_launches = true,
          .instructions = hopper},
     };
   }();

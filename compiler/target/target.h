@@ -39,6 +39,7 @@ struct Target {
   bool tma = false;                          ///< With `stmatrix`, `elect` and blocking mbarrier waits.
   bool moves_registers = false;              ///< `setmaxnreg`.
   bool native_fp8 = false;                   ///< Conversions.
+  bool overlaps_launches = false;            ///< `griddepcontrol`.
   std::vector<MmaInstruction> instructions;  ///< The best first.
 
   const MmaInstruction* instruction(MmaFamily family, Element operand) const;

@@ -1,0 +1,92 @@
+#include <algorithm>
+
+#include "compiler/infer/parts.h"
+#include "compiler/infer/passes.h"
+#include "compiler/infer/shared_tiles.h"
+#include "compiler/ir/rewriter.h"
+
+namespace tkw::infer {
+namespace {
+
+/// `exp(x - max(x, y))`. Such a factor can be given to each part of a sum, whereas infinity would make NaN of a 0.
+bool is_at_most_one(const Kernel& kernel, ValueId factor) {
+  const Op& power = kernel.def(factor);
+  if (power.code != Opcode::Exp && power.code != Opcode::Exp2) return false;
+  const Op& difference = kernel.def(power.operands[0]);
+  if (difference.code != Opcode::Sub) return false;
+  const Op& maximum = kernel.def(difference.operands[1]);
+  return maximum.code == Opcode::Max && std::ranges::count(maximum.operands, difference.operands[0]) > 0;
+}
+
+/// If each step only combines a reduction into `carried`: that reduction's result, then the other values on the way.
+std::vector<ValueId> running_chain(const Kernel& kernel, const Structure& structure, const Carried& carried) {
+  const ValueId before = carried.arguments[0];
+  const ValueId after = value_of(kernel, carried.sources[1]);
+  const Op& step = kernel.def(after);
+  if (!is_elementwise(step.code) || step.operands.size() != 2) return {};
+  const bool reduction_leads = kernel.def(step.operands[0]).code == Opcode::Reduce;
+  const ValueId reduced = step.operands[reduction_leads ? 0 : 1];
+  const ValueId kept = step.operands[reduction_leads ? 1 : 0];
+  if (kernel.def(reduced).code != Opcode::Reduce || kernel.def(reduced).attributes.combiner != step.code) return {};
+
+  std::vector<ValueId> chain = {reduced, before, after};
+  if (kept != before) {
+    const Op& scaling = kernel.def(kept);
+    if (step.code != Opcode::Add || scaling.code != Opcode::Mul || std::ranges::count(scaling.operands, before) != 1 ||
+        !is_at_most_one(kernel, scaling.operands[scaling.operands[0] == before ? 1 : 0])) {
+      return {};
+    }
+    chain.push_back(kept);
+  }
+  const auto is_private = [&](ValueId value) {
+    return structure.users(value).size() == 1 && kernel.type(value) == kernel.type(before);
+  };
+  return std::ranges::all_of(chain, is_private) ? chain : std::vector<ValueId>();
+}
+
+void defer_reduction(Kernel& kernel, const Structure& structure, const Carried& carried,
+                     std::span<const ValueId> chain) {
+  Op& reduction = kernel[kernel[chain[0]].def];
+  Type type = kernel.type(carried.result);
+  const std::optional<Parts> parts = name_parts(kernel, reduction.attributes.layout, type.dims, kThreadAxes);
+  if (!parts) return;
+  type.dims.insert(parts->dim);
+  reduction.code = Opcode::Partial;
+  for (const ValueId value : chain) {
+    kernel[value].type = type;
+    in_registers(kernel, value, parts->layout);
+  }
+
+  const OpId loop = kernel[carried.result].def;
+  const Opcode combiner = reduction.attributes.combiner;
+  Builder b(kernel, kernel.body);
+  b.loc = reduction.loc;
+  insert_before(b, structure, loop, [&] {
+    ValueId& initial = kernel[loop].operands[carried.sources[0].operand];
+    const ValueId is_first = b.apply(Opcode::Lt, {b.leaf(Opcode::Iota, parts->dim), b.i32(1)});
+    const ValueId identity = b.constant(type.element, identity_of(combiner, type.element));
+    initial = in_registers(kernel, b.apply(Opcode::Select, {is_first, initial, identity}), parts->layout);
+  });
+  const ValueId unreduced = value_like(kernel, chain[1], loop);
+  std::ranges::replace(kernel[loop].results, carried.result, unreduced);
+  insert_after(b, structure, unreduced, [&] {
+    const Attributes across{.dims = {parts->dim}, .combiner = combiner, .layout = parts->layout};
+    kernel[carried.result].def = b.add(Opcode::Reduce, {unreduced}, {}, across);
+    kernel[kernel[carried.result].def].results = {carried.result};
+  });
+}
+
+}  // namespace
+
+void defer(Kernel& kernel, Context& /*context*/) {
+  const Structure structure(kernel);
+  for (const OpId id : structure.ops()) {
+    if (kernel[id].code != Opcode::Loop) continue;
+    for (const Carried& carried : carried_by(kernel, id)) {
+      const std::vector<ValueId> chain = running_chain(kernel, structure, carried);
+      if (!chain.empty()) defer_reduction(kernel, structure, carried, chain);
+    }
+  }
+}
+
+}  // namespace tkw::infer
