@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/infer/passes.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/steps.h"
 #include "compiler/ir/rewriter.h"
 
@@ -17,7 +18,7 @@ std::vector<Expr> slacks_of(const Kernel& kernel, Indexing& indexing, ValueId co
 }
 
 /// Narrows the bounds of `loop`, and returns the scalar conditions that then hold at each of its steps.
-std::vector<ValueId> trim(Builder& b, Indexing& indexing, const Structure& structure, OpId loop) {
+std::vector<ValueId> trim(Builder& b, Context& context, Indexing& indexing, const Structure& structure, OpId loop) {
   Kernel& kernel = b.kernel;
   Steps steps{kernel[loop].operands[0], kernel[loop].operands[1]};
   std::vector<ValueId> implied;
@@ -26,12 +27,15 @@ std::vector<ValueId> trim(Builder& b, Indexing& indexing, const Structure& struc
     for (const ValueId conjunct : conjuncts_of(kernel, kernel[id].operands[0])) {
       const std::vector<Expr> slacks = slacks_of(kernel, indexing, conjunct);
       bool exact = !slacks.empty() && kernel.type(conjunct).is_scalar();
+      bool trims = false;
       for (const Expr& slack : slacks) {
         const std::optional<Expr> best = indexing.highest(slack);
         const bool usable = best && is_linear_in(kernel, structure, loop, *best);
         if (usable) steps = steps_where(b, indexing, loop, *best, steps);
         exact = exact && usable;
+        trims = trims || usable;
       }
+      if (!trims) remark_untrimmed(context, kernel[id].loc);
       if (exact) implied.push_back(conjunct);
     }
   }
@@ -49,7 +53,7 @@ void bounds(Kernel& kernel, Context& context) {
   rewriter.run([&](OpId id) {
     if (kernel[id].code == Opcode::Where) return;
     if (kernel[id].code == Opcode::Loop) {
-      for (const ValueId implied : trim(rewriter, indexing, structure, id)) {
+      for (const ValueId implied : trim(rewriter, context, indexing, structure, id)) {
         const ValueId truth = rewriter.boolean(true);
         walk(kernel, kernel[id].regions[0],
              [&](OpId inner) { std::ranges::replace(kernel[inner].operands, implied, truth); });

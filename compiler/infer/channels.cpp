@@ -4,6 +4,7 @@
 #include <set>
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
@@ -184,6 +185,10 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
     if (asked->word == "on" && !room) refuse(*asked, "the workgroup has no room for a producer's four waves");
     return asked->word == "on";
   }
+  if (streams && through_registers)
+    remark_no_producer(kernel, context, {"a load in the loop passes through registers", "see the remark on that load"});
+  if (streams && !room)
+    remark_no_producer(kernel, context, {"the block has no room for four more waves", "use fewer waves"});
   return streams && !through_registers && room &&
          (!context.last_resort ||
           context.choices.allow("producer", {Diag::SharedMemoryExceeded, Diag::RegistersExceeded}));

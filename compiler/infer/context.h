@@ -14,6 +14,24 @@ namespace tkw::infer {
 // Inference speaks the IR's vocabulary throughout.
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
+/// Why a fast path does not apply, and what the kernel's author could do about it, if anything.
+struct Obstacle {
+  const char* cause = "";
+  const char* remedy = "";
+};
+
+inline constexpr Obstacle kNoRoom = {"shared memory has no room for that", "choose smaller tiles or fewer stages"};
+
+/// A fast path that was missed.
+struct Remark {
+  SourceLoc loc;
+  std::string missed;
+  std::string cause;
+  std::string remedy;
+
+  auto operator<=>(const Remark&) const = default;
+};
+
 /// What a pass knows besides the kernel.
 struct Context {
   const Target& target;
@@ -23,6 +41,12 @@ struct Context {
   bool last_resort = false;
   /// Loads no longer check their own bounds, so they must stay under the conditions that made a check needless.
   bool predicated = false;
+  std::vector<Remark> remarks;
+
+  /// Passes call this through remarks.h, which has the wording.
+  void remark(SourceLoc loc, std::string missed, Obstacle obstacle) {
+    remarks.push_back({loc, std::move(missed), obstacle.cause, obstacle.remedy});
+  }
 };
 
 /// The directive of `kind` about the value or tensor `name`, about `dim`, or about anything.

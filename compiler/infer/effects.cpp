@@ -1,5 +1,7 @@
 #include "compiler/infer/effects.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "compiler/infer/products.h"
@@ -34,6 +36,18 @@ bool commute(const Op& a, const Op& b) {
            (op.code == Opcode::CopyOut && op.attributes.integer() == 1);
   };
   return combines(a) && combines(b) && a.attributes.combiner == b.attributes.combiner;
+}
+
+std::string what_meets(const Kernel& kernel, const Effect& earlier, const Effect& later) {
+  if (earlier.buffer) {
+    const std::string& name = kernel.buffers[later.buffer].name;
+    if (earlier.buffer == later.buffer) return name + " in shared memory";
+    return fmt::format("the shared memory that {} takes over from {}", name, kernel.buffers[earlier.buffer].name);
+  }
+  if (!earlier.tensor || !later.tensor) return "global memory, which an atomic with a result orders";
+  const std::string& name = kernel[later.tensor].name;
+  if (earlier.tensor == later.tensor) return fmt::format("`{}` in global memory", name);
+  return fmt::format("`{}`, which may be the same view as `{}`", name, kernel[earlier.tensor].name);
 }
 
 }  // namespace
@@ -75,6 +89,12 @@ bool conflict(const Kernel& kernel, const Effect& earlier, const Effect& later) 
   const Op& second = kernel[later.op];
   return may_alias(kernel, earlier.tensor, later.tensor) && !commute(first, second) &&
          !same_thread(kernel, first, second);
+}
+
+std::string describe_hazard(const Kernel& kernel, const Effect& earlier, const Effect& later) {
+  return fmt::format("{} after {} of {}: line {}, then line {}", later.writes ? "write" : "read",
+                     earlier.writes ? "write" : "read", what_meets(kernel, earlier, later), kernel[earlier.op].loc.line,
+                     kernel[later.op].loc.line);
 }
 
 }  // namespace tkw::infer

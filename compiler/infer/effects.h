@@ -20,6 +20,8 @@ std::vector<Effect> effects_of(const Kernel& kernel, OpId op);
 
 /// Whether a barrier must come between two effects.
 bool conflict(const Kernel& kernel, const Effect& earlier, const Effect& later);
+/// The conflict in words, as in "read after write of `y` in global memory: line 5, then line 7".
+std::string describe_hazard(const Kernel& kernel, const Effect& earlier, const Effect& later);
 
 /// The `number` of a `Barrier`.
 enum class Reach : uint8_t {
@@ -28,8 +30,10 @@ enum class Reach : uint8_t {
   Meeting,  ///< The same, but it orders no memory: it only shows that every block is running.
 };
 inline Reach reach_of(const Op& barrier) { return static_cast<Reach>(barrier.attributes.integer()); }
-inline Op barrier_op(Reach reach, SourceLoc loc) {
-  return {.code = Opcode::Barrier, .attributes = {.number = static_cast<int64_t>(reach)}, .loc = loc};
+inline Op barrier_op(Reach reach, SourceLoc loc, std::string hazard) {
+  return {.code = Opcode::Barrier,
+          .attributes = {.number = static_cast<int64_t>(reach), .text = std::move(hazard)},
+          .loc = loc};
 }
 
 /// Whether `op` stores to the shared memory of every block in the cluster.

@@ -35,6 +35,10 @@ class GridBuilder {
 
   void run() {
     Team& team = kernel_.team;
+    team.clustered = plan_.clustered;
+    team.banded = plan_.banded;
+    if (plan_.banded) team.band = plan_.band * (plan_.banded == plan_.clustered ? team.neighbours : 1);
+    for (const DimId dim : plan_.reversed) team.reversed.push_back(dim);
     team.clusters = Formula::integer(1);
     team.cluster_size = Formula::integer(team.blocks);
     for (const DimId dim : kernel_.grid) {
@@ -60,7 +64,8 @@ class GridBuilder {
     }
     // A block must outlive the arrivals that its neighbours make on its barriers. A producer sees to that.
     if (plan_.clustered && team.producer_waves == 0)
-      b_.append(kernel_.ops.add(barrier_op(Reach::Cluster, kernel_.loc)));
+      b_.append(kernel_.ops.add(
+          barrier_op(Reach::Cluster, kernel_.loc, "neighbours may still arrive on this block's mbarriers")));
     b_.add(Opcode::Yield, {});
 
     b_.run([&](OpId id) {

@@ -7,6 +7,7 @@
 #include "compiler/infer/passes.h"
 #include "compiler/infer/product_cost.h"
 #include "compiler/infer/products.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/webs.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/support/arithmetic.h"
@@ -59,7 +60,7 @@ MmaShape named_shape(const Directive& directive, const Target& target, Element o
 
 class SiteFinder {
  public:
-  SiteFinder(const Kernel& kernel, const Context& context)
+  SiteFinder(const Kernel& kernel, Context& context)
       : kernel_(kernel),
         context_(context),
         structure_(kernel),
@@ -118,6 +119,7 @@ class SiteFinder {
       if (site.shape && site.shape->family != MmaFamily::Fma) {
         refuse(*instruction, "a matrix instruction needs a dimension to sum over, and one that only each operand has");
       }
+      if (!site.shape) remark_no_tensor_cores(kernel_, context_, op);
       return std::nullopt;
     }
     if (const Directive* wave = directive_about_product(kernel_, Directive::Kind::Wave, id)) {
@@ -139,7 +141,7 @@ class SiteFinder {
   }
 
   const Kernel& kernel_;
-  const Context& context_;
+  Context& context_;
   Structure structure_;
   Webs webs_;
   Indexing indexing_;
@@ -211,6 +213,7 @@ void instructions(Kernel& kernel, Context& context) {
     Op& op = kernel[sites[i].op];
     op.attributes.product = mapping.products[i];
     if (mapping.products[i].m != sites[i].operands[0].own) std::swap(op.operands[0], op.operands[1]);
+    remark_if_synchronous(kernel, context, op);
   }
 }
 

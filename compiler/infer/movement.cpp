@@ -6,6 +6,7 @@
 #include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/infer/tma.h"
 #include "compiler/ir/aliasing.h"
@@ -17,6 +18,8 @@ namespace {
 
 constexpr int kPieceBytes = 2048;
 constexpr int kRowBytes = 128;
+constexpr Obstacle kNoBox = {"a wave's part of the tile is no box",
+                             "subscript each dimension by a position plus a scalar"};
 
 ValueId through_shared(Builder& b, ValueId value, const Layout& from, const Layout& to) {
   const Type type = b.kernel.type(value);
@@ -61,6 +64,7 @@ class Mover {
   ValueId exchange(OpId id) {
     const ValueId value = kernel_[id].operands[0];
     const Type type = kernel_.type(value);
+    remark_exchange(kernel_, context_, value);
     const Layout& from = kernel_[value].layout;
     const Layout& to = kernel_[kernel_[id].result()].layout;
     const int64_t bytes = volume_of(kernel_, type.dims) * shared_bytes_of(type.element);
@@ -126,17 +130,18 @@ class Mover {
   }
 
   /// Builds the `CopyOut` that replaces a write, or says why there is none.
-  const char* copy_out(OpId id) {
+  std::optional<Obstacle> copy_out(OpId id) {
     const Op& op = kernel_[id];
     const Element element = kernel_[op.attributes.param].element;
     const bool summable = element == Element::F32 || element == Element::F16 || element == Element::BF16 ||
                           element == Element::I32 || element == Element::U32;
     if (op.code == Opcode::Atomic && (op.attributes.combiner != Opcode::Add || !summable))
-      return "TMA cannot combine its type that way";
-    if (!can_write_late(id)) return "the kernel accesses its elements again";
+      return Obstacle{"TMA cannot combine its type that way"};
+    if (!can_write_late(id))
+      return Obstacle{"the kernel accesses its elements again", "write each tile once, and read another tensor"};
     const auto in_threads = [&](ValueId index) { return kernel_[index].home == Home::Registers; };
     const std::optional<Layout> piece = span_of(kernel_, op).empty() ? std::nullopt : piece_layout(op);
-    if (!piece || std::ranges::any_of(indices_of(op), in_threads)) return "a wave's part of the tile is no box";
+    if (!piece || std::ranges::any_of(indices_of(op), in_threads)) return kNoBox;
     // TMA takes no mask and no negative coordinate, so tiles that might need either are left to the threads.
     ValueId mask = op.operands[kMaskOperand];
     for (const ValueId index : indices_of(op)) {
@@ -144,12 +149,12 @@ class Mover {
         mask = b_.apply(Opcode::And, {mask, b_.apply(Opcode::Le, {b_.i64(0), index})});
     }
     const Interior interior = interior_of(b_, indexing_, mask);
-    if (!conjuncts_of(kernel_, interior.rest).empty()) return "it needs a mask besides the tensor's bounds";
+    if (!conjuncts_of(kernel_, interior.rest).empty()) return kMasked;
     Op copy = op;
     copy.operands[kMaskOperand] = b_.boolean(true);
     const TmaFit fit = fit_tma(kernel_, context_, indexing_, copy, *piece);
     if (!fit.transfer) return fit.obstacle;
-    if (box_volume(*fit.transfer) != piece->size(Axis::Offset)) return "a wave's part of the tile is no box";
+    if (box_volume(*fit.transfer) != piece->size(Axis::Offset)) return kNoBox;
 
     copy.operands.push_back(slots_for(element, *piece));
     copy.attributes.number = int64_t{op.code == Opcode::Atomic ? 1 : 0};
@@ -167,7 +172,7 @@ class Mover {
     } else {
       b_.branch(interior.inside, just(whole), just(id));
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   /// A wave finishes one copy out before it stages another, so they all use the same slots.
@@ -190,13 +195,18 @@ class Mover {
     const Parameter& tensor = kernel_[op.attributes.param];
     const Directive* asked = find_directive(kernel_, Directive::Kind::Copy, tensor.name);
     if (asked != nullptr && asked->word == "tma" && tensor.access == Access::Out) {
-      if (const char* obstacle = copy_out(id))
-        refuse(*asked, fmt::format("TMA cannot store `{}`: {}", tensor.name, obstacle));
+      if (const std::optional<Obstacle> obstacle = copy_out(id))
+        refuse(*asked, fmt::format("TMA cannot store `{}`: {}", tensor.name, obstacle->cause));
       return true;
     }
-    return asked == nullptr && find_directive(kernel_, Directive::Kind::Vector, tensor.name) == nullptr &&
-           context_.target.tma && is_fragment_layout(kernel_, structure_, op.attributes.layout) &&
-           context_.choices.allow("store through TMA", {Diag::SharedMemoryExceeded}) && copy_out(id) == nullptr;
+    if (asked != nullptr || find_directive(kernel_, Directive::Kind::Vector, tensor.name) != nullptr ||
+        !context_.target.tma || !is_fragment_layout(kernel_, structure_, op.attributes.layout)) {
+      return false;
+    }
+    const bool allowed = context_.choices.allow("store through TMA", {Diag::SharedMemoryExceeded});
+    const std::optional<Obstacle> obstacle = allowed ? copy_out(id) : kNoRoom;
+    if (obstacle) remark_no_tma(kernel_, context_, op, *obstacle);
+    return !obstacle;
   }
 
   Kernel& kernel_;

@@ -1,5 +1,6 @@
 #include "compiler/infer/indexing.h"
 #include "compiler/infer/passes.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/ir/rewriter.h"
 
 namespace tkw::infer {
@@ -72,6 +73,7 @@ class Narrower {
 void narrow(Kernel& kernel, Context& context) {
   Narrower(kernel, context.known).run();
   simplify(kernel, context);
+  walk(kernel, kernel.body, [&](OpId id) { remark_if_wide_division(kernel, context, kernel[id]); });
 }
 
 }  // namespace tkw::infer

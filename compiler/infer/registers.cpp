@@ -149,6 +149,7 @@ void registers(Kernel& kernel, Context& context) {
                               kernel.team.waves * kLanes, elements, kMostWithSpills),
                   "choose smaller tiles");
   });
+  kernel.team.tile_registers = pressure.peak;
   const int needed = pressure.peak + kWorkingRegisters;
   divide_registers(kernel, context.target, needed);
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))

@@ -4,6 +4,7 @@
 
 #include "compiler/infer/packing.h"
 #include "compiler/infer/passes.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/structure.h"
 #include "compiler/support/arithmetic.h"
@@ -131,6 +132,9 @@ class Budget {
 
 }  // namespace
 
-void rings(Kernel& kernel, Context& context) { Budget(kernel, context).run(); }
+void rings(Kernel& kernel, Context& context) {
+  Budget(kernel, context).run();
+  remark_shallow_rings(kernel, context);
+}
 
 }  // namespace tkw::infer

@@ -4,6 +4,7 @@
 
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/residences.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/infer/tma.h"
@@ -45,7 +46,8 @@ class Stager {
     if (asked != nullptr ? asked->word == "tma" : has_products && !in_vectors) {
       const TmaFit fit = fit_tma(kernel_, context_, planner_.indexing, copy, shared);
       if (fit.transfer) return *fit.transfer;
-      if (asked != nullptr) refuse(*asked, fmt::format("TMA cannot load `{}`: {}", name, fit.obstacle));
+      if (asked != nullptr) refuse(*asked, fmt::format("TMA cannot load `{}`: {}", name, fit.obstacle.cause));
+      remark_no_tma(kernel_, context_, copy, fit.obstacle);
     }
     if (asked != nullptr && asked->word == "load") return {};
     const DimId row = shared[Axis::Offset].empty() ? DimId() : shared[Axis::Offset][0].dim;
@@ -54,6 +56,7 @@ class Stager {
       refuse(*asked,
              fmt::format("`cp.async` cannot load `{}`: it moves at least 4 aligned bytes, and fills with 0", name));
     }
+    remark_no_cp_async(kernel_, context_, copy);
     return {};
   }
 
@@ -83,6 +86,7 @@ class Stager {
              "that needs elements of at least a byte, and subscripts that depend on nothing the kernel computes or "
              "writes");
     }
+    if (!plain) remark_staged(kernel_, context_, value);
     Copies copies;
     for (const Residence& residence : residences) {
       const Layout layout = panel_layout(kernel_, kernel_.type(value), residence.order, residence.run);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/infer/products.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
@@ -201,11 +202,13 @@ std::optional<Stages> delay_last_product(const Kernel& kernel, Context& context,
   if (hands_on && std::any_of(ops.rbegin(), last, works)) return std::nullopt;
   std::variant<Stages, const char*> found = finder.delay({&*last, 1}, true);
   Stages* stages = std::get_if<Stages>(&found);
+  if (stages == nullptr) remark_no_overlap(context, kernel[*last], {std::get<const char*>(found)});
   const auto early_product = [&](OpId id) { return is_group_product(kernel[id]) && !stages->late.contains(id); };
   if (stages == nullptr || std::ranges::none_of(ops, early_product)) return std::nullopt;
-  if (kernel.team.producer_waves == 0 || !context.choices.allow("overlap products", {Diag::RegistersExceeded}))
-    return std::nullopt;
-  return std::move(*stages);
+  if (kernel.team.producer_waves == 0) return std::nullopt;
+  if (context.choices.allow("overlap products", {Diag::RegistersExceeded})) return std::move(*stages);
+  remark_no_overlap(context, kernel[*last], {"the registers cannot hold two steps at once", "choose smaller tiles"});
+  return std::nullopt;
 }
 
 }  // namespace

@@ -17,7 +17,6 @@ class BarrierPlacer {
   explicit BarrierPlacer(Kernel& kernel) : kernel_(kernel) {}
 
   void run(BlockId body) {
-    // A block's shared memory cannot be written from outside until that block is known to have started.
     Pending pending{.unstarted = kernel_.team.blocks > 1};
     visit(body, pending);
   }
@@ -37,11 +36,14 @@ class BarrierPlacer {
     bool operator==(const Pending&) const = default;
   };
 
-  bool must_wait(const Pending& pending, OpId id) const {
-    return std::ranges::any_of(effects_of(kernel_, id), [&](const Effect& later) {
-      return std::ranges::any_of(pending.effects,
-                                 [&](const Effect& earlier) { return conflict(kernel_, earlier, later); });
-    });
+  /// The first conflict of an operation with what is pending, in words; or nothing.
+  std::string find_hazard(const Pending& pending, OpId id) const {
+    for (const Effect& later : effects_of(kernel_, id)) {
+      for (const Effect& earlier : pending.effects) {
+        if (conflict(kernel_, earlier, later)) return describe_hazard(kernel_, earlier, later);
+      }
+    }
+    return {};
   }
 
   void visit(BlockId block, Pending& pending) {
@@ -49,12 +51,19 @@ class BarrierPlacer {
     for (size_t i = 0; i < ops.size(); ++i) {
       const OpId id = ops[i];
       // What conflicts with a loop's body is settled once before it, and not at every step.
-      bool waits = must_wait(pending, id);
-      if (is_loop(kernel_[id].code)) walk(kernel_, id, [&](OpId inner) { waits = waits || must_wait(pending, inner); });
+      std::string hazard = find_hazard(pending, id);
+      if (is_loop(kernel_[id].code)) {
+        walk(kernel_, id, [&](OpId inner) {
+          if (hazard.empty()) hazard = find_hazard(pending, inner);
+        });
+      }
+      const bool waits = !hazard.empty();
       const bool meets = pending.unstarted && holds_any(kernel_, id, stores_remotely);
       if (waits || meets) {
         const Reach reach = !waits ? Reach::Meeting : kernel_.team.blocks > 1 ? Reach::Cluster : Reach::Block;
-        ops.insert(ops.begin() + static_cast<std::ptrdiff_t>(i++), kernel_.ops.add(barrier_op(reach, kernel_[id].loc)));
+        if (!waits) hazard = "a block must be running before another writes its shared memory";
+        const OpId barrier = kernel_.ops.add(barrier_op(reach, kernel_[id].loc, std::move(hazard)));
+        ops.insert(ops.begin() + static_cast<std::ptrdiff_t>(i++), barrier);
         pending.unstarted = false;
       }
       if (kernel_[id].code == Opcode::Barrier) pending.unstarted = false;
@@ -102,10 +111,14 @@ void place_fences(Kernel& kernel) {
     const Op& op = kernel[id];
     rewriter.keep(id);
     const bool filled_by_threads = op.code == Opcode::Wait && kernel.channels[op.attributes.channel].tma_bytes == 0;
-    if ((op.code == Opcode::SharedStore && exposed(op.operands[1])) ||
-        (filled_by_threads && std::ranges::any_of(op.results, exposed))) {
-      rewriter.add(Opcode::ProxyFence, {});
-    }
+    std::span<const ValueId> written;
+    if (op.code == Opcode::SharedStore) written = std::span(op.operands).subspan(1, 1);
+    if (filled_by_threads) written = op.results;
+    const auto tile = std::ranges::find_if(written, exposed);
+    if (tile == written.end()) return;
+    const std::string& name = kernel.buffers[buffer_of(kernel, *tile)].name;
+    rewriter.add(Opcode::ProxyFence, {}, {},
+                 {.text = "threads wrote " + name + " where `wgmma` or TMA accesses memory"});
   });
 }
 

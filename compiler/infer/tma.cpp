@@ -10,19 +10,11 @@ constexpr int kLongestSide = 256;
 constexpr int kMostBoxes = 32;
 constexpr int kBoxAlignment = 128;
 
-const char* tensor_obstacle(const Parameter& tensor, const TensorFacts& facts) {
-  if (bits_of(tensor.element) < 8) return "its elements are smaller than a byte";
-  if (std::ssize(tensor.dims) > kMostAxes) return "it has more than five axes";
-  if (!facts.mappable || !facts.contiguous) return "it is not known to be contiguous along one axis";
-  const int period = kVectorBytes / shared_bytes_of(tensor.element);
-  const auto aligned = [&](Congruence congruence) {
-    return congruence.modulus >= period && congruence.residue % period == 0;
-  };
-  bool all_aligned = aligned(facts.address);
-  for (int axis = 0; axis < std::ssize(facts.strides); ++axis) {
-    all_aligned = all_aligned && (axis == facts.contiguous || aligned(facts.strides[axis]));
-  }
-  return all_aligned ? nullptr : "its address and strides are not multiples of 16 bytes";
+std::optional<Obstacle> tensor_obstacle(const Parameter& tensor, const TensorFacts& facts) {
+  if (bits_of(tensor.element) < 8) return Obstacle{"its elements are smaller than a byte"};
+  if (std::ssize(tensor.dims) > kMostAxes) return Obstacle{"it has more than five axes", "merge some of them"};
+  if (!facts.mappable || !facts.contiguous) return kNotContiguous;
+  return is_vector_aligned(tensor, facts) ? std::nullopt : std::optional(kMisaligned);
 }
 
 /// The one axis that advances with `dim` throughout runs of `side`, while the others stand still.
@@ -59,6 +51,18 @@ Transfer largest_box(Indexing& indexing, const Op& access, const Layout& shared)
 
 }  // namespace
 
+bool is_vector_aligned(const Parameter& tensor, const TensorFacts& facts) {
+  const int period = 8 * kVectorBytes / bits_of(tensor.element);
+  const auto aligned = [&](Congruence congruence) {
+    return congruence.modulus >= period && congruence.residue % period == 0;
+  };
+  bool all_aligned = aligned(facts.address);
+  for (int axis = 0; axis < std::ssize(facts.strides); ++axis) {
+    all_aligned = all_aligned && (axis == facts.contiguous || aligned(facts.strides[axis]));
+  }
+  return all_aligned;
+}
+
 int box_volume(const Transfer& transfer) {
   int volume = 1;
   for (const auto& [dim, side] : transfer.box) volume *= side;
@@ -69,31 +73,36 @@ TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing,
                const Layout& shared) {
   const Parameter& tensor = kernel[access.attributes.param];
   const TensorFacts& facts = context.known.tensor(access.attributes.param);
-  if (!context.target.tma) return {.obstacle = "the target has no TMA"};
-  if (const char* obstacle = tensor_obstacle(tensor, facts)) return {.obstacle = obstacle};
-  if (!is_true(kernel, access.operands[kMaskOperand]))
-    return {.obstacle = "it needs a mask besides the tensor's bounds"};
+  if (!context.target.tma) return {.obstacle = {"the target has no TMA"}};
+  if (const std::optional<Obstacle> obstacle = tensor_obstacle(tensor, facts)) return {.obstacle = *obstacle};
+  if (!is_true(kernel, access.operands[kMaskOperand])) return {.obstacle = kMasked};
   const bool loads = access.code == Opcode::Load || access.code == Opcode::CopyIn;
-  if (loads && !is_zero(kernel, access.operands[kDataOperand]))
-    return {.obstacle = "it reads a value other than 0 outside"};
+  if (loads && !is_zero(kernel, access.operands[kDataOperand])) return {.obstacle = kFillsWithZero};
 
   const Transfer transfer = largest_box(indexing, access, shared);
-  if (transfer.box.empty()) return {.obstacle = "its subscripts do not describe a box"};
+  if (transfer.box.empty())
+    return {
+        .obstacle = {"its subscripts do not describe a box", "subscript each dimension by a position plus a scalar"}};
   const Factor row = shared[Axis::Offset].front();
   if (!transfer.box.contains(row.dim) || transfer.axes.at(row.dim) != facts.contiguous) {
-    return {.obstacle = "the tile's rows do not run along the tensor's contiguous axis"};
+    return {
+        .obstacle = {
+            "the tile's rows do not run along the tensor's contiguous axis",
+            "make the dimension that the product sums over contiguous: only 16-bit operands can be read transposed"}};
   }
   const int bytes = shared_bytes_of(tensor.element);
   const int side = transfer.box.at(row.dim);
   const Expr start = indexing.at_run_start(indices_of(access)[*facts.contiguous], row.dim, side);
   if (side * bytes % kVectorBytes != 0 || !start.is_multiple_of(kVectorBytes / bytes) ||
       (shared.swizzle_bytes != 0 && side * bytes != shared.swizzle_bytes)) {
-    return {.obstacle = "the tile's rows do not start and end on multiples of 16 bytes"};
+    return {.obstacle = {"the tile's rows do not start and end on multiples of 16 bytes",
+                         "make the tile size and any offset multiples of 16 bytes"}};
   }
   const int boxes = shared.size(Axis::Offset) / box_volume(transfer);
   const int alignment = std::max(kBoxAlignment, 8 * shared.swizzle_bytes);
   if (boxes > kMostBoxes || (boxes > 1 && box_volume(transfer) * bytes % alignment != 0)) {
-    return {.obstacle = "its subscripts break the tile into too small boxes"};
+    return {.obstacle = {"its subscripts break the tile into too small boxes",
+                         "gather in runs of a static length, of at least 8 rows"}};
   }
   return {transfer};
 }

@@ -6,10 +6,23 @@
 
 namespace tkw::infer {
 
+// What stops TMA stops threads' vectors and `cp.async` too.
+inline constexpr Obstacle kNotContiguous = {"it is not known to be contiguous along one axis",
+                                            "pass a tensor that has a stride of 1"};
+inline constexpr Obstacle kMisaligned = {"its address and strides are not multiples of 16 bytes",
+                                         "pad its rows to a multiple of 16 bytes"};
+inline constexpr Obstacle kFillsWithZero = {"it reads a value other than 0 outside",
+                                            "drop the `else`, and select that value afterwards"};
+inline constexpr Obstacle kMasked = {"it needs a mask besides the tensor's bounds",
+                                     "let tiles end where the tensor does: no `if`, ragged end or padded size"};
+
+/// Whether the address and every stride but the contiguous one are multiples of 16 bytes.
+bool is_vector_aligned(const Parameter& tensor, const TensorFacts& facts);
+
 /// The TMA transfer between an access and a shared tile, or why there is none.
 struct TmaFit {
   std::optional<Transfer> transfer;
-  const char* obstacle = "";
+  Obstacle obstacle;
 };
 TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing, const Op& access,
                const Layout& shared);

@@ -4,6 +4,7 @@
 #include "compiler/infer/accesses.h"
 #include "compiler/infer/coalescing.h"
 #include "compiler/infer/passes.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/infer/shared_access.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/structure.h"
@@ -113,6 +114,7 @@ void transfers(Kernel& kernel, Context& context) {
           context.target.tma && kernel.team.blocks == 1 && !op.attributes.layout.replicated(Axis::Lane);
       transfer = shared_transfer(op.attributes.layout, kernel[op.operands[1]], matrices);
     }
+    if (is_access(op.code)) remark_if_narrow(kernel, context, indexing, op);
   });
 }
 

@@ -68,6 +68,7 @@ struct Directive {
     Cluster,      ///< `dims[0]`, `amount`
     Grid,         ///< `word` is "persistent" or "plain"
     Raster,       ///< `dims[0]`, and `amount` or the `word` "reversed"
+    Choose,       ///< `word` is a `tune` symbol or the key of a pass's choice; `amount`. Only the solver sees it.
   };
 
   Kind kind = Kind::Waves;
@@ -110,6 +111,13 @@ struct Team {
   int shared_bytes = 0;
   std::optional<Formula> clusters;      ///< How many the work needs.
   std::optional<Formula> cluster_size;  ///< In blocks.
+
+  // For reports: what passes found, or built into the body.
+  int tile_registers = 0;  ///< The most that live tiles take in a thread.
+  DimId clustered;         ///< Neighbours along this form the clusters.
+  DimId banded;            ///< Workgroups start in bands of `band` tiles along this,
+  int band = 0;
+  std::vector<DimId> reversed;  ///< and from the far end of these.
 
   int block_waves() const { return (waves * crews) + producer_waves; }
 };

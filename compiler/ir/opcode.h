@@ -117,8 +117,9 @@ enum class Opcode : uint8_t {
   Roles,        ///< Two regions that run side by side: the producer, then the consumers.
   TakeTurn,     ///< Waits for the turn of this wave group, or of this crew, on the tensor cores.
   PassTurn,     ///< Gives the turn to the next.
-  Barrier,      ///< Among the waves that compute, or the whole cluster: `number` is an `infer::Reach`.
-  ProxyFence,   ///< Orders earlier writes to shared memory before asynchronous accesses.
+  Barrier,      ///< Among the waves that compute, or the whole cluster: `number` is an `infer::Reach`, and
+                ///< `text` the hazard that it guards.
+  ProxyFence,   ///< Orders earlier writes to shared memory before asynchronous accesses; `text` says which.
   DrainStores,  ///< Waits until the wave's asynchronous copies out have read their tiles.
 };
 

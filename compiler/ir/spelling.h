@@ -34,7 +34,7 @@ inline constexpr auto kMethodWords =
     std::to_array<std::string_view>({"plain", "matrix", "matrix_transposed", "cp_async", "tma"});
 inline constexpr auto kDirectiveWords =
     std::to_array<std::string_view>({"waves", "wave", "place", "copy", "vector", "instruction", "stages", "producer",
-                                     "delay", "order", "pingpong", "unroll", "cluster", "grid", "raster"});
+                                     "delay", "order", "pingpong", "unroll", "cluster", "grid", "raster", "choose"});
 inline constexpr auto kFormulaWords = std::to_array<std::string_view>(
     {"constant", "extent",  "scalar",     "stride", "address", "symbol", "neg",     "not", "bit_not",
      "abs",      "to_real", "to_integer", "add",    "sub",     "mul",    "div",     "mod", "ceil_div",
@@ -142,6 +142,11 @@ void fields_of(Team& t, const Field& field) {
   field("shared_bytes", t.shared_bytes, 0);
   field("clusters", t.clusters, {});
   field("cluster_size", t.cluster_size, {});
+  field("tile_registers", t.tile_registers, 0);
+  field("clustered", t.clustered, {});
+  field("banded", t.banded, {});
+  field("band", t.band, 0);
+  field("reversed", t.reversed, {});
 }
 
 inline Words words_for(Access /*tag*/) { return kAccessWords; }

@@ -49,7 +49,7 @@ class Search {
       for (const std::vector<int64_t>& symbols : candidates) {
         const infer::Knowledge known(problem_.kernel, problem_.facts, symbols);
         if (std::optional<ir::Kernel> kernel = search_choices(known, last_resort)) {
-          return {std::move(*kernel), known, last_resort ? first_obstacle_ : std::nullopt};
+          return {std::move(*kernel), known, last_resort ? first_obstacle_ : std::nullopt, std::move(remarks_)};
         }
       }
     }
@@ -67,6 +67,7 @@ class Search {
       infer::Context context{problem_.target, known, infer::Choices(pins), last_resort};
       try {
         ir::Kernel kernel = run_passes(problem_, context, {});
+        remarks_ = std::move(context.remarks);
         if (problem_.stop_after.empty()) return kernel;
         infer::Context again{problem_.target, known, context.choices, last_resort};
         return run_passes(problem_, again, problem_.stop_after);
@@ -83,6 +84,7 @@ class Search {
   const Problem& problem_;
   std::optional<infer::Refusal> refusal_;
   std::optional<Diagnostic> first_obstacle_;
+  std::vector<infer::Remark> remarks_;
 };
 
 }  // namespace

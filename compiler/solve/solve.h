@@ -21,6 +21,7 @@ struct Plan {
   infer::Knowledge known;
   /// Why it had to spill or to give up pipelining, if it did.
   std::optional<Diagnostic> concession;
+  std::vector<infer::Remark> remarks;
 };
 
 /// Searches the `tune` symbols and the choices of inference for a plan that fits the target. Throws an
