@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <charconv>
+
 #include "compiler/driver/coverage.h"
 #include "compiler/driver/specialise.h"
 #include "compiler/driver/symbols.h"
@@ -15,6 +17,21 @@
 namespace tkw {
 namespace {
 
+/// Moves the pins out of `defines`.
+solve::Pins take_pins(std::map<std::string, std::string>& defines) {
+  solve::Pins pins;
+  for (const auto& [name, text] : defines) {
+    if (!name.starts_with(solve::kKeyPrefix)) continue;
+    int64_t& value = pins[name.substr(solve::kKeyPrefix.size())];
+    const auto [end, code] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (code != std::errc() || end != text.data() + text.size()) {
+      throw Error(fmt::format("`-D {}` takes an integer, not '{}'", name, text));
+    }
+  }
+  std::erase_if(defines, [](const auto& define) { return define.first.starts_with(solve::kKeyPrefix); });
+  return pins;
+}
+
 std::vector<ir::Kernel> read_kernels(const sema::Input& input, Diagnostics& diagnostics) {
   if (!input.path.ends_with(".tkir") && !input.path.ends_with(".ir")) return sema::check(input, diagnostics).kernels;
   if (!input.defines.empty()) throw Error("-D does not apply to printed IR");
@@ -26,7 +43,8 @@ std::vector<ir::Kernel> read_kernels(const sema::Input& input, Diagnostics& diag
 
 }  // namespace
 
-Compilation::Compilation(const sema::Input& input) : kernels_(read_kernels(input, diagnostics_)) {
+Compilation::Compilation(sema::Input input)
+    : pins_(take_pins(input.defines)), kernels_(read_kernels(input, diagnostics_)) {
   if (diagnostics_.has_errors()) throw CompileError(diagnostics_);
   if (kernels_.empty()) {
     throw Error(fmt::format("'{}' has no kernel{}", input.path, input.kernel ? " named " + *input.kernel : ""));
@@ -40,12 +58,12 @@ Compilation::Compilation(const sema::Input& input) : kernels_(read_kernels(input
 Code Compilation::generate(const CodeOptions& options) const {
   std::vector<KernelJob> jobs;
   jobs.reserve(kernels_.size());
-  for (const ir::Kernel& kernel : kernels_) jobs.push_back({&kernel, facts_ahead_of_time(kernel)});
+  for (const ir::Kernel& kernel : kernels_) jobs.push_back({&kernel, facts_ahead_of_time(kernel), pins_});
   return generate(jobs, options);
 }
 
 Code Compilation::generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options) const {
-  return generate(std::vector<KernelJob>{{&kernel, {facts}}}, options);
+  return generate(std::vector<KernelJob>{{&kernel, {facts}, pins_}}, options);
 }
 
 Code Compilation::generate(std::span<const KernelJob> jobs, const CodeOptions& options) const {

@@ -35,10 +35,12 @@ struct Code {
 /// A checked program, from which any number of threads may generate code. Faults are thrown as `CompileError`.
 class Compilation {
  public:
-  /// A path that ends in ".tkir" or ".ir" holds printed IR, and any other holds source.
-  explicit Compilation(const sema::Input& input);
+  /// A path that ends in ".tkir" or ".ir" holds printed IR, and any other holds source. A define whose name
+  /// starts with `solve::kKeyPrefix` is a pin.
+  explicit Compilation(sema::Input input);
 
   std::span<const ir::Kernel> kernels() const { return kernels_; }
+  const solve::Pins& pins() const { return pins_; }
   /// The warnings of checking, and every file that was read.
   const Diagnostics& diagnostics() const { return diagnostics_; }
 
@@ -51,6 +53,7 @@ class Compilation {
   Code generate(std::span<const KernelJob> jobs, const CodeOptions& options) const;
 
   Diagnostics diagnostics_;
+  solve::Pins pins_;
   std::vector<ir::Kernel> kernels_;
 };
 

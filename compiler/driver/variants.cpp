@@ -27,34 +27,24 @@ void check_pass_name(const std::string& name) {
   throw Error(fmt::format("there is no pass '{}': the passes are {}", name, fmt::join(names, ", ")));
 }
 
-/// A schedule must hold for dense, aligned arguments. For others it is dropped if it cannot.
-solve::Plan plan_variant(const ir::Kernel& kernel, const ir::Facts& facts, const Target& target,
+/// A schedule and pins must hold for dense, aligned arguments. For others they are dropped if they cannot.
+solve::Plan plan_variant(const ir::Kernel& kernel, const ir::Facts& facts, solve::Pins pins, const Target& target,
                          const CodeOptions& options) {
   const auto plan = [&](const ir::Kernel& source, const ir::Facts& given) {
-    return solve::solve({source, target, given, options.stop_after, options.verify});
+    return solve::solve({source, target, given, options.stop_after, options.verify, pins});
   };
   try {
     return plan(kernel, facts);
   } catch (const infer::Refusal&) {
     ir::Facts dense = facts_ahead_of_time(kernel).front();
     dense.extents = facts.extents;
-    if (kernel.schedule.empty() || dense == facts) throw;
+    if ((kernel.schedule.empty() && pins.empty()) || dense == facts) throw;
     plan(kernel, dense);
     ir::Kernel unscheduled = kernel;
     unscheduled.schedule.clear();
+    pins.clear();
     return plan(unscheduled, facts);
   }
-}
-
-/// All variants take the symbols of the first, since results may show them.
-std::vector<solve::Plan> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options) {
-  ir::Kernel kernel = *job.kernel;
-  std::vector<solve::Plan> plans;
-  for (const ir::Facts& facts : job.variants) {
-    plans.push_back(plan_variant(kernel, facts, target, options));
-    for (const ir::SymbolId id : kernel.symbols.ids()) kernel.symbols[id].domain = {plans[0].known.symbols()[id.index]};
-  }
-  return plans;
 }
 
 std::string print_plans(std::span<const KernelJob> jobs, const Target& target, const CodeOptions& options) {
@@ -88,6 +78,17 @@ std::string lower_plans(std::span<const KernelJob> jobs, const Target& target, c
 }
 
 }  // namespace
+
+/// All variants take the symbols of the first, since results may show them.
+std::vector<solve::Plan> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options) {
+  ir::Kernel kernel = *job.kernel;
+  std::vector<solve::Plan> plans;
+  for (const ir::Facts& facts : job.variants) {
+    plans.push_back(plan_variant(kernel, facts, job.pins, target, options));
+    for (const ir::SymbolId id : kernel.symbols.ids()) kernel.symbols[id].domain = {plans[0].known.symbols()[id.index]};
+  }
+  return plans;
+}
 
 std::optional<std::string> generate_code(std::span<const KernelJob> jobs, const CodeOptions& options,
                                          Diagnostics& diagnostics) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -7,6 +8,7 @@
 
 #include "compiler/ir/facts.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/solve/solve.h"
 #include "compiler/support/diagnostics.h"
 
 namespace tkw {
@@ -15,6 +17,7 @@ namespace tkw {
 struct KernelJob {
   const ir::Kernel* kernel = nullptr;
   std::vector<ir::Facts> variants;
+  solve::Pins pins;
 };
 
 enum class Output : uint8_t { Module, Llvm, Ir };
@@ -25,7 +28,13 @@ struct CodeOptions {
   std::string stop_after;  ///< With `Output::Ir`: the last pass to run, or empty for all.
   bool verify = false;     ///< Run the verifier after every pass.
   bool line_info = false;  ///< Emit `.file` and `.loc` directives.
+  /// By dimension, the extents to plan for. Each combination gets the plan that suits it, and a launch takes the
+  /// nearest.
+  std::map<std::string, std::vector<int64_t>> sizes;
 };
+
+/// The plans of a kernel's variants, in the order that a launch tries them. Throws an `infer::Refusal`.
+std::vector<solve::Plan> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options);
 
 /// Solves and lowers each variant. Gives a module (manifest and PTX), or the text that `options.output` asks for; or
 /// nothing, after reporting why.

@@ -5,6 +5,7 @@
 namespace tkw::infer {
 
 int64_t Choices::pick(std::string key, std::vector<int64_t> options, std::vector<Diag> relieves) {
+  std::ranges::replace(key, ' ', '_');  // Command lines and tuning records spell it as one word.
   const auto earlier = std::ranges::find(decisions_, key, &Decision::key);
   if (earlier != decisions_.end()) return earlier->taken;
   const auto pin = pinned_.find(key);

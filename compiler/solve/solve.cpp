@@ -14,8 +14,6 @@ namespace {
 constexpr size_t kMostSymbolChoices = 48;
 constexpr size_t kMostRunsEach = 12;
 
-using Pins = std::map<std::string, int64_t>;
-
 /// Runs inference once, as far as the pass called `last`.
 ir::Kernel run_passes(const Problem& problem, infer::Context& context, std::string_view last) {
   ir::Kernel kernel = problem.kernel;
@@ -58,7 +56,7 @@ class Search {
 
  private:
   std::optional<ir::Kernel> search_choices(const infer::Knowledge& known, bool last_resort) {
-    std::deque<Pins> queue = {{}};
+    std::deque<Pins> queue = {problem_.pins};
     std::set<Pins> seen;
     while (!queue.empty() && seen.size() < kMostRunsEach) {
       const Pins pins = std::move(queue.front());
@@ -68,6 +66,7 @@ class Search {
       try {
         ir::Kernel kernel = run_passes(problem_, context, {});
         remarks_ = std::move(context.remarks);
+        check_honoured(problem_.pins, context.choices, kernel.loc);
         if (problem_.stop_after.empty()) return kernel;
         infer::Context again{problem_.target, known, context.choices, last_resort};
         return run_passes(problem_, again, problem_.stop_after);
@@ -75,7 +74,9 @@ class Search {
         // The one to report is about the author's first choices, with every concession made.
         if (last_resort && !refusal_) refusal_ = refusal;
         if (!last_resort && !first_obstacle_) first_obstacle_ = refusal.diagnostic;
-        for (Pins& next : next_tries(pins, context.choices, refusal.diagnostic.kind)) queue.push_back(std::move(next));
+        for (Pins& next : next_tries(pins, context.choices, refusal.diagnostic.kind)) {
+          if (std::ranges::includes(next, problem_.pins)) queue.push_back(std::move(next));
+        }
       }
     }
     return std::nullopt;

@@ -73,6 +73,9 @@ def _compile(
     line_info: bool = False,
     **keywords: object,
 ) -> Module:
+    if isinstance(pins := keywords.get("schedule"), Mapping):
+        del keywords["schedule"]
+        keywords.update({f"schedule.{key}": int(value) for key, value in pins.items()})
     spelled = {name: _spell(value) for name, value in {**(defines or {}), **keywords}.items()}
     folders = [os.fspath(folder) for folder in import_dirs]
     return Module(_native.compile(source, is_path, spelled, folders, target or "", ahead_of_time, line_info))
@@ -84,6 +87,7 @@ def compile(source: str, /, **options: Any) -> Module:
     Keywords are -D, as in T="f16", T=torch.float16 or CAUSAL=True, except for these:
 
     defines        more -D, as a mapping, for names that are taken here
+    schedule       options for the compiler's choices, as in {"waves": 8}
     import_dirs    as -I
     target         by default that of each call's GPU, else "sm_90a"
     ahead_of_time  generate code now, for any arguments
