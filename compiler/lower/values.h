@@ -38,7 +38,10 @@ class Values {
   void set(ValueId value, Words words) { words_[value.index] = std::move(words); }
   /// Says that an elementwise result exists from here on. A scalar is computed at once.
   void define(ValueId value);
-  /// All of `value`, in the home and layout of `model`.
+  /// Makes later uses of a widened tile convert it again, so that meanwhile only the narrow one takes registers.
+void widen_again(ValueId value);
+
+/// All of `value`, in the home and layout of `model`.
   Words all(ValueId value, ValueId model);
 
   /// As `all`, with narrow elements packed into words, to cross the edge of a region.
