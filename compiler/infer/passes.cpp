@@ -13,6 +13,7 @@ std::span<const Pass> passes() {
       {"bounds", bounds},
       {"strength", strength},
       // By which threads.
+      {"fuse", fuse},
       {"instructions", instructions},
       {"expand", expand},
       {"pad", pad},

@@ -32,6 +32,9 @@ void bounds(Kernel& kernel, Context& context);
 /// Folds scalar factors into exponents and out of maxima, and sums into the products that they follow.
 void strength(Kernel& kernel, Context& context);
 
+/// Joins short dimensions that have one role in a product, such as the rows and columns of an image, into one.
+void fuse(Kernel& kernel, Context& context);
+
 /// Chooses for all products together: the instruction, which operand is A, and how many waves split what.
 void instructions(Kernel& kernel, Context& context);
 

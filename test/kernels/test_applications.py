@@ -190,3 +190,19 @@ def test_a_padded_operand_keeps_its_registers_while_another_product_runs(device,
     a, b, c, d = small(rng, 229, 120), small(rng, 4, 229), small(rng, 229, 4), small(rng, 4, 120)
     y = device.run(source, a=a, b=b, c=c, d=d, sizes={"G": 1})
     assert_array_equal(y[0], (c @ d + b.T @ (b @ a % 13 - 6)).T)
+
+
+def test_short_dimensions_on_every_side_of_a_product(device, rng):
+    """Each pair is fused and then padded. The vector and the second sum see one fused dimension too."""
+    source = """kernel k(
+        a: f16[P, Q, R, S], b: f16[F, G, R, S], bias: f32[Q], out c: f32[P, Q, F, G], inout total: f32[F, G]) {
+      workgroup P by 5, Q by 7;
+      let z = dot(a, b, R, S) + bias;
+      c = z;
+      atomic total += sum(z, P, Q);
+    }"""
+    a, b, bias = small(rng, 7, 10, 3, 7), small(rng, 3, 9, 3, 7), small(rng, 10)
+    c, total = device.run(source, a=a, b=b, bias=bias, total=np.zeros((3, 9)))
+    expected = np.einsum("pqrs,fgrs->pqfg", a, b) + bias[:, None, None]
+    assert_array_equal(c, expected)
+    assert_array_equal(total, expected.sum((0, 1)))
