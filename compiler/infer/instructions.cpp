@@ -135,7 +135,7 @@ class SiteFinder {
       const Op& reduction = kernel_[other];
       if ((reduction.code != Opcode::Reduce && reduction.code != Opcode::Scan) || webs_.of(other) != site.web) continue;
       if (structure_.loop_depth(other) < structure_.loop_depth(id)) continue;
-      for (const DimId dim : reduction.attributes.dims) site.reduced.insert(dim);
+      for (const DimId dim : reduction.attributes.dims) ++site.reductions[dim];
     }
     return site;
   }

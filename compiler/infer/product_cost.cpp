@@ -1,7 +1,9 @@
 #include "compiler/infer/product_cost.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <utility>
 
 #include "compiler/infer/products.h"
 #include "compiler/support/arithmetic.h"
@@ -16,6 +18,7 @@ constexpr double kSharedBytesPerCycle = 128;
 constexpr double kBarrierCycles = 150;
 /// Registers that a thread needs besides an accumulator.
 constexpr int kWorkingRegisters = 26;
+constexpr size_t kMappingsKept = 24;
 
 struct Mapper {
   const Kernel& kernel;
@@ -67,8 +70,10 @@ struct Mapper {
     return all;
   }
 
-  /// `chosen` has the products of the sites before this one.
-  double cycles(const ProductSite& site, const Product& product, std::span<const Product> chosen) const {
+  /// Of site `index`. `chosen` has the products of the sites up to it at least, and the rest are taken to suit it.
+  double cycles(int index, std::span<const Product> chosen) const {
+    const ProductSite& site = sites[index];
+    const Product& product = chosen[index];
     const bool group = product.shape.family == MmaFamily::Group;
     const auto m = static_cast<double>(padded_m(product));
     const auto n = static_cast<double>(padded_n(product));
@@ -77,9 +82,8 @@ struct Mapper {
                            waves / busy_waves(site, product);
     const int a = product.m == site.operands[0].own ? 0 : 1;
     const ProductSite::Operand& first = site.operands[a];
-    const bool a_in_registers =
-        !first.resident && (first.feeder < 0 || (first.feeder < std::ssize(chosen) &&
-                                                 feeds_from_registers(chosen[first.feeder], product, site.element)));
+    const bool a_in_registers = !first.resident && (first.feeder < 0 || first.feeder >= std::ssize(chosen) ||
+                                                    feeds_from_registers(chosen[first.feeder], product, site.element));
 
     const double multiplying = m * n * k_bytes * 8 / (group ? kGroupBitsPerCycle : kSyncBitsPerCycle);
     const double b_reads = group ? m / product.shape.m : product.m_waves;
@@ -94,9 +98,11 @@ struct Mapper {
     const auto round_trip = [](double bytes) { return kBarrierCycles + (2 * bytes / kSharedBytesPerCycle); };
     if (!first.resident && !a_in_registers) total += round_trip(m * k_bytes);
     if (!site.operands[1 - a].resident) total += round_trip(n * k_bytes);
-    if (site.reduced.contains(product.m)) total += kBarrierCycles + (4 * n);
-    if (site.reduced.contains(product.n) && product.n_waves > 1) total += kBarrierCycles;
-    for (size_t i = 0; i < chosen.size(); ++i) {
+    for (const auto& [dim, count] : site.reductions) {
+      if (dim == product.m) total += count * (kBarrierCycles + (4 * n));
+      if (dim == product.n && product.n_waves > 1) total += count * kBarrierCycles;
+    }
+    for (int i = 0; i < index; ++i) {
       const auto arrangement = [](const Product& of) {
         return std::tuple(of.shape.family, of.m, of.n, of.m_waves, of.n_waves);
       };
@@ -117,23 +123,39 @@ struct Mapper {
     return factor;
   }
 
-  /// Tries each option of the first site, and for each later site takes the one that best suits those before it.
-  std::optional<Mapping> best() const {
-    std::vector<std::vector<Product>> all;
-    for (const ProductSite& site : sites) all.push_back(options(site));
-    if (std::ranges::any_of(all, &std::vector<Product>::empty)) return std::nullopt;
-    std::optional<Mapping> best;
-    for (const Product& start : all[0]) {
-      Mapping mapping{{start}, cycles(sites[0], start, {})};
-      for (size_t i = 1; i < sites.size(); ++i) {
-        const auto cost = [&](const Product& product) { return cycles(sites[i], product, mapping.products); };
-        const Product next = std::ranges::min(all[i], {}, cost);
-        mapping.cycles += cost(next);
-        mapping.products.push_back(next);
+  /// The mapping with one more site. Those before it that its result feeds, at the next step, can now be judged too.
+  Mapping extended(Mapping mapping, const Product& product) const {
+    const auto next = std::ssize(mapping.products);
+    const auto cycles_of_fed = [&] {
+      double total = 0;
+      for (int i = 0; i < next; ++i) {
+        if (std::ranges::count(sites[i].operands, next, &ProductSite::Operand::feeder) > 0)
+          total += cycles(i, mapping.products);
       }
-      if (!best || mapping.cycles < best->cycles) best = std::move(mapping);
+      return total;
+    };
+    mapping.cycles -= cycles_of_fed();
+    mapping.products.push_back(product);
+    mapping.cycles += cycles_of_fed() + cycles(static_cast<int>(next), mapping.products);
+    return mapping;
+  }
+
+  /// Adds a site at a time, and keeps the most promising mappings of those so far.
+  std::optional<Mapping> best() const {
+    std::multimap<double, Mapping> kept = {{0, {}}};
+    for (const ProductSite& site : sites) {
+      const std::vector<Product> all = options(site);
+      if (all.empty()) return std::nullopt;
+      for (const auto& [so_far, mapping] : std::exchange(kept, {})) {
+        for (const Product& product : all) {
+          Mapping longer = extended(mapping, product);
+          const double cost = longer.cycles;
+          kept.emplace(cost, std::move(longer));
+          if (kept.size() > kMappingsKept) kept.erase(std::prev(kept.end()));
+        }
+      }
     }
-    return best;
+    return kept.begin()->second;
   }
 };
 

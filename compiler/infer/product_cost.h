@@ -24,7 +24,7 @@ struct ProductSite {
   DimSet others;      ///< The further dimensions of the result.
   int64_t depth = 1;  ///< The volume of the further dimensions summed over.
   int web = 0;
-  DimSet reduced;     ///< The dimensions that are reduced in the result's web.
+  PerDim reductions;  ///< How often each dimension is reduced in the result's web.
   double weight = 1;  ///< How often it runs.
 
   // What the schedule asks.
