@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/infer/accesses.h"
+#include "compiler/infer/collisions.h"
 #include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
@@ -104,9 +105,11 @@ class Mover {
       if (other == id || !is_access(kernel_[other].code) ||
           !may_alias(kernel_, tensor, kernel_[other].attributes.param))
         continue;
+      if (never_collide(kernel_, structure_, indexing_, id, other)) continue;
       if (writes_global(kernel_[other].code) || !is_stable(kernel_, structure_, other)) return false;
     }
-    return op.code == Opcode::Atomic || has_own_tile_each_step(kernel_, structure_, id);
+    return op.code == Opcode::Atomic || has_own_tile_each_step(kernel_, structure_, id) ||
+           never_collide(kernel_, structure_, indexing_, id, id);
   }
 
   /// How one piece of a wave's part of the tile lies in shared memory.
