@@ -15,6 +15,7 @@ class Indexer {
   Indexer(Kernel& kernel, const Knowledge& known) : kernel_(kernel), b_(kernel), positions_(b_, known) {}
 
   void run() {
+    find_masked_dims();
     b_.run([&](OpId id) { rewrite(id); });
     guard_body();
   }
@@ -33,7 +34,7 @@ class Indexer {
       case Opcode::Print: print(op); break;
       case Opcode::Reduce:
       case Opcode::Scan: mask_reduction(op); break;
-      case Opcode::Mma: mask_product(op); break;
+      case Opcode::Mma: mask_product(id); break;
       case Opcode::Load:
       case Opcode::Store:
       case Opcode::Atomic: mask_access(op); break;
@@ -132,10 +133,28 @@ class Indexer {
     return def.code == Opcode::Load && is_zero(kernel_, def.operands[kDataOperand]) ? checked_by(def) : DimSet();
   }
 
-  void mask_product(Op& op) {
-    const DimSet contracted = span_of(kernel_, op) - kernel_.type(op.result()).dims;
-    for (ValueId& operand : std::span(op.operands).first(2)) {
-      operand = or_else(positions_.present(contracted, zero_past_extent(operand)), operand, int64_t{0});
+  void mask_product(OpId id) {
+    Op& op = kernel_[id];
+    for (const int side : {0, 1}) {
+      ValueId& operand = op.operands[side];
+      operand =
+          or_else(positions_.present(masked_dims_.at({id, side}), zero_past_extent(operand)), operand, int64_t{0});
+    }
+  }
+
+  /// A loaded operand is masked along all that any product sums it over, so that they can share one copy of it.
+  void find_masked_dims() {
+    const Structure structure(kernel_);
+    for (const OpId id : structure.ops()) {
+      for (int side = 0; side < 2 && kernel_[id].code == Opcode::Mma; ++side) {
+        const ValueId operand = kernel_[id].operands[side];
+        for (const OpId user : structure.users(operand)) {
+          const Op& op = kernel_[user];
+          const bool shares = kernel_.def(operand).code == Opcode::Load && op.code == Opcode::Mma &&
+                              (op.operands[0] == operand || op.operands[1] == operand);
+          if (user == id || shares) masked_dims_[{id, side}] |= span_of(kernel_, op) - kernel_.type(op.result()).dims;
+        }
+      }
     }
   }
 
@@ -193,6 +212,7 @@ class Indexer {
   Rewriter b_;
   Positions positions_;
   std::map<ValueId, DimId> position_dims_;
+  std::map<std::pair<OpId, int>, DimSet> masked_dims_;  ///< Of each operand of each product.
   ValueId runs_;
   std::ptrdiff_t unguarded_ = 0;
 };

@@ -11,6 +11,11 @@
 #include "compiler/ir/aliasing.h"
 
 namespace tkw::infer {
+namespace {
+
+constexpr int64_t kLargeTile = 1024;
+
+}  // namespace
 
 ResidencePlanner::ResidencePlanner(const Kernel& kernel, Context& context)
     : structure(kernel),
@@ -83,8 +88,9 @@ void ResidencePlanner::request_operands(Residences& all, OpId id) {
     // Only 16-bit operands can be read transposed, and each `wgmma` must then start on a panel.
     const int instruction_side = side == 0 ? product.shape.m : product.shape.n;
     const int run = is_group_product(op) ? instruction_side : kernel_[own].padded;
-    const bool transposed = bits_of(kernel_.type(value).element) == 16 && run % 16 == 0 &&
-                            natural_dim(kernel_, context_.known, indexing, value) == own;
+    DimId along = natural_dim(kernel_, context_.known, indexing, value);
+    if (!along && all.contains(value)) along = all[value].front().order.front();
+    const bool transposed = bits_of(kernel_.type(value).element) == 16 && run % 16 == 0 && along == own;
     if (transposed) {
       request(all, value, {own, product.k}, run, Use{id, side});
     } else {
@@ -121,6 +127,41 @@ Residences ResidencePlanner::needed() {
   return all;
 }
 
+bool ResidencePlanner::allows_tma(ValueId load) {
+  const std::vector<DimId> order = arrival_order(load);
+  const Layout rows = panel_layout(kernel_, kernel_.type(load), order, kernel_[order[0]].padded);
+  return fit_tma(kernel_, context_, indexing, kernel_.def(load), rows).transfer.has_value();
+}
+
+/// Products leave few waves to hide a load's latency, and a reduction stops them all. So such a loop fetches a large
+/// tile ahead. It does so for a small one if that is a single instruction, or if there is only one wave group.
+bool ResidencePlanner::stalls_step(ValueId load, OpId loop) {
+  const DimSet dims = kernel_.type(load).dims;
+  const bool large = volume_of(kernel_, dims) >= kLargeTile;
+  const bool by_threads = allows_cp_async(kernel_.def(load), arrival_order(load)[0]);
+  if (!holds_any(kernel_, loop, on_tensor_cores)) {
+    const auto reduces = [](const Op& op) { return op.code == Opcode::Reduce; };
+    return large && by_threads && kernel_.team.blocks == 1 && holds_any(kernel_, loop, reduces);
+  }
+  if (large && dims.size() > 1) return by_threads;
+  return holds_any(kernel_, loop, is_group_product) &&
+         (allows_tma(load) || (by_threads && kernel_.team.waves * kernel_.team.crews == kGroupWaves));
+}
+
+/// A large tile that follows a loop of products can arrive during its last steps, and then needs no registers beside
+/// the accumulator's. It must leave the loop's ring most of shared memory.
+bool ResidencePlanner::stalls_epilogue(ValueId load) {
+  const Type type = kernel_.type(load);
+  const int64_t volume = volume_of(kernel_, type.dims);
+  const auto streams_before = [&](OpId id) {
+    return is_group_product(kernel_[id]) && structure.loop_of(id) &&
+           structure.position(id) < structure.position(kernel_[load].def);
+  };
+  return type.dims.size() > 1 && volume >= kLargeTile &&
+         3 * volume * shared_bytes_of(type.element) <= context_.target.shared_bytes &&
+         std::ranges::any_of(structure.ops(), streams_before) && allows_tma(load);
+}
+
 bool ResidencePlanner::passes_through_shared(ValueId value) {
   const Op& op = kernel_.def(value);
   const auto stores_it = [&](OpId user) { return kernel_[user].code == Opcode::SharedStore; };
@@ -134,22 +175,11 @@ bool ResidencePlanner::passes_through_shared(ValueId value) {
   if (op.code != Opcode::Load) return false;
   if (const Directive* copy = directive(Directive::Kind::Copy, value)) return copy->word != "load";
 
-  // Products leave few waves to hide a load's latency, so a tile in their loop is fetched ahead: a large one, or any
-  // that costs a producer just one instruction.
-  constexpr int64_t kLargeTile = 1024;
   const OpId loop = structure.loop_of(kernel_[value].def);
-  const DimSet dims = kernel_.type(value).dims;
   const Directive* stages = loop ? find_directive(kernel_, Directive::Kind::Stages, kernel_[loop]) : nullptr;
   if (stages != nullptr && amount_of(*stages) > 1 && !holds_any(kernel_, loop, on_tensor_cores))
     return direct_load(value).has_value();
-  if (!loop || !holds_any(kernel_, loop, on_tensor_cores) || !direct_load(value)) return false;
-  const std::vector<DimId> order = arrival_order(value);
-  const auto by_tma = [&] {
-    const Layout rows = panel_layout(kernel_, kernel_.type(value), order, kernel_[order[0]].padded);
-    return holds_any(kernel_, loop, is_group_product) && fit_tma(kernel_, context_, indexing, op, rows).transfer;
-  };
-  const bool large = dims.size() > 1 && volume_of(kernel_, dims) >= kLargeTile;
-  return (large ? allows_cp_async(op, order[0]) : by_tma()) &&
+  return (loop ? stalls_step(value, loop) : stalls_epilogue(value)) && direct_load(value) &&
          context_.choices.allow("fetch other tiles ahead", {Diag::SharedMemoryExceeded});
 }
 

@@ -40,6 +40,9 @@ class ResidencePlanner {
   void request(Residences& all, ValueId value, std::vector<DimId> order, int run, std::optional<Use> use) const;
   void request_operands(Residences& all, OpId product);
   bool stays_in_registers(OpId product) const;
+  bool allows_tma(ValueId load);
+  bool stalls_step(ValueId load, OpId loop);
+  bool stalls_epilogue(ValueId load);
   bool passes_through_shared(ValueId value);
   std::vector<DimId> arrival_order(ValueId value);
 

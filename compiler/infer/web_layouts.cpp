@@ -17,6 +17,7 @@ struct Web {
   std::vector<ValueId> tiles;      ///< The shared tiles that it is stored to or loaded from.
   std::multimap<int, int> larger;  ///< The webs that it is a projection of, by how often they meet.
   std::vector<int> smaller;
+  DimSet reduced;
 };
 
 class Chooser {
@@ -55,6 +56,7 @@ class Chooser {
     Web& web = all_[webs_.of(id)];
     web.dims = work_dims(kernel_, op);
     if (is_access(op.code)) web.accesses.push_back(id);
+    if (op.code == Opcode::Reduce) web.reduced |= web.dims - kernel_.type(op.result()).dims;
     if (op.code == Opcode::Mma) web.products.push_back(id);
     if (op.code == Opcode::Mma && webs_.is_stored(op.operands[0])) web_of(op.operands[0]).takers.push_back(id);
     if (op.code == Opcode::SharedStore) web.tiles.push_back(op.operands[1]);
@@ -100,8 +102,11 @@ class Chooser {
       vector = kVectorBytes / shared_bytes_of(kernel_.type(tile).element);
     }
     const auto rest = std::ssize(order);
-    for (const DimId dim : web.dims) {
-      if (rest == 0 || dim != order[0]) order.insert(order.begin() + rest, dim);
+    // What is reduced goes last, so that it stays within threads if it can.
+    for (const DimSet dims : {web.reduced, web.dims - web.reduced}) {
+      for (const DimId dim : dims) {
+        if (rest == 0 || dim != order[0]) order.insert(order.begin() + rest, dim);
+      }
     }
     while (vector > 1 && int64_t{vector} * kLanes * kernel_.team.waves > volume_of(kernel_, web.dims)) vector /= 2;
     return spread(kernel_, order, vector, web.name);
