@@ -57,14 +57,14 @@ class FusedLayer:
         pages = torch.arange(batch * capacity // PAGE_ROWS, dtype=torch.int32, device=self.cache.device)
         self.pages = pages.view(batch, -1)
 
-    def __call__(self, hidden: Tensor, cos: Tensor, sin: Tensor, lengths: Tensor) -> Tensor:
+    def __call__(self, hidden: Tensor, turns: tuple[Tensor, Tensor], lengths: Tensor) -> Tensor:
         """`hidden` is [batch, tokens, width]: whole prompts, or one more token of each. `lengths` includes them."""
         layer, (batch, tokens, _) = self.layer, hidden.shape
         x = hidden.flatten(0, 1)
 
         qkv = product("gemm/gemm", normalise(x, layer.input_layernorm), self.w_qkv)
         q, k, v = qkv.view(batch, tokens, -1, layer.self_attn.head_dim).split([self.heads, *[self.key_heads] * 2], 2)
-        cos, sin = (each.chunk(2, 2)[0].expand(batch, -1, -1) for each in (cos, sin))
+        cos, sin = (each.chunk(2, 2)[0].expand(batch, -1, -1) for each in turns)
         queries, attended = q.new_empty(2, *q.shape)
         kernel("rotate_and_cache")(q, k, v, cos, sin, lengths, queries, *self.cache)
         if tokens > 1:
@@ -112,7 +112,7 @@ def main() -> None:
         # The input is small, so that it does not hide what the layer adds to it.
         x = (torch.randn(2, end - start, 256) / 16).to(device, torch.bfloat16)
         turns = angles(x, torch.arange(start, end, device=device)[None])
-        ours = fused(x, *turns, torch.full([2], end, dtype=torch.int32, device=device))
+        ours = fused(x, turns, torch.full([2], end, dtype=torch.int32, device=device))
         theirs = layer(x, position_embeddings=turns, past_key_values=cache)
         exact = wide(x.float(), position_embeddings=turns, past_key_values=wide_cache)
         ratio = (ours - exact).norm() / (theirs - exact).norm()

@@ -32,6 +32,7 @@ def test_conv2d(device, rng, order, image, filters, stride, pad):
 def test_fft_conv(device, rng, batch, side):
     """Each of the four products narrows both its operands. Independent errors add as squares, so nine make three."""
     x, spectrum = normal(rng, batch, 2, side**2), np.fft.fft(normal(rng, 2, side**2))
-    parts = {"spectrum_re": spectrum.real.copy(), "spectrum_im": spectrum.imag.copy()}
-    y = device.run(EXAMPLES / "convolution/fft_conv.tkw", x=x, **parts, defines={"SIDE": side})
-    assert_rows_close(y, np.fft.ifft(np.fft.fft(x) * spectrum).real, roundings=3)
+    inputs = {"x": x, "spectrum_re": spectrum.real, "spectrum_im": spectrum.imag}
+    squares = {name: each.reshape(*each.shape[:-1], side, side).copy() for name, each in inputs.items()}
+    y = device.run(EXAMPLES / "convolution/fft_conv.tkw", **squares, defines={"SIDE": side})
+    assert_rows_close(y.reshape(x.shape), np.fft.ifft(np.fft.fft(x) * spectrum).real, roundings=3)

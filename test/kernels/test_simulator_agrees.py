@@ -107,8 +107,8 @@ def hedgehog_inputs(rng):
 
 def fft_inputs(rng):
     """Only the first time and the first frequency, whose roots are all 1."""
-    shapes = {"x": (3, 2, 4096), "spectrum_re": (2, 4096), "spectrum_im": (2, 4096)}
-    return {name: x * (np.arange(4096) == 0) for name, x in drawn(rng, **shapes).items()}
+    shapes = {"x": (3, 2, 64, 64), "spectrum_re": (2, 64, 64), "spectrum_im": (2, 64, 64)}
+    return {name: x * (np.arange(4096).reshape(64, 64) == 0) for name, x in drawn(rng, **shapes).items()}
 
 
 def norm_gradients(rng, *sums):

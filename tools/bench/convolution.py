@@ -8,7 +8,7 @@ from timing import Operands
 from torch import Tensor
 
 
-def conv2d(order: str, batch: int, side: int, channels: int, filters: int, stride: int = 1) -> Task:
+def conv2d(order: str, batch: int, side: int, channels: int, filters: int, stride: int, **patch: int) -> Task:
     """With 3 x 3 filters and a padding of 1."""
 
     def function(x: Tensor, w: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def conv2d(order: str, batch: int, side: int, channels: int, filters: int, strid
         18e-12 * batch * ((side - 1) // stride + 1) ** 2 * channels * filters,
         "TFLOP/s",
         [Peer("cuDNN", cudnn)],
-        keywords={"STRIDE": stride},
+        keywords={"STRIDE": stride, "R": 3, "S": 3, **patch},
     )
 
 
@@ -40,13 +40,13 @@ def fft_conv(batch: int, channels: int, side: int) -> Task:
     length = side**2
 
     def function(x: Tensor, real: Tensor, imaginary: Tensor) -> Tensor:
-        spectrum = torch.complex(real, imaginary)[:, : length // 2 + 1]
-        y: Tensor = torch.fft.irfft(torch.fft.rfft(x.float()) * spectrum)
-        return y.to(x.dtype)
+        spectrum = torch.complex(real, imaginary).flatten(1)[:, : length // 2 + 1]
+        y: Tensor = torch.fft.irfft(torch.fft.rfft(x.flatten(2).float()) * spectrum)
+        return y.to(x.dtype).view_as(x)
 
     def draw() -> Operands:
-        spectrum = torch.fft.fft(normal(channels, length).float())
-        return [normal(batch, channels, length), spectrum.real.contiguous(), spectrum.imag.contiguous()]
+        spectrum = torch.fft.fft(normal(channels, length).float()).view(channels, side, side)
+        return [normal(batch, channels, side, side), spectrum.real.contiguous(), spectrum.imag.contiguous()]
 
     name, gigabytes = f"fft_conv {batch}x{channels}x{length}", 4e-9 * batch * channels * length
     peers = pytorch(function, "cuFFT")
@@ -54,6 +54,7 @@ def fft_conv(batch: int, channels: int, side: int) -> Task:
 
 
 def run(settings: Settings) -> bool:
-    images = [(64, 32, 256, 256, 1), (64, 56, 128, 256, 2)]
-    tasks = [conv2d(order, *image) for order in ("nhwc", "nchw") for image in images]
+    tasks = [conv2d(order, 64, 32, 256, 256, 1) for order in ("nhwc", "nchw")]
+    # The output is 28 x 28, which only small patches cover without waste.
+    tasks += [conv2d("nhwc", 64, 56, 128, 256, 2, BN=8, BP=4, BQ=4), conv2d("nchw", 64, 56, 128, 256, 2, BP=4, BQ=32)]
     return run_tasks([*tasks, fft_conv(32, 1024, 32), fft_conv(16, 1024, 64)], settings)

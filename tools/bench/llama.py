@@ -44,7 +44,7 @@ def step(name: str, batch: int, tokens: int, length: int) -> Task:
 
     return Task(
         f"{name}, {batch} x {tokens} of {length} tokens",
-        lambda x: fused(x, *turns, lengths),
+        lambda x: fused(x, turns, lengths),
         lambda: [normal(batch, tokens, SIZES["hidden_size"], scale=1 / 16)],
         lambda x: original(copy.deepcopy(layer).float(), FullCache(fused.cache.float(), positions), x),
         1e-3 * batch * tokens,
