@@ -7,6 +7,7 @@ It runs a small layer with random weights, on the GPU if there is one and otherw
 
 import copy
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ EXAMPLES = OWN.parents[2] / "dsl-examples"
 PAGE_ROWS = 64
 SPLITS = 2
 """The workgroups that share each sequence's keys in a decode step."""
+MULTIPROCESSORS = 132
 FEW_ROWS = 32
-"""With so few tokens a product waits for its weights, and narrow tiles let every multiprocessor fetch some."""
+"""With so few tokens a product waits for its weights, so each multiprocessor gets one narrow tile of them."""
 
 
 @functools.cache
@@ -35,7 +37,8 @@ def kernel(name: str, **defines: Any) -> Any:
 
 def product(name: str, x: Tensor, w: Tensor, *more: Tensor) -> Tensor:
     y = x.new_empty(len(x), len(w))
-    tiles = {"BM": FEW_ROWS, "BN": 32 if len(w) < 8192 else 64, "BK": 256} if len(x) <= FEW_ROWS else {}
+    width = min(128, 16 * math.ceil(len(w) / MULTIPROCESSORS / 16))
+    tiles = {"BM": FEW_ROWS, "BN": width, "BK": 128} if len(x) <= FEW_ROWS else {}
     kernel(name, **tiles)(x, w, *more, y)
     return y
 
