@@ -35,10 +35,11 @@ bool is_stable(const Kernel& kernel, const Structure& structure, OpId load) {
   if (is_constant(kernel, tensor)) return true;
   OpId outermost = load;
   while (structure.loop_of(outermost)) outermost = structure.loop_of(outermost);
-  for (int position = 0; position <= structure.last_position(outermost); ++position) {
-    const OpId id = structure.ops()[position];
+  for (const OpId id : structure.global_writes()) {
+    const int position = structure.position(id);
+    if (position > structure.last_position(outermost)) break;
     if (is_ordering(kernel[id])) return false;
-    if (!writes_global(kernel[id].code) || !may_alias(kernel, tensor, kernel[id].attributes.param)) continue;
+    if (!may_alias(kernel, tensor, kernel[id].attributes.param)) continue;
     const bool later_in_step = position > structure.position(load) && structure.loop_of(id) == structure.loop_of(load);
     if (!later_in_step || !has_own_tile_each_step(kernel, structure, load)) return false;
   }

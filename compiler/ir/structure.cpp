@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/ir/aliasing.h"
+
 namespace tkw::ir {
 
 Structure::Structure(const Kernel& kernel) : kernel_(kernel), places_(kernel.ops.size()), users_(kernel.values.size()) {
@@ -12,6 +14,7 @@ void Structure::visit(BlockId block, OpId parent) {
   for (const OpId id : kernel_[block].ops) {
     places_[id.index] = {parent, block, static_cast<int>(order_.size())};
     order_.push_back(id);
+    if (writes_global(kernel_[id].code)) global_writes_.push_back(id);
     for (const ValueId operand : kernel_[id].operands) users_[operand.index].push_back(id);
     for (const BlockId region : kernel_[id].regions) visit(region, id);
     places_[id.index].last = static_cast<int>(order_.size()) - 1;

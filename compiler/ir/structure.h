@@ -16,6 +16,8 @@ class Structure {
 
   /// In program order.
   const std::vector<OpId>& ops() const { return order_; }
+  /// Those that write global memory, in program order.
+  const std::vector<OpId>& global_writes() const { return global_writes_; }
   /// In program order, once for each use.
   std::span<const OpId> users(ValueId value) const;
 
@@ -48,6 +50,7 @@ class Structure {
 
   const Kernel& kernel_;
   std::vector<OpId> order_;
+  std::vector<OpId> global_writes_;
   std::vector<Place> places_;
   std::vector<std::vector<OpId>> users_;
 };
