@@ -8,6 +8,7 @@
 #include "compiler/infer/products.h"
 #include "compiler/ir/structure.h"
 #include "compiler/support/arithmetic.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::infer {
 namespace {
@@ -131,6 +132,19 @@ void share_multiprocessor(Team& team, const Target& target, int needed) {
                 "choose smaller tiles");
 }
 
+/// A thread has an instruction for each element that it holds, and LLVM's time and memory grow with those.
+void check_length(const Kernel& kernel) {
+  int64_t instructions = 0;
+  walk(kernel, kernel.body, [&](OpId id) {
+    for (const ValueId result : kernel[id].results) instructions += kernel[result].layout.size(Axis::Register);
+  });
+  if (instructions <= limits::kInstructions) return;
+  throw Refusal(Diag::LimitExceeded, kernel.loc,
+                fmt::format("the code of `{}` would have about {} instructions, and the most is {}", kernel.name,
+                            instructions, limits::kInstructions),
+                "choose smaller tiles, or repeat work with `for` or `while`");
+}
+
 }  // namespace
 
 void registers(Kernel& kernel, Context& context) {
@@ -154,6 +168,7 @@ void registers(Kernel& kernel, Context& context) {
   divide_registers(kernel, context.target, needed);
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))
     refuse_registers(kernel, pressure, needed);
+  check_length(kernel);
   if (crosses_waves && !has_products && kernel.team.producer_waves == 0) {
     share_multiprocessor(kernel.team, context.target, std::max(needed, pressure.peak_with_loads - kWorkingRegisters));
   }

@@ -2,6 +2,7 @@
 
 #include "compiler/infer/passes.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::infer {
 namespace {
@@ -45,13 +46,19 @@ void unroll_loop(Rewriter& b, OpId id, int count) {
 void unroll(Kernel& kernel, Context& context) {
   if (find_directive(kernel, Directive::Kind::Unroll) == nullptr) return;
   Rewriter rewriter(kernel);
+  int copies = 0;
   rewriter.run([&](OpId id) {
     for (const BlockId region : kernel[id].regions) rewriter.rewrite_region(region);
     const Directive* asked =
         kernel[id].code == Opcode::Loop ? find_directive(kernel, Directive::Kind::Unroll, kernel[id]) : nullptr;
     if (asked != nullptr && amount_of(*asked) > kMostCopies)
       refuse(*asked, fmt::format("a loop can be unrolled at most {} times", kMostCopies));
-    if (asked != nullptr && amount_of(*asked) > 1) unroll_loop(rewriter, id, amount_of(*asked));
+    if (asked != nullptr && amount_of(*asked) > 1) {
+      walk(kernel, id, [&](OpId) { copies += amount_of(*asked); });
+      if (copies > limits::kOperations)
+        refuse(*asked, fmt::format("unrolling would add more than {} operations", limits::kOperations));
+      unroll_loop(rewriter, id, amount_of(*asked));
+    }
     rewriter.append(id);
   });
   simplify(kernel, context);

@@ -338,7 +338,8 @@ class Parser {
 }  // namespace
 
 std::vector<Kernel> parse(FileId file, Diagnostics& diagnostics) {
-  Scanner scanner(file, diagnostics.sources.text(file));
+  const std::string_view text = diagnostics.sources.text(file);
+  Scanner scanner(file, text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
   std::vector<Kernel> kernels;
   try {
     while (scanner.next_line() || kernels.empty()) {

@@ -3,12 +3,19 @@
 #include <llvm/IR/DIBuilder.h>
 #include <llvm/IR/Module.h>
 
+#include <algorithm>
+
 namespace tkw::lower {
 
 std::function<void(SourceLoc)> track_lines(llvm::Function& entry, Code& code, const Sources& sources, SourceLoc start) {
   llvm::Module& module = *entry.getParent();
   llvm::LLVMContext& context = module.getContext();
-  const auto file_of = [&context, &sources](FileId file) { return llvm::DIFile::get(context, sources.path(file), ""); };
+  const auto file_of = [&context, &sources](FileId file) {
+    // `ptxas` has no escape for a quote in a string.
+    std::string path = sources.path(file);
+    std::ranges::replace(path, '"', '\'');
+    return llvm::DIFile::get(context, path, "");
+  };
   if (module.getModuleFlag("Debug Info Version") == nullptr) {
     module.addModuleFlag(llvm::Module::Warning, "Debug Info Version", llvm::DEBUG_METADATA_VERSION);
   }

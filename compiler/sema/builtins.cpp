@@ -36,11 +36,10 @@ Entity call_exact(Context& context, const Builtin& builtin, Arguments arguments)
   const std::vector<Tile> tiles = tiles_of(context, arguments);
   if (dim != nullptr && context.dims(tiles[0].value).contains(*dim) && is_float(context.element(tiles[0]))) {
     const std::string& name = context.kernel[*dim].name;
-    context.session.diagnostics.warning(
-        Diag::ForeignSyntax, context.builder.loc,
-        fmt::format("`{}` compares each element with the extent `{}`", builtin.name, name),
-        fmt::format("write `a{0}(x, {1})` to reduce over it, or `{0}(x, f32({1}))` if this is meant", builtin.name,
-                    name));
+    context.warn(Diag::ForeignSyntax, context.builder.loc,
+                 fmt::format("`{}` compares each element with the extent `{}`", builtin.name, name),
+                 fmt::format("write `a{0}(x, {1})` to reduce over it, or `{0}(x, f32({1}))` if this is meant",
+                             builtin.name, name));
   }
   return {compute(context, builtin.code, tiles, common_type(context, tiles, builtin.quoted()))};
 }

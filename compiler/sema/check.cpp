@@ -11,6 +11,7 @@
 #include "compiler/sema/schedule.h"
 #include "compiler/sema/statements.h"
 #include "compiler/sema/sweep.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::sema {
 namespace {
@@ -47,8 +48,10 @@ ir::Kernel check_kernel(Session& session, const syntax::Kernel& source) {
                         phase([&] { execute_block(context, source.body); });
   if (!is_built) return kernel;
   check_schedule(context, source);
-  check_writes(context);
   sweep(kernel);
+  context.limit(kernel.ops.size(), limits::kOperations, kernel.loc, "operations, with its calls inlined",
+                "repeat work with `for` or `while`");
+  check_writes(context);
   return kernel;
 }
 
@@ -58,6 +61,8 @@ void check_selection(const Input& input, const Program& program, FileId main, Di
   if (names.empty()) {
     diagnostics.error(Diag::NoKernel, {main}, "the file has no kernel",
                       "a kernel starts as in `kernel add(x: f32[N], out y: f32[N]) {`");
+  } else if (names.size() > limits::kKernels) {
+    diagnostics.error(Diag::LimitExceeded, {main}, fmt::format("the file has more than {} kernels", limits::kKernels));
   } else if (input.kernel && std::ranges::count(names, *input.kernel) == 0) {
     diagnostics.error(Diag::NoKernel, {main}, fmt::format("there is no kernel `{}`", *input.kernel),
                       fmt::format("the file has `{}`", fmt::join(names, "`, `")));
@@ -73,6 +78,7 @@ Checked check(const Input& input, Diagnostics& diagnostics) {
   const int earlier_errors = diagnostics.error_count();
   Session session{*program, diagnostics};
   check_selection(input, *program, checked.files.front(), diagnostics);
+  if (diagnostics.error_count() > earlier_errors) return checked;
   try {
     declare_globals(session);
     for (const syntax::Kernel& source : program->files.front().kernels) {

@@ -16,6 +16,7 @@ using syntax::Expr;
 using Kind = Formula::Kind;
 
 constexpr int64_t kExtentLimit = int64_t{1} << 48;
+constexpr size_t kValuesPerStep = 64;
 
 int64_t plain_integer(Context& context, const Entity& entity, std::string_view what) {
   const Tile tile = as_tile(context, entity);
@@ -148,6 +149,7 @@ std::vector<int64_t> evaluate_domain(Context& context, const syntax::Tune& tune)
   }
   if (domain.empty())
     context.fail(Diag::BadConstraint, tune.name.loc, fmt::format("`{}` has no values", tune.name.text));
+  context.spend(domain.size() / kValuesPerStep, tune.name.loc);
   return domain;
 }
 
@@ -182,6 +184,7 @@ void add_conditions(Context& context, const Expr& expr, std::string_view keyword
                    "check the constants, the static extents and any `-D`");
     }
     conditions.push_back({std::move(formula), loc});
+    context.limit(conditions.size(), limits::kConditions, loc, fmt::format("conditions of `{}`", keyword));
   }
 }
 

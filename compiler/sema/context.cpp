@@ -1,6 +1,7 @@
 #include "compiler/sema/context.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/ir/printer.h"
 #include "compiler/support/limits.h"
@@ -9,22 +10,43 @@ namespace tkw::sema {
 namespace {
 
 constexpr int kCallNotes = 8;
+/// A faulty `fn` fails at each call, and that is slower than the limit on steps allows for.
+constexpr int kMostRepeats = 200;
+
+/// Reports it with the notes of where it is, unless an earlier call of the same `fn` did. Says whether it was new.
+bool report_once(Context& context, Diagnostic diagnostic) {
+  Diagnostics& diagnostics = context.session.diagnostics;
+  const auto is_same = [&](const Diagnostic& other) {
+    return other.loc == diagnostic.loc && other.message == diagnostic.message;
+  };
+  if (std::ranges::any_of(diagnostics.all(), is_same)) return false;
+  int shown = 0;
+  for (const Call* frame = context.call; frame != nullptr; frame = frame->caller) {
+    if (++shown > kCallNotes && frame->caller != nullptr) continue;
+    diagnostic.note(frame->loc, fmt::format("in `{}`, called here", frame->function->name.text));
+  }
+  for (Diagnostic::Note& note : context.session.program.import_notes(diagnostic.loc.file)) {
+    diagnostic.notes.push_back(std::move(note));
+  }
+  diagnostics.report(std::move(diagnostic));
+  return true;
+}
 
 }  // namespace
 
 void Context::report(Diag kind, SourceLoc loc, std::string message, std::string remedy,
                      std::vector<Diagnostic::Note> notes) {
   has_failed = true;
-  Diagnostics& diagnostics = session.diagnostics;
-  const auto is_same = [&](const Diagnostic& other) { return other.loc == loc && other.message == message; };
-  if (std::ranges::any_of(diagnostics.all(), is_same)) return;
-  int shown = 0;
-  for (const Call* frame = call; frame != nullptr; frame = frame->caller) {
-    if (++shown > kCallNotes && frame->caller != nullptr) continue;
-    notes.push_back({frame->loc, fmt::format("in `{}`, called here", frame->function->name.text)});
+  if (!report_once(*this, {kind, Severity::Error, loc, std::move(message), std::move(remedy), std::move(notes)})) {
+    ++session.repeats;
   }
-  diagnostics.error(kind, loc, std::move(message), std::move(remedy)).notes = std::move(notes);
-  if (kind == Diag::LimitExceeded || diagnostics.error_count() >= limits::kErrors) throw Abandoned{};
+  const bool enough = session.diagnostics.error_count() >= limits::kErrors || session.repeats > kMostRepeats;
+  if (kind == Diag::LimitExceeded || enough) throw Abandoned{};
+}
+
+void Context::warn(Diag kind, SourceLoc loc, std::string message, std::string remedy) {
+  if (std::ssize(session.diagnostics.all()) >= limits::kErrors) return;
+  report_once(*this, {kind, Severity::Warning, loc, std::move(message), std::move(remedy)});
 }
 
 void Context::fail(Diag kind, SourceLoc loc, std::string message, std::string remedy,
@@ -47,12 +69,22 @@ bool Context::attempt(const std::function<void()>& work) {
   }
 }
 
-Scoped<int> Context::descend(SourceLoc loc) {
-  if (++session.steps > limits::kSteps) {
+void Context::spend(size_t steps, SourceLoc loc) {
+  session.steps += steps;
+  if (session.steps > limits::kSteps) {
     fail(Diag::LimitExceeded, loc,
          fmt::format("with its calls inlined, the program has more than {} expressions", limits::kSteps),
          "repeat work with `for` or `while`");
   }
+}
+
+void Context::limit(size_t count, int most, SourceLoc loc, std::string_view what, std::string remedy) {
+  if (std::cmp_less_equal(count, most)) return;
+  fail(Diag::LimitExceeded, loc, fmt::format("the kernel has more than {} {}", most, what), std::move(remedy));
+}
+
+Scoped<int> Context::descend(SourceLoc loc) {
+  spend(1, loc);
   if (depth >= limits::kExpressionDepth) {
     fail(Diag::LimitExceeded, loc,
          fmt::format("with its calls and constants inlined, this is more than {} levels deep", depth),

@@ -30,7 +30,8 @@ struct Session {
   const Program& program;
   Diagnostics& diagnostics;
   Scope globals;
-  int steps = 0;
+  size_t steps = 0;
+  int repeats = 0;  ///< Of errors that were reported already.
 };
 
 /// A conjunct of an enclosing `where` that is not a scalar.
@@ -55,17 +56,22 @@ struct Context {
   Context(Session& session, ir::Kernel& kernel)
       : session(session), kernel(kernel), builder(kernel, kernel.body), scope(&session.globals) {}
 
-  /// Reports an error, with a note for each call that is being inlined.
+  /// Reports an error, with a note for each call that is being inlined and each import that leads to it.
   void report(Diag kind, SourceLoc loc, std::string message, std::string remedy = {},
               std::vector<Diagnostic::Note> notes = {});
   [[noreturn]] void fail(Diag kind, SourceLoc loc, std::string message, std::string remedy = {},
                          std::vector<Diagnostic::Note> notes = {});
+  void warn(Diag kind, SourceLoc loc, std::string message, std::string remedy);
   /// Gives up without a word, since an earlier error is the cause.
   [[noreturn]] void reject();
   /// Runs `work`, and says whether it ended without being rejected.
   static bool attempt(const std::function<void()>& work);
   /// Counts a step of work against the limits, and a level of depth while the result lives.
   Scoped<int> descend(SourceLoc loc);
+  /// Counts work that is out of proportion to one expression, as that many steps.
+  void spend(size_t steps, SourceLoc loc);
+  /// Refuses more than `most` of something. `what` continues "the kernel has more than 8".
+  void limit(size_t count, int most, SourceLoc loc, std::string_view what, std::string remedy = {});
 
   /// Adds a name to the innermost scope.
   void declare(const syntax::Name& name, Entity entity);

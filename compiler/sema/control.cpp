@@ -14,15 +14,20 @@ namespace {
 
 using Values = std::span<const ValueId>;
 
+constexpr size_t kVisitsPerStep = 32;
+
 /// The `var`s in scope that some blocks may assign.
 class Carried {
  public:
   Carried(Context& context, std::initializer_list<const syntax::Block*> blocks) : context_(context) {
     for (const syntax::Block* block : blocks) {
       walk(*block, [&](const syntax::Statement& statement) {
+        ++visits_;
         if (const auto* assignment = std::get_if<syntax::Assignment>(&statement.node)) add(assignment->target);
       });
     }
+    // This also reads the branches that will prove dead, and does so at each call.
+    context.spend(variables_.size() + (visits_ / kVisitsPerStep), context.builder.loc);
   }
 
   const std::vector<Variable*>& variables() const { return variables_; }
@@ -41,6 +46,7 @@ class Carried {
 
  private:
   void add(const syntax::Expr& target) {
+    ++visits_;
     if (target.kind == syntax::Expr::Kind::Tuple) {
       for (const syntax::Expr& item : target.operands) add(item);
     }
@@ -59,6 +65,7 @@ class Carried {
   Context& context_;
   std::vector<Variable*> variables_;
   std::set<const Variable*> seen_;
+  size_t visits_ = 0;
 };
 
 ValueId evaluate_scalar_condition(Context& context, const syntax::Expr& expr, std::string_view keyword) {

@@ -14,10 +14,7 @@ using syntax::Cut;
 DimId declare_dim(Context& context, const syntax::Name& name) {
   const auto found = context.scope->names.find(name.text);
   if (found != context.scope->names.end() && found->second.as<DimId>() != nullptr) return *found->second.as<DimId>();
-  if (context.kernel.dims.size() >= ir::kMaxDeclaredDims) {
-    context.fail(Diag::LimitExceeded, name.loc,
-                 fmt::format("the kernel has more than {} dimensions", ir::kMaxDeclaredDims));
-  }
+  context.limit(context.kernel.dims.size() + 1, ir::kMaxDeclaredDims, name.loc, "dimensions");
   const DimId dim = context.kernel.dims.add({.name = name.text, .loc = name.loc});
   if (found == context.scope->names.end()) {
     context.declare(name, {dim});
@@ -143,6 +140,9 @@ void declare_constant(Context& context, const syntax::Constant& constant) {
 }
 
 void declare_kernel(Context& context, const syntax::Kernel& source) {
+  context.limit(source.params.size(), limits::kParameters, source.name.loc, "parameters");
+  context.limit(source.tunes.size(), limits::kSymbols, source.name.loc, "`tune` symbols");
+  context.limit(source.schedule.size(), limits::kDirectives, source.name.loc, "directives");
   for (const syntax::Constant& constant : source.constants) declare_constant(context, constant);
   for (const syntax::Param& param : source.params) declare_param(context, param);
   for (const syntax::Tune& tune : source.tunes) {

@@ -14,6 +14,18 @@ namespace {
 
 using syntax::Expr;
 
+constexpr size_t kBytesPerStep = 256;
+
+/// The steps that each copy of a string or a tuple counts as. Calls could otherwise double a tuple without end.
+size_t bulk_of(const Entity& entity) {
+  if (const auto* text = entity.as<std::string>()) return text->size() / kBytesPerStep;
+  size_t bulk = 0;
+  if (const auto* tuple = entity.as<Entity::Tuple>()) {
+    for (const Entity& item : *tuple) bulk += 1 + bulk_of(item);
+  }
+  return bulk;
+}
+
 std::string describe(const Context& context, const Entity& entity) {
   const ir::Kernel& kernel = context.kernel;
   if (const auto* param = entity.as<ir::ParamId>()) return fmt::format("the parameter `{}`", kernel[*param].name);
@@ -138,6 +150,7 @@ Entity evaluate(Context& context, const Expr& expr) {
   const Scoped loc(context.builder.loc, expr.loc);
   Entity entity = evaluate_node(context, expr);
   entity.loc = expr.loc;
+  context.spend(bulk_of(entity), expr.loc);
   return entity;
 }
 
@@ -210,7 +223,7 @@ Tile as_tile(Context& context, const Entity& entity) {
 
 DimId as_dim(Context& context, const Entity& entity) {
   if (const auto* dim = entity.as<DimId>()) return *dim;
-  fail_kind(context, entity, "a dimension", "dimensions go by name, not by number, as in `sum(x, N)`");
+  fail_kind(context, entity, "a dimension", "dimensions go by name, as in `sum(x, N)` or `x[N: i]`");
 }
 
 Element as_type(Context& context, const Entity& entity) {

@@ -86,8 +86,15 @@ class Loader {
     const FileId id = read_.emplace_back(diagnostics_.sources.add(path.string(), std::move(*text)));
     const size_t reported = diagnostics_.all().size();
     const syntax::File& file = program_.files.emplace_back(syntax::parse_file(id, diagnostics_));
-    if (import.file) diagnostics_.note_since(reported, import, "in the file imported here");
+    if (import.file) program_.imports[id] = import;
+    note_imports(reported, id);
     for (const syntax::Name& name : file.imports) load_import(path.parent_path(), name);
+  }
+
+  void note_imports(size_t reported, FileId file) {
+    for (const Diagnostic::Note& note : program_.import_notes(file)) {
+      diagnostics_.note_since(reported, note.loc, note.message);
+    }
   }
 
   bool admit(const fs::path& path, size_t bytes, SourceLoc import) {
@@ -112,6 +119,7 @@ class Loader {
     }
     diagnostics_.error(Diag::UnreadableFile, name.loc, fmt::format("cannot find `{}`", name.text),
                        "an import is sought beside the importing file, then in each `-I` folder");
+    note_imports(diagnostics_.all().size() - 1, name.loc.file);
   }
 
   void load_defines() {
@@ -138,6 +146,14 @@ class Loader {
 };
 
 }  // namespace
+
+std::vector<Diagnostic::Note> Program::import_notes(FileId file) const {
+  std::vector<Diagnostic::Note> notes;
+  for (auto import = imports.find(file); import != imports.end(); import = imports.find(import->second.file)) {
+    notes.push_back({import->second, "in the file imported here"});
+  }
+  return notes;
+}
 
 std::optional<Program> load(const Input& input, std::vector<FileId>& read, Diagnostics& diagnostics) {
   return Loader(input, read, diagnostics).run();

@@ -14,6 +14,10 @@ namespace tkw::sema {
 struct Program {
   std::deque<syntax::File> files;  ///< The main file first.
   std::map<std::string, syntax::Expr> defines;
+  std::map<FileId, SourceLoc> imports;  ///< What first named each file but the main one.
+
+  /// A note for each import that leads to `file`, the last first.
+  std::vector<Diagnostic::Note> import_notes(FileId file) const;
 };
 
 /// Reads the main file, what it imports, and the `-D` values. Adds each file to `read`. Nothing after an error.

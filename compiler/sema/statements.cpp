@@ -135,8 +135,8 @@ void execute(Context& context, const syntax::Effect& effect) {
   const Entity result = evaluate(context, effect.expr);
   const bool is_own = context.scope->find(effect.expr.operands[0].text) != nullptr;
   if (result.as<Tile>() != nullptr && !is_own) {
-    context.session.diagnostics.warning(Diag::UnusedResult, effect.expr.loc, "the result of this call is not used",
-                                        "a call changes none of its arguments; assign the result");
+    context.warn(Diag::UnusedResult, effect.expr.loc, "the result of this call is not used",
+                 "a call changes none of its arguments; assign the result");
   }
 }
 

@@ -7,24 +7,31 @@
 #include <cctype>
 #include <utility>
 
+#include "compiler/support/limits.h"
+#include "compiler/support/unicode.h"
+
 namespace tkw {
 namespace {
 
 /// More of a line than this, on either side of the caret, is left out.
 constexpr size_t kContextCharacters = 100;
 
-/// Splits a line into what a terminal can show safely, one string for each column.
-std::vector<std::string> columns_of(std::string_view line, size_t first, size_t last) {
-  std::vector<std::string> columns;
-  size_t column = 0;
-  for (const char byte : line) {
-    if (!is_continuation_byte(byte) && ++column > last) break;
-    if (column <= first) continue;
-    if (!is_continuation_byte(byte)) columns.emplace_back();
-    const bool is_control = byte != '\t' && std::iscntrl(static_cast<unsigned char>(byte)) != 0;
-    columns.back() += is_control ? '?' : byte;
-  }
-  return columns;
+/// A character as a terminal can safely show it, and the blanks that are as wide.
+struct Glyph {
+  std::string_view text;
+  std::string_view blanks;
+};
+
+/// Takes one column from the start of `line`.
+Glyph take_glyph(std::string_view& line) {
+  const std::optional<Character> character = decode_utf8(line);
+  size_t bytes = 1;
+  while (bytes < line.size() && is_continuation_byte(line[bytes])) ++bytes;
+  const std::string_view text = line.substr(0, bytes);
+  line.remove_prefix(bytes);
+  if (text == "\t") return {text, text};
+  if (!character || character->bytes != bytes || !is_printable(character->code)) return {"?", " "};
+  return {text, std::string_view("  ").substr(0, display_width(character->code))};
 }
 
 class Renderer {
@@ -54,16 +61,16 @@ class Renderer {
   }
 
   std::string excerpt(SourceLoc loc) const {
-    const std::string_view line = sources_.line(loc);
+    std::string_view line = sources_.line(loc);
     if (line.empty() || loc.column < 1) return {};
     const auto caret = static_cast<size_t>(loc.column - 1);
-    const size_t first = caret - std::min(caret, kContextCharacters);
     std::string shown;
     std::string margin;
-    size_t column = first;
-    for (const std::string& character : columns_of(line, first, caret + kContextCharacters)) {
-      shown += character;
-      if (column++ < caret) margin += character == "\t" ? '\t' : ' ';
+    for (size_t column = 0; !line.empty() && column < caret + kContextCharacters; ++column) {
+      const Glyph glyph = take_glyph(line);
+      if (column + kContextCharacters < caret) continue;
+      shown += glyph.text;
+      if (column < caret) margin += glyph.blanks;
     }
     return fmt::format("{:5} | {}\n      | {}{}\n", loc.line, shown, margin, paint("1;32", "^"));
   }
@@ -123,6 +130,7 @@ std::string Diagnostics::render(bool colour) const {
   const Renderer renderer(sources, colour);
   std::string text;
   for (const Diagnostic& diagnostic : reported_) text += renderer.render(diagnostic);
+  if (errors_ >= limits::kErrors) text += fmt::format("note: stopped after {} errors\n", errors_);
   return text;
 }
 

@@ -53,7 +53,7 @@ class Diagnostics {
 
   /// Each as `file:line:column: error: message [kind]`, with the source line, a caret, the remedy and the notes.
   std::string render(bool colour = false) const;
-  /// The same as a JSON array.
+  /// The same as JSON, one object to a line.
   std::string render_json() const;
 
   Sources sources;

@@ -12,7 +12,7 @@ std::string Diagnostics::render_json() const {
     if (loc.line > 0) object.update({{"line", loc.line}, {"column", loc.column}});
     return object;
   };
-  json list = json::array();
+  std::string lines;
   for (const Diagnostic& diagnostic : reported_) {
     json object = located(diagnostic.loc, diagnostic.message);
     object["kind"] = name_of(diagnostic.kind);
@@ -20,9 +20,9 @@ std::string Diagnostics::render_json() const {
     object["remedy"] = diagnostic.remedy;
     object["notes"] = json::array();
     for (const Diagnostic::Note& note : diagnostic.notes) object["notes"].push_back(located(note.loc, note.message));
-    list.push_back(std::move(object));
+    lines += object.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
   }
-  return list.dump(2, ' ', false, json::error_handler_t::replace) + "\n";
+  return lines;
 }
 
 }  // namespace tkw

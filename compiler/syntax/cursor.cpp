@@ -15,6 +15,13 @@ std::string describe(const Token& token) {
   return token.kind == Token::Kind::String ? "a string" : fmt::format("`{}`", token.text);
 }
 
+/// Whether the rest of the line after `last` is a comment that may have been meant as Python's floor division.
+bool looks_like_floor_division(const Sources& sources, const Token& last) {
+  const std::string_view line = sources.line(last.end);
+  const size_t comment = line.find("//");
+  return comment != std::string_view::npos && line.find(';', comment) != std::string_view::npos;
+}
+
 }  // namespace
 
 const Token& Cursor::peek(size_t ahead) const { return tokens_[std::min(position_ + ahead, tokens_.size() - 1)]; }
@@ -37,13 +44,19 @@ bool Cursor::accept(std::string_view text) {
 
 void Cursor::expect(std::string_view text) {
   if (accept(text)) return;
-  if (text == ";" && position_ > 0 && tokens_[position_ - 1].end.line < peek().loc.line) {
+  const Token* last = position_ > 0 ? &tokens_[position_ - 1] : nullptr;
+  const bool ends_line = last != nullptr && last->end.line < peek().loc.line;
+  std::string remedy = text == "{" && at(":") ? "a block goes between `{` and `}`" : "";
+  if (ends_line && looks_like_floor_division(diagnostics_.sources, *last)) {
+    remedy = "`//` starts a comment; to divide and round down, write `/` for integers or `floor(a / b)` for floats";
+  }
+  if (ends_line && text == ";") {
     // The statement is whole but for this, so parsing goes on.
-    diagnostics_.error(Diag::UnexpectedToken, tokens_[position_ - 1].end, "expected `;` at the end of the statement");
+    diagnostics_.error(Diag::UnexpectedToken, last->end, "expected `;` at the end of the statement", remedy);
     if (diagnostics_.error_count() >= limits::kErrors) position_ = tokens_.size() - 1;
     return;
   }
-  fail_expected(fmt::format("`{}`", text), text == "{" && at(":") ? "a block goes between `{` and `}`" : "");
+  fail_expected(fmt::format("`{}`", text), remedy);
 }
 
 Name Cursor::name(std::string_view what) {

@@ -8,6 +8,7 @@
 
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/limits.h"
+#include "compiler/syntax/habits.h"
 
 namespace tkw::syntax {
 namespace {
@@ -43,23 +44,25 @@ void refuse_foreign_operator(Cursor& cursor) {
   if (cursor.at("@")) refuse("`@` operator", "write `dot(a, b, K)`, naming the dimension to sum over");
   if (cursor.at("**")) refuse("`**` operator", "write `pow(x, y)`, or `x * x`");
   if (cursor.at("and") || cursor.at("or")) refuse("`and` or `or`", "write `&&` or `||`");
+  if (cursor.at("as")) refuse("`as`", std::string(answer_habit("cast")));
+  if (cursor.at("+") && cursor.at("+", 1)) refuse("`++` operator", "write `i += 1;`");
   if (!cursor.at(".")) return;
   const std::string& member = cursor.peek(1).text;
-  if (member == "T" || member == "t" || member == "transpose" || member == "permute") {
-    refuse("transpose", "dimensions match by name and have no order, so use the tile as it is");
-  }
-  if (member == "to" || member == "astype") refuse("methods", "convert by calling the type, as in `f32(x)`");
-  if (member == "shape") refuse("`.shape`", "a dimension's name is its extent, as in `N`");
-  if (member == "load" || member == "store") {
-    refuse("pointers", "a tensor's name reads its current tile, and `y = v;` writes it");
-  }
-  refuse("methods or modules", "call a function by its plain name, as in `exp(x)` or `sum(x, N)`");
+  const bool transposes = member == "T" || member == "t" || member == "transpose" || member == "permute";
+  const std::string answer(answer_habit(transposes ? "transpose" : member));
+  if (transposes) refuse("transpose", answer);
+  if (member == "load" || member == "store") refuse("pointers", answer);
+  refuse("methods or modules",
+         answer.empty() ? "call a function by its plain name, as in `exp(x)` or `sum(x, N)`" : answer);
 }
 
 Expr parse_parenthesised(Cursor& cursor) {
   Expr tuple = node(Kind::Tuple, cursor.next());
   if (cursor.at(")")) cursor.fail_expected("an expression");
   cursor.list(")", [&] { attach(cursor, tuple, parse_expression(cursor)); });
+  if (tuple.operands[0].kind == Kind::Type && cursor.at(Token::Kind::Identifier)) {
+    cursor.fail(Diag::ForeignSyntax, tuple.loc, "TKW has no casts", std::string(answer_habit("cast")));
+  }
   return tuple.operands.size() == 1 ? std::move(tuple.operands[0]) : std::move(tuple);
 }
 
@@ -89,6 +92,10 @@ Expr parse_primary(Cursor& cursor) {
   }
 }
 
+std::string_view reduction_for(std::string_view callee) {
+  return callee == "max" ? "amax" : callee == "min" ? "amin" : callee == "mean" ? "sum" : callee;
+}
+
 Expr parse_call(Cursor& cursor, Expr callee) {
   Expr call{.kind = Kind::Call, .loc = callee.loc};
   attach(cursor, call, std::move(callee));
@@ -96,7 +103,8 @@ Expr parse_call(Cursor& cursor, Expr callee) {
     if (cursor.at(Token::Kind::Identifier) && cursor.at("=", 1)) {
       const bool is_axis = cursor.at("axis") || cursor.at("dim") || cursor.at("keepdims");
       cursor.fail(Diag::ForeignSyntax, cursor.peek().loc, "TKW has no keyword arguments",
-                  is_axis ? "name the dimension, as in `sum(x, N)`" : "pass arguments by position");
+                  is_axis ? fmt::format("name the dimension, as in `{}(x, N)`", reduction_for(call.operands[0].text))
+                          : "pass arguments by position");
     }
     attach(cursor, call, parse_expression(cursor));
   });

@@ -11,6 +11,7 @@
 
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/limits.h"
+#include "compiler/support/unicode.h"
 #include "runtime/module/element.h"
 
 namespace tkw::syntax {
@@ -28,25 +29,6 @@ constexpr std::string_view kSingles = "()[]{}<>,;:?@.=+-*/%&|^!~";
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
 bool is_line_end(char c) { return c == '\n' || c == '\r'; }
-
-struct Character {
-  char32_t code;
-  size_t bytes;
-};
-
-/// The character that starts `text`, unless it is not UTF-8.
-std::optional<Character> decode(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return Character{lead, 1};
-  const size_t bytes = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
-  if (lead < 0xC2 || lead > 0xF4 || text.size() < bytes) return std::nullopt;
-  char32_t code = lead & (0x7F >> bytes);
-  for (const char byte : text.substr(1, bytes - 1)) {
-    if (!is_continuation_byte(byte)) return std::nullopt;
-    code = code << 6 | (byte & 0x3F);
-  }
-  return Character{code, bytes};
-}
 
 /// No-break, typographic and zero-width spaces, which come with text pasted from a web page.
 bool is_space(char32_t code) {
@@ -95,10 +77,12 @@ class Lexer {
   }
 
   bool check_encoding() {
+    const bool is_utf32 = rest_.starts_with("\xFF\xFE\0\0"sv) || rest_.starts_with("\0\0\xFE\xFF"sv);
     const bool marked = rest_.starts_with("\xFF\xFE") || rest_.starts_with("\xFE\xFF");
     const bool wide = rest_.size() >= 4 && ((peek(0) == 0 && peek(2) == 0) != (peek(1) == 0 && peek(3) == 0));
     if (!marked && !wide && rest_.find('\0') == std::string_view::npos) return true;
-    diagnostics_.error(Diag::BadEncoding, {loc_.file}, marked || wide ? "the file is UTF-16" : "the file is not text",
+    const std::string_view found = is_utf32 ? "UTF-32" : marked || wide ? "UTF-16" : "not text";
+    diagnostics_.error(Diag::BadEncoding, {loc_.file}, fmt::format("the file is {}", found),
                        "save the source as UTF-8");
     return false;
   }
@@ -106,7 +90,7 @@ class Lexer {
   /// Whether a token follows.
   bool skip_blanks() {
     while (!rest_.empty()) {
-      if (const auto character = decode(rest_); character && is_space(character->code)) {
+      if (const auto character = decode_utf8(rest_); character && is_space(character->code)) {
         take(character->bytes);
       } else if (rest_.starts_with("//")) {
         take(rest_.find_first_of("\r\n"));
@@ -143,6 +127,9 @@ class Lexer {
     token.kind = Token::Kind::Identifier;
     if (std::ranges::count(kKeywords, token.text) != 0) token.kind = Token::Kind::Keyword;
     if (parse_element(token.text)) token.kind = Token::Kind::Type;
+    if (token.text.size() > limits::kNameBytes) {
+      reject(token, Diag::LimitExceeded, fmt::format("this name is longer than {} characters", limits::kNameBytes));
+    }
   }
 
   void scan_number(Token& token) {
@@ -167,7 +154,9 @@ class Lexer {
     }
     if (parsed.ptr != last || parsed.ec == std::errc::invalid_argument) {
       reject(token, Diag::BadNumber, fmt::format("`{}` is not a number", token.text),
-             "a literal has no suffix: it takes the type that its context needs");
+             token.text.find('_') != std::string::npos
+                 ? "write its digits without separators"
+                 : "a literal has no suffix: it takes the type that its context needs");
     } else if (parsed.ec != std::errc()) {
       reject(token, Diag::BadNumber, fmt::format("`{}` does not fit in 64 bits", token.text));
     }
@@ -192,7 +181,7 @@ class Lexer {
   }
 
   void scan_stray(Token& token) {
-    const std::optional<Character> character = decode(rest_);
+    const std::optional<Character> character = decode_utf8(rest_);
     const auto lead = static_cast<unsigned char>(peek());
     token.text = take(character ? character->bytes : 1);
     if (!character) {
@@ -209,7 +198,9 @@ class Lexer {
     } else if (code == 0x2212 || (code >= 0x2010 && code <= 0x2015)) {
       return reject(token, Diag::BadCharacter, fmt::format("typographic dash ({})", number), "write a plain `-`");
     } else {
-      const std::string shown = code < 0x20 || (code >= 0x7F && code < 0xA0) ? "" : fmt::format("`{}` ", token.text);
+      const std::string shown = !is_printable(code) ? "" : fmt::format("`{}` ", token.text);
+      // One error is enough for a word in another script.
+      while (code >= 0x80 && (is_letter(peek()) || static_cast<unsigned char>(peek()) >= 0x80)) take(1);
       return reject(token, Diag::BadCharacter, fmt::format("unexpected character {}({})", shown, number),
                     "outside comments and strings, source is ASCII");
     }

@@ -21,8 +21,12 @@ Binding parse_binding(Cursor& cursor) {
     if (cursor.accept(":")) binding.type = parse_type(cursor);
   }
   if (cursor.at(",")) cursor.fail_expected("`=`", "unpack a tuple with `let (a, b) = …;`");
+  if (binding.names[0].text == "mut" && !cursor.at("=")) cursor.fail_expected("`=`", "write `var` for `let mut`");
   cursor.expect("=");
   binding.value = parse_value(cursor);
+  if (cursor.at("if") && cursor.peek().loc.line == binding.value.loc.line) {
+    cursor.fail(Diag::ForeignSyntax, cursor.peek().loc, "only a write can have an `if`", "write `c ? a : b`");
+  }
   cursor.expect(";");
   return binding;
 }
@@ -63,12 +67,26 @@ Return parse_return(Cursor& cursor) {
   return result;
 }
 
+/// Answers a word that opens a statement in another language.
+void refuse_foreign_statement(Cursor& cursor, const Expr& opener) {
+  const auto refuse = [&](std::string remedy) {
+    cursor.fail(Diag::ForeignSyntax, opener.loc, fmt::format("TKW has no `{}`", opener.text), std::move(remedy));
+  };
+  if (opener.text == "elif") refuse("write `else if`");
+  if (opener.text == "break") refuse("end a `while` by its condition, or shorten a `for` with `where`");
+  if (opener.text == "continue") refuse("put the rest of the step under an `if`");
+}
+
 Assignment parse_assignment(Cursor& cursor, Expr target) {
   if (!cursor.at("=") && !cursor.at("+=") && !cursor.at("-=") && !cursor.at("*=")) {
+    if (target.kind == Expr::Kind::Name) refuse_foreign_statement(cursor, target);
     constexpr std::array<std::string_view, 12> kOpeners = {"let", "var",  "for",     "while",  "atomic", "workgroup",
                                                            "dim", "tile", "require", "assume", "tune",   "schedule"};
     std::string remedy = target.kind == Expr::Kind::Name ? suggest(target.text, kOpeners) : "";
-    if (target.kind == Expr::Kind::Type) remedy = "declare a value with `let` or `var`";
+    if (target.kind == Expr::Kind::Type ||
+        (remedy.empty() && cursor.at(Token::Kind::Identifier) && cursor.at("=", 1))) {
+      remedy = "declare a value with `let` or `var`";
+    }
     if (cursor.at("/=")) remedy = "write `x = x / y;`";
     cursor.fail_expected("`=`, `+=`, `-=` or `*=`", remedy);
   }

@@ -139,6 +139,26 @@ def test_damaged_arrays_are_refused(folder):
         assert "cannot read 'x.npy'" in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("save", "message"),
+    [
+        (lambda file: np.savez(file, x=GRID), "it is an archive"),
+        (lambda file: np.save(file, np.zeros((6, 10), [("a", "f4")])), "it holds records"),
+        (lambda file: np.save(file, np.zeros((6, 10), "V2")), "save bfloat16 and 8-bit floats as float32"),
+    ],
+    ids=["npz", "records", "bfloat16"],
+)
+def test_other_files_of_numpy_are_named(folder, save, message):
+    with (folder / "x.npy").open("wb") as file:
+        save(file)
+    assert message in run_copy().stderr
+
+
+def test_an_array_of_rank_zero(ref):
+    y = ref.run("kernel k(x: f32[], out y: f32[]) { y = x + 1; }", x=np.array(2, ">f8"))
+    np.testing.assert_array_equal(y, np.array(3, np.float32), strict=True)
+
+
 def test_missing_and_failed_arguments_are_named(ref):
     with pytest.raises(KernelError, match="argument 'by' of scale is missing: give it with --in by=NUMBER"):
         ref.run(SCALE, x=np.ones(2))

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/support/diagnostics.h"
+#include "tools/tkwc/messages.h"
 #include "tools/tkwc/options.h"
 
 namespace tkw::tool {
@@ -10,8 +10,5 @@ void compile(const Options& options);
 void run(const Options& options);
 void check(const Options& options);
 void bench(const Options& options);
-
-/// To standard error, in colour on a terminal.
-void print_diagnostics(const Diagnostics& diagnostics);
 
 }  // namespace tkw::tool

@@ -8,6 +8,7 @@
 #include "compiler/driver/symbols.h"
 #include "compiler/reference/interpreter.h"
 #include "runtime/sim/simulator.h"
+#include "tools/tkwc/messages.h"
 
 namespace tkw::tool {
 namespace {
@@ -83,10 +84,10 @@ std::string choose_device(const Options& options) {
   if (options.device == "cuda") cuda::driver();
   if (options.device != "auto") return options.device;
   if (!cuda::is_available()) {
-    fmt::print(stderr, "tkwc: note: running on sim, as there is no GPU\n");
+    print_message("note", "running on sim, as there is no GPU");
     return "sim";
   }
-  fmt::print(stderr, "tkwc: note: running on cuda ({})\n", cuda::Gpu::get(0)->name());
+  print_message("note", fmt::format("running on cuda ({})", cuda::Gpu::get(0)->name()));
   return "cuda";
 }
 

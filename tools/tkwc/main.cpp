@@ -1,7 +1,4 @@
-#include <unistd.h>
-
 #include <cstdio>
-#include <cstdlib>
 #include <new>
 
 #include "compiler/driver/compilation.h"
@@ -23,8 +20,7 @@ void dispatch(const Options& options) {
 }
 
 int report(int status, const char* kind, const char* message) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "tkwc: %s: %s\n", kind, message);
+  print_message(kind, message);
   return status;
 }
 
@@ -32,6 +28,7 @@ int run_tool(int argc, const char* const* argv) {
   try {
     const std::variant<Options, int> parsed = parse_command_line(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
+    set_message_format(std::get<Options>(parsed).diagnostics);
     dispatch(std::get<Options>(parsed));
     return 0;
   } catch (const CompileError& error) {
@@ -48,11 +45,6 @@ int run_tool(int argc, const char* const* argv) {
 }
 
 }  // namespace
-
-void print_diagnostics(const Diagnostics& diagnostics) {
-  const bool colour = isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
-  std::fputs(diagnostics.render(colour).c_str(), stderr);
-}
 
 }  // namespace tkw::tool
 

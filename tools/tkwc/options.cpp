@@ -65,6 +65,8 @@ void add_program_options(CLI::App& app, Options& options, const std::string& fil
   add_optional(app, "--target", "NAME", "Default: the GPU present, else sm_90a", options.target);
   app.add_flag("--verify", options.code.verify, "Verify the IR after every pass");
   app.add_flag("--lineinfo", options.code.line_info, "Map the PTX to source lines");
+  app.add_option("--diagnostics", options.diagnostics, "Default: auto, colour on a terminal")
+      ->check(CLI::IsMember({"auto", "plain", "colour", "json"}));
 }
 
 void add_compile_options(CLI::App& app, Options& options) {

@@ -23,6 +23,7 @@ struct Options {
   sema::Input input;
   std::optional<std::string> target;
   CodeOptions code;  ///< Without its target.
+  std::string diagnostics = "auto";
 
   std::string emit = "ptx";
   std::optional<std::string> output;

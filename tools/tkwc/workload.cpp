@@ -14,6 +14,7 @@
 #include "runtime/module/files.h"
 #include "tools/tkwc/data/npy.h"
 #include "tools/tkwc/data/random.h"
+#include "tools/tkwc/messages.h"
 
 namespace tkw::tool {
 namespace {
@@ -143,8 +144,8 @@ class Builder {
       if (assumptions_hold()) break;
     }
     for (const int i : open) {
-      fmt::print(stderr, "tkwc: note: using --in {}={}\n", parameter(i).name,
-                 to_string(std::get<Number>(workload_.scalars[i])));
+      const Number& value = std::get<Number>(workload_.scalars[i]);
+      print_message("note", fmt::format("using --in {}={}", parameter(i).name, to_string(value)));
     }
   }
 

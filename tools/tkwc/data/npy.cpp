@@ -46,8 +46,11 @@ std::string descr_of(Element element) {
 
 }  // namespace
 
-NpyFile::NpyFile(const std::string& path) : contents_(read_file(path)) {
+NpyFile::NpyFile(const std::string& path) : NpyFile(path, read_file(path)) {}
+
+NpyFile::NpyFile(const std::string& path, std::string contents) : contents_(std::move(contents)) {
   try {
+    require(!contents_.starts_with("PK"), "it is an archive, not a .npy file: write each array with numpy.save");
     require(contents_.starts_with(kMagic), "it is not a .npy file");
     require(contents_.size() >= 12, "it is cut short");
     const int version = static_cast<unsigned char>(contents_[6]);
@@ -66,6 +69,7 @@ NpyFile::NpyFile(const std::string& path) : contents_(read_file(path)) {
 
 void NpyFile::parse_header(std::string_view header) {
   const std::string_view descr = skip(value_of(header, "descr"), "'\"");
+  require(!descr.starts_with('['), "it holds records, not numbers: save one field");
   parse_type(descr.substr(0, descr.find_first_of("'\"")));
   fortran_order_ = value_of(header, "fortran_order").starts_with("True");
   std::string_view shape = value_of(header, "shape");
@@ -83,6 +87,8 @@ void NpyFile::parse_header(std::string_view header) {
 void NpyFile::parse_type(std::string_view descr) {
   static constexpr std::array kTypes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "f16"};
   const std::string type(skip(descr, "<>|="));
+  require(!type.starts_with('V') && type != "f1",
+          "the .npy format cannot name its type: save bfloat16 and 8-bit floats as float32, which converts exactly");
   require(std::ranges::count(kTypes, type) == 1,
           fmt::format("its type '{}' is not a boolean, an integer or a standard float", descr));
   big_endian_ = descr.starts_with('>');

@@ -14,6 +14,8 @@ class NpyFile {
  public:
   /// Throws an `Error` that names the file, if it cannot be read or holds anything else.
   explicit NpyFile(const std::string& path);
+  /// The same for a file that has been read.
+  NpyFile(const std::string& path, std::string contents);
 
   const std::vector<int64_t>& shape() const { return shape_; }
   /// In elements. They are those of a transposed view if the file is in Fortran order.
