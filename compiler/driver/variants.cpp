@@ -10,6 +10,7 @@
 #include "compiler/infer/passes.h"
 #include "compiler/ir/printer.h"
 #include "compiler/lower/lower.h"
+#include "compiler/solve/chosen.h"
 #include "compiler/support/deep_stack.h"
 #include "runtime/module/error.h"
 
@@ -82,23 +83,19 @@ std::string lower_plans(std::span<const KernelJob> jobs, const Target& target, c
 /// All variants take the symbols of the first, since results may show them.
 std::vector<solve::Plan> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options) {
   ir::Kernel kernel = *job.kernel;
+  const solve::Pins pins = solve::take_choices(kernel, target, job.pins);
   std::vector<solve::Plan> plans;
   for (const ir::Facts& facts : job.variants) {
-    plans.push_back(plan_variant(kernel, facts, job.pins, target, options));
+    plans.push_back(plan_variant(kernel, facts, pins, target, options));
     for (const ir::SymbolId id : kernel.symbols.ids()) kernel.symbols[id].domain = {plans[0].known.symbols()[id.index]};
   }
   return plans;
 }
 
-std::optional<std::string> generate_code(std::span<const KernelJob> jobs, const CodeOptions& options,
-                                         Diagnostics& diagnostics) {
-  check_pass_name(options.stop_after);
-  const Target& target = *find_target(options.target);
-  std::optional<std::string> text;
-  const auto generate = [&] {
+void run_inference(std::span<const KernelJob> jobs, Diagnostics& diagnostics, const std::function<void()>& work) {
+  const auto guarded = [&] {
     try {
-      text = options.output == Output::Ir ? print_plans(jobs, target, options)
-                                          : lower_plans(jobs, target, options, diagnostics);
+      work();
     } catch (const infer::Refusal& refusal) {
       diagnostics.report(refusal.diagnostic);
     }
@@ -106,7 +103,18 @@ std::optional<std::string> generate_code(std::span<const KernelJob> jobs, const 
   // Analyses and lowering recurse from a value to its operands, so the longest kernel sets the depth.
   size_t longest = 0;
   for (const KernelJob& job : jobs) longest = std::max<size_t>(longest, job.kernel->ops.size());
-  longest <= kShortKernel ? generate() : run_with_stack(kBaseStack + (longest * kStackPerOp), generate);
+  longest <= kShortKernel ? guarded() : run_with_stack(kBaseStack + (longest * kStackPerOp), guarded);
+}
+
+std::optional<std::string> generate_code(std::span<const KernelJob> jobs, const CodeOptions& options,
+                                         Diagnostics& diagnostics) {
+  check_pass_name(options.stop_after);
+  const Target& target = *find_target(options.target);
+  std::optional<std::string> text;
+  run_inference(jobs, diagnostics, [&] {
+    text = options.output == Output::Ir ? print_plans(jobs, target, options)
+                                        : lower_plans(jobs, target, options, diagnostics);
+  });
   return text;
 }
 

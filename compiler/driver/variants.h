@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -35,6 +36,9 @@ struct CodeOptions {
 
 /// The plans of a kernel's variants, in the order that a launch tries them. Throws an `infer::Refusal`.
 std::vector<solve::Plan> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options);
+
+/// Runs `work` on a stack that is deep enough for these kernels, and reports the refusal that it throws, if any.
+void run_inference(std::span<const KernelJob> jobs, Diagnostics& diagnostics, const std::function<void()>& work);
 
 /// Solves and lowers each variant. Gives a module (manifest and PTX), or the text that `options.output` asks for; or
 /// nothing, after reporting why.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <limits>
 #include <set>
 
 #include "compiler/ir/spelling.h"
@@ -21,6 +22,19 @@ bool is_instruction(std::string word) {
   const auto repeats = std::ranges::unique(word, [](char a, char b) { return a == '0' && b == '0'; });
   word.erase(repeats.begin(), repeats.end());
   return word == "fma" || word == "mma.m0n0k0" || word == "wgmma.m0n0k0";
+}
+
+bool mentions(const Formula& formula, ir::SymbolId symbol) {
+  return (formula.kind == Formula::Kind::Symbol && formula.index == symbol.index) ||
+         std::ranges::any_of(formula.operands, [&](const Formula& operand) { return mentions(operand, symbol); });
+}
+
+/// Whether a `dim` or an `assume` mentions it.
+bool is_visible(const ir::Kernel& kernel, ir::SymbolId symbol) {
+  return std::ranges::any_of(kernel.dims,
+                             [&](const ir::Dim& dim) { return dim.extent && mentions(*dim.extent, symbol); }) ||
+         std::ranges::any_of(kernel.assumptions,
+                             [&](const ir::Condition& fact) { return mentions(fact.formula, symbol); });
 }
 
 class ScheduleChecker {
@@ -48,7 +62,8 @@ class ScheduleChecker {
     for (const syntax::Name& name : source.dims)
       directive.dims.push_back(dim_of(directive.kind, source.keyword.text, name));
     for (const syntax::Expr& expr : source.numbers) {
-      Formula number = number_of(expr, directive.kind == Kind::Delay ? 0 : 1);
+      Formula number = directive.kind == Kind::Choose ? choice_of(source.word, expr)
+                                                      : number_of(expr, directive.kind == Kind::Delay ? 0 : 1);
       (directive.kind == Kind::Wave ? directive.sizes.emplace_back() : directive.amount.emplace()) = std::move(number);
     }
     if (directive.kind == Kind::Instruction && !is_instruction(directive.word)) {
@@ -98,6 +113,23 @@ class ScheduleChecker {
     Formula number = constant_integer(context_, evaluate_tile(context_, expr), "a number in a schedule");
     if (number.as_integer().value_or(least) < least) {
       context_.fail(Diag::BadDirective, expr.loc, fmt::format("this must be at least {}", least));
+    }
+    return number;
+  }
+
+  /// The passes check their own choices.
+  Formula choice_of(const syntax::Name& name, const syntax::Expr& expr) {
+    Formula number = number_of(expr, std::numeric_limits<int64_t>::min());
+    const std::optional<int64_t> value = number.as_integer();
+    if (!value) context_.fail(Diag::BadDirective, expr.loc, "a choice cannot depend on a `tune` symbol");
+    const auto symbol = std::ranges::find(kernel_.symbols, name.text, &ir::Symbol::name);
+    if (symbol == kernel_.symbols.end() || context_.define(name.text) != nullptr) return number;
+    if (std::ranges::count(symbol->domain, *value) == 0)
+      context_.fail(Diag::BadDirective, expr.loc, fmt::format("{} is not a value of `{}`", *value, name.text));
+    if (is_visible(kernel_, ir::SymbolId(symbol - kernel_.symbols.begin()))) {
+      context_.fail(Diag::BadDirective, name.loc,
+                    fmt::format("`{}` decides what callers pass, so a schedule cannot choose it", name.text),
+                    "set it with -D");
     }
     return number;
   }

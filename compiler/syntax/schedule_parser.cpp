@@ -40,6 +40,7 @@ class DirectiveParser {
         {"cluster", [](P& p) { p.dim().then("by").number(); }},
         {"grid", [](P& p) { p.word({"persistent", "plain"}); }},
         {"raster", [](P& p) { p.dim().at("reversed") ? p.word({"reversed"}) : p.then("by").number(); }},
+        {"choose", [](P& p) { p.choice().then("=").number(); }},
     });
     const Name& keyword = directive_.keyword = cursor_.name("a directive");
     std::vector<std::string_view> known;
@@ -79,6 +80,11 @@ class DirectiveParser {
       cursor_.fail_expected(fmt::format("`{}`", fmt::join(choices.begin(), choices.end(), "` or `")));
     }
     directive_.word = cursor_.name("a word");
+    return *this;
+  }
+
+  DirectiveParser& choice() {
+    directive_.word = cursor_.name("a `tune` symbol or a choice");
     return *this;
   }
 
