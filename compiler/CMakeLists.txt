@@ -14,6 +14,7 @@ tkw_component(infer USES tkw_ir)
 tkw_component(solve USES tkw_infer)
 tkw_component(lower USES tkw_solve tkw_llvm)
 tkw_component(driver USES tkw_sema tkw_reference tkw_solve tkw_lower)
+tkw_component(explain USES tkw_driver)
 tkw_component(jit USES tkw_driver)
 
 tkw_library(compiler tkw USES tkw_jit tkw_api tkw_cuda)

@@ -27,13 +27,13 @@ std::vector<ValueId> trim(Builder& b, Context& context, Indexing& indexing, cons
     for (const ValueId conjunct : conjuncts_of(kernel, kernel[id].operands[0])) {
       const std::vector<Expr> slacks = slacks_of(kernel, indexing, conjunct);
       bool exact = !slacks.empty() && kernel.type(conjunct).is_scalar();
-      bool trims = false;
+      bool trims = !structure.defined_inside(conjunct, loop);
       for (const Expr& slack : slacks) {
         const std::optional<Expr> best = indexing.highest(slack);
         const bool usable = best && is_linear_in(kernel, structure, loop, *best);
         if (usable) steps = steps_where(b, indexing, loop, *best, steps);
         exact = exact && usable;
-        trims = trims || usable;
+        trims = trims || (usable && best->coefficient_of(Indexing::variable_of(counter_of(kernel, kernel[loop]))) != 0);
       }
       if (!trims) remark_untrimmed(context, kernel[id].loc);
       if (exact) implied.push_back(conjunct);

@@ -30,6 +30,10 @@ def is_for_hopper(path):
     return path.stem in FOR_HOPPER or path.parent.name in FOR_HOPPER
 
 
+def static_extents(path):
+    return STATIC_EXTENTS.get(path.stem, STATIC_EXTENTS.get(path.parent.name, {}))
+
+
 @pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
 @pytest.mark.parametrize(
     ("path", "defines", "target"),
@@ -42,8 +46,7 @@ def is_for_hopper(path):
 def test_assembles_cleanly(tmp_path, path, defines, target):
     if path.stem in UNCLEAN:
         pytest.xfail("it spills")
-    extents = STATIC_EXTENTS.get(path.stem, STATIC_EXTENTS.get(path.parent.name, {}))
-    module = Device("ref", target, tmp_path).compile(path, defines={**extents, **defines})
+    module = Device("ref", target, tmp_path).compile(path, defines={**static_extents(path), **defines})
     command = ["ptxas", "--verbose", "--gpu-name", target, module, "-o", tmp_path / "module.cubin"]
     if is_for_hopper(path):
         command += ["--entry", f"{path.stem}_0"]

@@ -10,5 +10,6 @@ void compile(const Options& options);
 void run(const Options& options);
 void check(const Options& options);
 void bench(const Options& options);
+void explain(const Options& options);
 
 }  // namespace tkw::tool

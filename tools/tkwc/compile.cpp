@@ -1,6 +1,3 @@
-#include <fmt/format.h>
-
-#include <cstdio>
 #include <filesystem>
 
 #include "compiler/driver/compilation.h"
@@ -9,6 +6,7 @@
 #include "tools/tkwc/assemble.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/header.h"
+#include "tools/tkwc/output.h"
 
 namespace tkw::tool {
 namespace {
@@ -19,15 +17,6 @@ std::string output_path(const Options& options) {
   if (options.output) return *options.output;
   if (options.code.output != Output::Module) return "-";
   return fs::path(options.input.path).filename().replace_extension(options.emit == "header" ? "tkw.h" : options.emit);
-}
-
-void protect_sources(const std::string& path, const Sources& sources) {
-  for (const FileId file : sources.ids()) {
-    std::error_code ignored;
-    if (fs::equivalent(path, sources.path(file), ignored)) {
-      throw Error(fmt::format("the output '{}' would overwrite a source file", path));
-    }
-  }
 }
 
 std::string make_rule(const std::string& output, const Sources& sources) {
@@ -67,11 +56,7 @@ void compile(const Options& options) {
     protect_sources(*options.depfile, sources);
     write_file(*options.depfile, make_rule(path, sources));
   }
-  if (path == "-") {
-    std::fwrite(code.text.data(), 1, code.text.size(), stdout);
-  } else {
-    write_file(path, code.text);
-  }
+  write_output(path, code.text, sources);
 }
 
 }  // namespace tkw::tool

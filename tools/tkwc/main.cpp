@@ -14,6 +14,7 @@ void dispatch(const Options& options) {
     case Command::Compile: compile(options); break;
     case Command::Run: run(options); break;
     case Command::Check: check(options); break;
+    case Command::Explain: explain(options); break;
     case Command::Bench: bench(options); break;
   }
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Error("cannot write to standard output");

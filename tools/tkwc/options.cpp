@@ -81,6 +81,24 @@ void add_compile_options(CLI::App& app, Options& options) {
       ->type_name("PASS");
 }
 
+void add_shape_options(CLI::App& app, Options& options) {
+  add_bindings(app, "--size", "DIM=EXTENT", "An extent that no input gives", options.sizes, parse_size);
+  add_bindings(app, "--view", "NAME=[STRIDE,...][@OFFSET]", "A tensor's strides and its offset from alignment",
+               options.views, parse_view);
+}
+
+void add_explain_command(CLI::App& parent, Options& options) {
+  CLI::App& app = *parent.add_subcommand("explain", "Show what the compiler inferred");
+  app.callback([&options] { options.command = Command::Explain; });
+  add_program_options(app, options, "Source (.tkw)");
+  add_shape_options(app, options);
+  CLI::Option* html = add_optional(app, "--html", "OUT", "Write a page with pictures", options.html);
+  app.add_flag("--schedule", options.schedule_only, "Print only the choices, as a schedule")->excludes(html);
+  app.add_option("--variant", options.variant, "Default: 0, the fastest")
+      ->type_name("N")
+      ->check(CLI::NonNegativeNumber);
+}
+
 CLI::App& add_launch_command(CLI::App& parent, Options& options, Command command, const std::string& name,
                              const std::string& help) {
   CLI::App& app = *parent.add_subcommand(name, help);
@@ -89,9 +107,7 @@ CLI::App& add_launch_command(CLI::App& parent, Options& options, Command command
   app.add_option("--device", options.device, "Default: auto, the GPU if there is one, else sim")
       ->check(CLI::IsMember({"auto", "cuda", "sim", "ref"}));
   add_bindings(app, "--in", "NAME=VALUE", "A .npy file for a tensor, or a number for a scalar", options.inputs);
-  add_bindings(app, "--size", "DIM=EXTENT", "An extent that no input gives", options.sizes, parse_size);
-  add_bindings(app, "--view", "NAME=[STRIDE,...][@OFFSET]", "A tensor's strides and its offset from alignment",
-               options.views, parse_view);
+  add_shape_options(app, options);
   app.add_option("--seed", options.seed, "Of random data and of the simulator's schedule")->type_name("N");
   app.add_flag("--stats", options.statistics, "Print what the simulator counted");
   if (command != Command::Bench) add_bindings(app, "--out", "NAME=FILE", "Save a tensor as .npy", options.outputs);
@@ -122,6 +138,7 @@ std::variant<Options, int> parse_command_line(int argc, const char* const* argv)
   });
   app.require_subcommand(0, 1);
   add_compile_options(app, options);
+  add_explain_command(app, options);
   add_launch_command(app, options, Command::Run, "run", "Run a kernel on .npy files");
   CLI::App& check = add_launch_command(app, options, Command::Check, "check", "Compare a device with the reference");
   add_optional(check, "--tolerance", "X", "Relative; 0 is exact. Default: from the kernel's types", options.tolerance)

@@ -12,7 +12,7 @@
 
 namespace tkw::tool {
 
-enum class Command : uint8_t { Compile, Run, Check, Bench };
+enum class Command : uint8_t { Compile, Explain, Run, Check, Bench };
 
 inline constexpr int kUserErrorStatus = 1;
 inline constexpr int kUsageStatus = 2;
@@ -29,6 +29,10 @@ struct Options {
   std::optional<std::string> output;
   std::optional<std::string> depfile;
   std::string header_namespace = "kernels";
+
+  std::optional<std::string> html;
+  bool schedule_only = false;
+  int variant = 0;
 
   std::string device = "auto";
   std::map<std::string, std::string> inputs;

@@ -60,12 +60,12 @@ class Builder {
   Builder(const Signature& signature, const Options& options)
       : signature_(signature), options_(options), random_(options.seed), sizes_(signature.dims.size()) {
     workload_.scalars.resize(signature.parameters.size());
-  }
-
-  Workload build() && {
     check_names();
     for (const auto& [name, size] : options_.sizes)
       sizes_[index_of(signature_.dims, name, "dimension", signature_)] = size;
+  }
+
+  Workload build() && {
     for (const auto& [name, value] : options_.inputs) read_input(parameter_named(signature_, name), value);
     options_.command == Command::Run ? require_inputs() : draw_scalars();
     const std::vector<std::optional<int64_t>> extents = infer_extents(signature_, workload_.arguments(), sizes_);
@@ -73,6 +73,20 @@ class Builder {
       if (parameter(i).is_tensor && !workload_.tensors.contains(i)) make_tensor(i, extents);
     }
     return std::move(workload_);
+  }
+
+  Binding imagine() const {
+    const std::vector<std::optional<int64_t>> extents = infer_extents(signature_, workload_.scalars, sizes_);
+    Binding binding{.arguments = workload_.scalars};
+    for (const auto& extent : extents) binding.extents.push_back(extent.value_or(0));
+    for (int i = 0; i < std::ssize(signature_.parameters); ++i) {
+      if (!parameter(i).is_tensor) continue;
+      TensorView view = placed_view(parameter(i), shape(i, extents), placement(i));
+      view.address = static_cast<uint64_t>(placement(i).offset) * storage_bytes(view.element);
+      normalise_strides(view);
+      binding.arguments[i] = view;
+    }
+    return binding;
   }
 
  private:
@@ -149,14 +163,17 @@ class Builder {
     }
   }
 
-  void make_tensor(int i, const std::vector<std::optional<int64_t>>& extents) {
+  std::vector<int64_t> shape(int i, const std::vector<std::optional<int64_t>>& extents) const {
     for (const int dim : parameter(i).dims) {
       if (extents[dim]) continue;
       throw Error(fmt::format("no input gives the extent of {0}, which '{1}' needs: give it with --size {0}=EXTENT",
                               signature_.dims[dim].name, parameter(i).name));
     }
-    HostTensor& tensor =
-        workload_.tensors.try_emplace(i, parameter(i), shape_of(signature_, i, extents), placement(i)).first->second;
+    return shape_of(signature_, i, extents);
+  }
+
+  void make_tensor(int i, const std::vector<std::optional<int64_t>>& extents) {
+    HostTensor& tensor = workload_.tensors.try_emplace(i, parameter(i), shape(i, extents), placement(i)).first->second;
     if (parameter(i).access != Access::Out) {
       std::vector<int64_t> known;
       for (const auto& extent : extents) known.push_back(extent.value_or(0));
@@ -186,6 +203,10 @@ std::vector<Argument> Workload::arguments() const {
 
 Workload make_workload(const Signature& signature, const Options& options) {
   return Builder(signature, options).build();
+}
+
+Binding imagine_tensors(const Signature& signature, const Options& options) {
+  return Builder(signature, options).imagine();
 }
 
 void check_guards(const Signature& signature, const Workload& before, const Workload& after) {

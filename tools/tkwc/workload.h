@@ -22,6 +22,9 @@ struct Workload {
 /// `out` tensors so that a missing write shows.
 Workload make_workload(const Signature& signature, const Options& options);
 
+/// The views that `--size` and `--view` describe, with no memory behind them and no scalars.
+Binding imagine_tensors(const Signature& signature, const Options& options);
+
 /// Throws `Error` if a launch changed a guard byte or a tensor that it may only read.
 void check_guards(const Signature& signature, const Workload& before, const Workload& after);
 

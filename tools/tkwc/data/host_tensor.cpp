@@ -26,6 +26,18 @@ int64_t saturate(Element element, double value) {
 
 }  // namespace
 
+TensorView placed_view(const Parameter& parameter, std::span<const int64_t> shape, const Placement& placement) {
+  TensorView view = TensorView::dense(0, storage_of(parameter.element), shape);
+  if (placement.strides) {
+    if (placement.strides->size() != shape.size()) {
+      throw Error(fmt::format("the view of '{}' has {} strides, but the tensor has rank {}", parameter.name,
+                              placement.strides->size(), shape.size()));
+    }
+    std::ranges::copy(*placement.strides, view.strides.begin());
+  }
+  return view;
+}
+
 void Cursor::operator++() {
   for (int axis = view_.rank - 1; axis >= 0; --axis) {
     if (++position_[axis] < view_.extents[axis]) {
@@ -39,15 +51,8 @@ void Cursor::operator++() {
 }
 
 HostTensor::HostTensor(const Parameter& parameter, std::span<const int64_t> shape, const Placement& placement)
-    : layout_(TensorView::dense(0, storage_of(parameter.element), shape)),
+    : layout_(placed_view(parameter, shape, placement)),
       guard_(parameter.access == Access::In ? std::byte{0xff} : std::byte{0x7b}) {
-  if (placement.strides) {
-    if (placement.strides->size() != shape.size()) {
-      throw Error(fmt::format("the view of '{}' has {} strides, but the tensor has rank {}", parameter.name,
-                              placement.strides->size(), shape.size()));
-    }
-    std::ranges::copy(*placement.strides, layout_.strides.begin());
-  }
   const std::optional<ByteRange> range = byte_range(layout_);
   if (!range || range->end - range->begin > kMaxBytes) {
     throw Error(fmt::format("'{}' is too large to hold in memory", parameter.name));

@@ -19,6 +19,9 @@ struct Placement {
   int64_t offset = 0;                           ///< Of the first element, from an aligned address.
 };
 
+/// A view at address 0. Throws `Error` if the strides are not one for each axis.
+TensorView placed_view(const Parameter& parameter, std::span<const int64_t> shape, const Placement& placement);
+
 /// Walks the positions of a view, the last axis fastest.
 class Cursor {
  public:

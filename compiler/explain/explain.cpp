@@ -1,0 +1,94 @@
+#include "compiler/explain/explain.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "compiler/driver/compilation.h"
+#include "compiler/explain/figures.h"
+#include "compiler/explain/listing.h"
+#include "compiler/explain/names.h"
+#include "compiler/explain/pipeline.h"
+#include "compiler/explain/reasons.h"
+#include "compiler/explain/schedule.h"
+#include "compiler/explain/sections.h"
+#include "compiler/explain/summary.h"
+#include "compiler/explain/timeline.h"
+#include "compiler/explain/words.h"
+
+namespace tkw::explain {
+namespace {
+
+/// In the order of the source, each once.
+std::vector<infer::Remark> remarks_of(const solve::Plan& plan) {
+  std::set<infer::Remark> remarks(plan.remarks.begin(), plan.remarks.end());
+  if (const std::optional<Diagnostic>& obstacle = plan.concession)
+    remarks.insert(
+        {obstacle->loc, "the kernel spills registers or gives up pipelining", obstacle->message, obstacle->remedy});
+  return {remarks.begin(), remarks.end()};
+}
+
+KernelReport report_on_plan(const KernelJob& job, const Request& request) {
+  const Target& target = *find_target(request.code.target);
+  const Kernel& source = *job.kernel;
+  const std::vector<solve::Plan> plans = plan_kernel(job, target, request.code);
+  if (request.variant >= std::ssize(plans))
+    throw Error(
+        fmt::format("'{}' has no variant {}: it has {}, numbered from 0", source.name, request.variant, plans.size()));
+  const solve::Plan& plan = plans[request.variant];
+  const Kernel kernel = with_source_names(plan.kernel, source);
+  KernelReport report{.name = source.name,
+                      .headline = fmt::format("on {}, for {}", target.name, arguments_of(plan)),
+                      .summary = summary_of(plan, target),
+                      .remarks = remarks_of(plan),
+                      .symbols = symbols_of(source, plans[0]),
+                      .candidates = candidates_of(source, plan),
+                      .choices = choices_of(plan),
+                      .dimensions = dimensions_of(kernel),
+                      .values = values_of(kernel),
+                      .products = products_of(kernel),
+                      .transfers = transfers_of(kernel),
+                      .roles = roles_of(kernel),
+                      .barriers = barriers_of(kernel),
+                      .allocations = allocations_of(kernel),
+                      .shared_capacity = target.shared_bytes,
+                      .bounds = bounds_of(plan.estimate),
+                      .schedule = schedule_of(job, plans, target, request.code)};
+  report.summary.rows.push_back({.cells = {"estimate", estimate_of(source, plan)}});
+  for (int i = 0; i < std::ssize(plans); ++i) {
+    if (i != request.variant)
+      report.summary.rows.push_back({.cells = {fmt::format("--variant {}", i), "for " + arguments_of(plans[i])}});
+  }
+  if (!request.for_page) return report;
+  report.timeline = play(kernel, report.roles.back());
+  report.lanes = lane_figures(kernel);
+  report.banks = bank_figures(kernel);
+  return report;
+}
+
+std::vector<Passage> ptx_of(const KernelJob& job, const Sources& sources, const Request& request) {
+  // Files are called by their numbers, so that the PTX's own names for them are plain.
+  Diagnostics numbered;
+  for (const FileId file : sources.ids()) numbered.sources.add(std::to_string(file.index), "");
+  CodeOptions options = request.code;
+  options.line_info = true;
+  const std::string module = generate_code({&job, 1}, options, numbered).value();
+  return passages_of(module, read_manifest(module).kernels[0].variants[request.variant].entry);
+}
+
+}  // namespace
+
+KernelReport report_on(const KernelJob& job, const Sources& sources, const Request& request) {
+  check_target(request.code.target);
+  Diagnostics diagnostics;
+  KernelReport report;
+  run_inference({&job, 1}, diagnostics, [&] { report = report_on_plan(job, request); });
+  if (diagnostics.has_errors()) {
+    diagnostics.sources = sources;
+    throw CompileError(diagnostics);
+  }
+  if (request.for_page) report.ptx = ptx_of(job, sources, request);
+  return report;
+}
+
+}  // namespace tkw::explain

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/driver/variants.h"
+#include "compiler/explain/report.h"
+
+namespace tkw::explain {
+
+struct Request {
+  CodeOptions code;
+  int variant = 0;
+  bool for_page = false;  ///< Also the pictures and the PTX.
+};
+
+/// Solves a kernel as compiling would, and reports on one of its variants. Throws `CompileError` or `Error`.
+KernelReport report_on(const KernelJob& job, const Sources& sources, const Request& request);
+
+}  // namespace tkw::explain

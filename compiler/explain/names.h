@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/ir/kernel.h"
+
+namespace tkw::explain {
+
+/// `finished` with the names that passes folded away. A tile without one takes that of the `let` or `var` that `source`
+/// defines at its place.
+ir::Kernel with_source_names(ir::Kernel finished, const ir::Kernel& source);
+
+}  // namespace tkw::explain
