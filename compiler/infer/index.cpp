@@ -109,7 +109,8 @@ class Indexer {
     DimSet dims;
     for (const DimId dim : op.attributes.dims) dims.insert(dim);
     const Number identity = identity_of(op.attributes.combiner, kernel_.type(op.operands[0]).element);
-    op.operands[0] = or_else(positions_.present(dims), op.operands[0], identity);
+    const DimSet zeros = op.attributes.combiner == Opcode::Add ? zero_past_extent(op.operands[0]) : DimSet();
+    op.operands[0] = or_else(positions_.present(dims, zeros), op.operands[0], identity);
   }
 
   /// The dimensions whose positions past the extent the access finds out of bounds.
@@ -125,11 +126,20 @@ class Indexer {
     return dims;
   }
 
-  /// The dimensions past whose extents `value` is zero already.
-  DimSet zero_past_extent(ValueId value) const {
+  /// The dimensions past whose extents `value` is zero already. It looks through one multiplication at most.
+  DimSet zero_past_extent(ValueId value, bool in_factor = false) const {
     const Op& def = kernel_.def(value);
-    if (def.code == Opcode::Convert) return zero_past_extent(def.operands[0]);
-    if (def.code == Opcode::Select && is_zero(kernel_, def.operands[2])) return zero_past_extent(def.operands[1]);
+    if (def.code == Opcode::Convert) return zero_past_extent(def.operands[0], in_factor);
+    if (def.code == Opcode::Select && is_zero(kernel_, def.operands[2]))
+      return zero_past_extent(def.operands[1], in_factor);
+    if (def.code == Opcode::Mul && !in_factor) {
+      return zero_past_extent(def.operands[0], true) & zero_past_extent(def.operands[1], true);
+    }
+    if (def.code == Opcode::Gather) {
+      DimSet dims = zero_past_extent(def.operands[0], in_factor);
+      for (const DimId gathered : def.attributes.dims) dims = dims - DimSet{gathered};
+      return dims;
+    }
     return def.code == Opcode::Load && is_zero(kernel_, def.operands[kDataOperand]) ? checked_by(def) : DimSet();
   }
 
