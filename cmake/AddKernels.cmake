@@ -1,11 +1,13 @@
-# tkw_add_kernels(TARGET FILE.tkw... [GPU sm_90a] [NAMESPACE kernels] [DEFINES NAME=VALUE...] [IMPORT_DIRS DIR...])
+# tkw_add_kernels(TARGET FILE.tkw... [GPU sm_90a] [NAMESPACE kernels] [DEFINES NAME=VALUE...] [IMPORT_DIRS DIR...]
+#                 [TUNING RECORD] [SIZES DIM=EXTENT,EXTENT...])
 #
 # Compiles each file ahead of time into the header FILE.tkw.h, which embeds the PTX and has one typed function for each
-# kernel. TARGET finds those headers and links tkw::runtime. They are rebuilt when a file or one of its imports changes.
+# kernel. TARGET finds those headers and links tkw::runtime. They are rebuilt when a file, one of its imports or the
+# tuning record changes.
 cmake_policy(PUSH)
 cmake_policy(VERSION 3.20)
 function(tkw_add_kernels target)
-  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "GPU;NAMESPACE" "DEFINES;IMPORT_DIRS")
+  cmake_parse_arguments(PARSE_ARGV 1 ARG "" "GPU;NAMESPACE;TUNING" "DEFINES;IMPORT_DIRS;SIZES")
   if(NOT ARG_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tkw_add_kernels(${target}) was given no .tkw file")
   endif()
@@ -17,6 +19,13 @@ function(tkw_add_kernels target)
   if(ARG_NAMESPACE)
     list(APPEND options --namespace ${ARG_NAMESPACE})
   endif()
+  if(ARG_TUNING)
+    cmake_path(ABSOLUTE_PATH ARG_TUNING)
+    list(APPEND options --tuning ${ARG_TUNING})
+  endif()
+  foreach(size IN LISTS ARG_SIZES)
+    list(APPEND options --size ${size})
+  endforeach()
   foreach(define IN LISTS ARG_DEFINES)
     list(APPEND options -D ${define})
   endforeach()
@@ -34,7 +43,7 @@ function(tkw_add_kernels target)
     add_custom_command(
       OUTPUT ${header}
       COMMAND tkw::tkwc ${source} ${options} -o ${header} --depfile ${header}.d
-      DEPENDS ${source} tkw::tkwc
+      DEPENDS ${source} ${ARG_TUNING} tkw::tkwc
       DEPFILE ${header}.d
       COMMENT "Compiling the kernels of ${name}"
       VERBATIM)

@@ -1,8 +1,8 @@
 // The C interface to the compiler.
 
+#include "compiler/c/errors.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/jit.h"
-#include "runtime/api/handles.h"
 #include "runtime/cuda/gpu.h"
 #include "tkw/compiler.h"
 
@@ -10,35 +10,6 @@ namespace tkw::api {
 namespace {
 
 constexpr uint64_t kKnownFlags = TKW_COMPILE_AHEAD_OF_TIME | TKW_COMPILE_LINE_INFO | TKW_COMPILE_NO_CACHE;
-
-std::shared_ptr<const DiagnosticList> list_of(const Diagnostics& diagnostics) {
-  const auto list = std::make_shared<DiagnosticList>();
-  const auto add = [&](Severity severity, Diag kind, SourceLoc loc, const std::string& text,
-                       const std::string& remedy) {
-    list->items.push_back({.severity = list->keep(std::string(name_of(severity))),
-                           .kind = list->keep(name_of(kind)),
-                           .file = loc.file ? list->keep(diagnostics.sources.path(loc.file)) : "",
-                           .line = loc.line,
-                           .column = loc.column,
-                           .message = list->keep(text),
-                           .remedy = list->keep(remedy)});
-  };
-  for (const Diagnostic& each : diagnostics.all()) {
-    add(each.severity, each.kind, each.loc, each.message, each.remedy);
-    for (const Diagnostic::Note& note : each.notes) add(Severity::Note, each.kind, note.loc, note.message, "");
-  }
-  return list;
-}
-
-/// The runtime library does not know `CompileError`, so it must not see one.
-template <typename Body>
-auto with_diagnostics(const Body& body) {
-  try {
-    return body();
-  } catch (const CompileError& error) {
-    throw Failure({TKW_ERROR_COMPILE, error.what(), list_of(error.diagnostics())});
-  }
-}
 
 void read_program_options(const tkw_compile_options& options, sema::Input& input) {
   for (size_t i = 0; i < options.define_count; ++i) {
@@ -69,6 +40,8 @@ void compile_just_in_time(tkw_module& module, Compilation compilation, JitOption
     add_kernel(module, pinned_signature(kernel), [jit, index](const Device& device, const Binding& binding) {
       return with_diagnostics([&] { return jit->compile(index, device, binding); });
     });
+    module.kernels.back().jit = jit;
+    module.kernels.back().index = index;
   }
 }
 
@@ -77,6 +50,7 @@ tkw_module* compile(sema::Input input, const tkw_compile_options* given) {
   if ((options.flags & ~kKnownFlags) != 0) throw ArgumentError("the options set a flag that this version of TKW lacks");
   read_program_options(options, input);
   JitOptions jit_options{.code = {.line_info = (options.flags & TKW_COMPILE_LINE_INFO) != 0}};
+  if (options.tuning != nullptr) jit_options.code.tuning = std::make_shared<Record>(read_record(options.tuning));
   if (options.target != nullptr) jit_options.target = options.target;
   if ((options.flags & TKW_COMPILE_NO_CACHE) == 0) jit_options.cache = DiskCache::from_environment(options.cache_dir);
   auto module = std::make_unique<tkw_module>();

@@ -6,11 +6,11 @@
 #include <charconv>
 
 #include "compiler/driver/coverage.h"
+#include "compiler/driver/settings.h"
 #include "compiler/driver/specialise.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/ir/parser.h"
 #include "compiler/ir/printer.h"
-#include "compiler/support/internal_error.h"
 #include "compiler/target/target.h"
 #include "runtime/module/files.h"
 
@@ -44,7 +44,7 @@ std::vector<ir::Kernel> read_kernels(const sema::Input& input, Diagnostics& diag
 }  // namespace
 
 Compilation::Compilation(sema::Input input)
-    : pins_(take_pins(input.defines)), kernels_(read_kernels(input, diagnostics_)) {
+    : pins_(take_pins(input.defines)), defines_(input.defines), kernels_(read_kernels(input, diagnostics_)) {
   if (diagnostics_.has_errors()) throw CompileError(diagnostics_);
   if (kernels_.empty()) {
     throw Error(fmt::format("'{}' has no kernel{}", input.path, input.kernel ? " named " + *input.kernel : ""));
@@ -57,28 +57,39 @@ Compilation::Compilation(sema::Input input)
 
 Code Compilation::generate(const CodeOptions& options) const {
   std::vector<KernelJob> jobs;
-  jobs.reserve(kernels_.size());
-  for (const ir::Kernel& kernel : kernels_) jobs.push_back({&kernel, facts_ahead_of_time(kernel), pins_});
-  return generate(jobs, options);
+  std::vector<Tunable> subjects;
+  for (const ir::Kernel& kernel : kernels_) {
+    jobs.push_back({&kernel, facts_ahead_of_time(kernel), pins_, defines_});
+    for (const ir::Facts& facts : jobs.back().variants)
+      subjects.push_back(tunable_of(kernel, defines_, facts, options.target));
+  }
+  Code code = generate(jobs, options);
+  if (options.tuning) check_relevant(*options.tuning, subjects, code.diagnostics);
+  return code;
 }
 
-Code Compilation::generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options) const {
-  return generate(std::vector<KernelJob>{{&kernel, {facts}, pins_}}, options);
+Code Compilation::generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options,
+                           const solve::Choice& choice) const {
+  return generate(std::vector<KernelJob>{{&kernel, {facts}, pins_, defines_, choice}}, options);
 }
 
 Code Compilation::generate(std::span<const KernelJob> jobs, const CodeOptions& options) const {
   Code code;
-  code.diagnostics.sources = diagnostics_.sources;
   if (stops_after_checking(options)) {
     for (const KernelJob& job : jobs) code.text += (code.text.empty() ? "" : "\n") + ir::print(*job.kernel);
     return code;
   }
   check_target(options.target);
-  std::optional<std::string> text = generate_code(jobs, options, code.diagnostics);
-  if (code.diagnostics.has_errors()) throw CompileError(code.diagnostics);
-  ensure(text.has_value(), "code generation says why it fails");
-  code.text = std::move(*text);
+  code.diagnostics = infer([&](Diagnostics& diagnostics) { code.text = generate_code(jobs, options, diagnostics); });
   return code;
+}
+
+Diagnostics Compilation::infer(const std::function<void(Diagnostics&)>& work) const {
+  Diagnostics diagnostics;
+  diagnostics.sources = diagnostics_.sources;
+  run_inference(kernels_, diagnostics, [&] { work(diagnostics); });
+  if (diagnostics.has_errors()) throw CompileError(diagnostics);
+  return diagnostics;
 }
 
 bool stops_after_checking(const CodeOptions& options) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -41,19 +42,25 @@ class Compilation {
 
   std::span<const ir::Kernel> kernels() const { return kernels_; }
   const solve::Pins& pins() const { return pins_; }
+  const std::map<std::string, std::string>& defines() const { return defines_; }
   /// The warnings of checking, and every file that was read.
   const Diagnostics& diagnostics() const { return diagnostics_; }
 
   /// Every kernel, for any arguments.
   Code generate(const CodeOptions& options) const;
-  /// One of the kernels, for arguments of which `facts` hold.
-  Code generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options) const;
+  /// One of the kernels, for arguments of which `facts` hold, as `choice` says.
+  Code generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options,
+                const solve::Choice& choice) const;
+
+  /// Runs `work`, which may solve and lower any of the kernels and throw an `infer::Refusal`. Gives what it reports.
+  Diagnostics infer(const std::function<void(Diagnostics&)>& work) const;
 
  private:
   Code generate(std::span<const KernelJob> jobs, const CodeOptions& options) const;
 
   Diagnostics diagnostics_;
   solve::Pins pins_;
+  std::map<std::string, std::string> defines_;
   std::vector<ir::Kernel> kernels_;
 };
 

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "compiler/ir/mappable.h"
+
 namespace tkw {
 namespace {
 
 using Kind = Formula::Kind;
-
-constexpr int64_t kMappableExtents = int64_t{1} << 31;
-constexpr int64_t kMappableStrides = int64_t{1} << 36;
 
 class Conditions {
  public:
@@ -21,9 +20,9 @@ class Conditions {
     require(Kind::Eq, Formula::apply(Kind::BitAnd, {number, Formula::integer(modulus - 1)}), residue);
   }
 
-  void require_within(const Formula& number, int64_t begin, int64_t end) {
-    require(Kind::Ge, number, begin);
-    require(Kind::Lt, number, end);
+  void require_within(const Formula& number, symbolic::Range range) {
+    require(Kind::Ge, number, range.min);
+    require(Kind::Lt, number, range.max + 1);
   }
 
   void add_tensor(int index, const Parameter& tensor, const ir::TensorFacts& facts) {
@@ -34,12 +33,12 @@ class Conditions {
     }
     for (int axis = 0; axis < std::ssize(tensor.dims); ++axis) {
       const Formula stride = Formula::leaf(Kind::Stride, index, axis);
-      if (facts.mappable) require_within(Formula::leaf(Kind::Extent, tensor.dims[axis]), 1, kMappableExtents);
+      if (facts.mappable) require_within(Formula::leaf(Kind::Extent, tensor.dims[axis]), ir::kMappableExtent);
       if (axis == facts.contiguous) {
         require(Kind::Eq, stride, 1);
         continue;
       }
-      if (facts.mappable) require_within(stride, 0, kMappableStrides);
+      if (facts.mappable) require_within(stride, ir::kMappableStride);
       if (axis < std::ssize(facts.strides) && facts.strides[axis].modulus > 1) {
         require_remainder(stride, facts.strides[axis].modulus, facts.strides[axis].residue);
       }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/mappable.h"
 #include "compiler/support/arithmetic.h"
 #include "compiler/target/target.h"
 
@@ -9,8 +10,6 @@ namespace tkw {
 namespace {
 
 constexpr int kWordBytes = 4;
-constexpr int64_t kMappableExtent = int64_t{1} << 31;
-constexpr int64_t kMappableStride = int64_t{1} << 36;
 
 int elements_in(int bytes, Element element) { return std::max(8 * bytes / bits_of(element), 1); }
 
@@ -32,11 +31,13 @@ std::optional<int> contiguous_axis(const TensorView& view) {
   return std::nullopt;
 }
 
+bool is_within(int64_t value, symbolic::Range range) { return value >= range.min && value <= range.max; }
+
 bool is_mappable(const TensorView& view) {
   for (int axis = 0; axis < view.rank; ++axis) {
     const int64_t extent = view.extents[axis] * (bits_of(view.element) == 4 && axis + 1 == view.rank ? 2 : 1);
     const int64_t stride = element_stride(view, axis);
-    if (extent < 1 || extent >= kMappableExtent || stride < 0 || stride >= kMappableStride) return false;
+    if (!is_within(extent, ir::kMappableExtent) || !is_within(stride, ir::kMappableStride)) return false;
   }
   return true;
 }
@@ -55,7 +56,12 @@ ir::Congruence congruence_of(int64_t count, Element element, bool exact) {
 std::vector<ir::Facts> facts_ahead_of_time(const ir::Kernel& kernel) {
   ir::Facts dense;
   for (const ir::ParamId id : kernel.params.ids()) {
-    if (kernel[id].is_tensor) dense.tensors[id] = dense_facts(kernel[id]);
+    if (!kernel[id].is_tensor) continue;
+    dense.tensors[id] = dense_facts(kernel[id]);
+    for (const int dim : kernel[id].dims) {
+      const std::optional<Formula>& extent = kernel[DimId(dim)].extent;
+      if (extent && extent->as_integer().value_or(1) <= 0) dense.tensors[id].mappable = false;
+    }
   }
   // Rows of a static length that is no multiple of a vector are misaligned when packed, but by known amounts.
   ir::Facts packed = dense;

@@ -31,7 +31,7 @@ std::vector<infer::Remark> remarks_of(const solve::Plan& plan) {
 KernelReport report_on_plan(const KernelJob& job, const Request& request) {
   const Target& target = *find_target(request.code.target);
   const Kernel& source = *job.kernel;
-  const std::vector<solve::Plan> plans = plan_kernel(job, target, request.code);
+  const std::vector<solve::Plan> plans = plans_of(job, target, request.code);
   if (request.variant >= std::ssize(plans))
     throw Error(
         fmt::format("'{}' has no variant {}: it has {}, numbered from 0", source.name, request.variant, plans.size()));
@@ -72,7 +72,8 @@ std::vector<Passage> ptx_of(const KernelJob& job, const Sources& sources, const 
   for (const FileId file : sources.ids()) numbered.sources.add(std::to_string(file.index), "");
   CodeOptions options = request.code;
   options.line_info = true;
-  const std::string module = generate_code({&job, 1}, options, numbered).value();
+  std::string module;
+  run_inference({job.kernel, 1}, numbered, [&] { module = generate_code({&job, 1}, options, numbered); });
   return passages_of(module, read_manifest(module).kernels[0].variants[request.variant].entry);
 }
 
@@ -82,7 +83,7 @@ KernelReport report_on(const KernelJob& job, const Sources& sources, const Reque
   check_target(request.code.target);
   Diagnostics diagnostics;
   KernelReport report;
-  run_inference({&job, 1}, diagnostics, [&] { report = report_on_plan(job, request); });
+  run_inference({job.kernel, 1}, diagnostics, [&] { report = report_on_plan(job, request); });
   if (diagnostics.has_errors()) {
     diagnostics.sources = sources;
     throw CompileError(diagnostics);

@@ -85,7 +85,7 @@ class ScheduleWriter {
     KernelJob job = job_;
     job.kernel = &kernel;
     job.pins.clear();
-    const std::vector<solve::Plan> plans = plan_kernel(job, target_, options_);
+    const std::vector<solve::Plan> plans = plans_of(job, target_, options_);
     if (fingerprint(plans) != wanted_) return false;
     decisions_ = plans[0].decisions;
     return true;

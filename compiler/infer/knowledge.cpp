@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/ir/mappable.h"
+
 namespace tkw::infer {
 
 using symbolic::Expr;
@@ -12,7 +14,6 @@ using Kind = Formula::Kind;
 namespace {
 
 constexpr Range kAnyExtent = {0, (int64_t{1} << 48) - 1};
-constexpr Range kMappableExtent = {1, (int64_t{1} << 31) - 1};
 constexpr int64_t kLargestDivisor = 1 << 20;
 
 Formula extent_leaf(int dim) { return Formula::leaf(Kind::Extent, dim); }
@@ -33,7 +34,7 @@ Knowledge::Knowledge(const ir::Kernel& kernel, const ir::Facts& facts, std::vect
     const auto given = facts.tensors.find(id);
     ir::TensorFacts& tensor = tensors_.emplace_back(given == facts.tensors.end() ? ir::TensorFacts{} : given->second);
     tensor.strides.resize(param.dims.size());
-    for (const int dim : param.dims) narrow(extent_leaf(dim), tensor.mappable ? kMappableExtent : kAnyExtent);
+    for (const int dim : param.dims) narrow(extent_leaf(dim), tensor.mappable ? ir::kMappableExtent : kAnyExtent);
     scalars_.push_back(range_of(param.element));
     if (is_float(param.element)) reals_.insert(id);
   }

@@ -1,41 +1,89 @@
 #include "compiler/jit/jit.h"
 
-#include "compiler/jit/cache_key.h"
+#include "compiler/driver/settings.h"
+#include "runtime/cuda/gpu.h"
 
 namespace tkw {
+namespace {
+
+constexpr int kShapeBits = 7;
+constexpr int kLineElements = 64;
+constexpr size_t kMostShapesKept = 1 << 14;
+
+std::vector<int64_t> rounded_extents(const Binding& binding) {
+  std::vector<int64_t> extents = binding.extents;
+  for (int64_t& extent : extents) {
+    const int64_t most = solve::class_of(extent, kShapeBits).most;
+    // Rows that straddle lines of the cache should still do so.
+    extent = most % kLineElements == 0 && extent % kLineElements != 0 ? most - 1 : most;
+  }
+  return extents;
+}
+
+}  // namespace
 
 Jit::Jit(Compilation compilation, JitOptions options)
     : compilation_(std::move(compilation)), options_(std::move(options)) {
   if (options_.target) check_target(*options_.target);
   for (const ir::Kernel& kernel : compilation_.kernels()) specialisers_.emplace_back(kernel);
+  if (options_.code.tuning) record_ = *std::exchange(options_.code.tuning, nullptr);
+}
+
+Family& Jit::family(size_t kernel, const Device& device, const Binding& binding) {
+  std::tuple key(kernel, device.capability(), specialisers_[kernel].facts_met(binding));
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = families_.find(key); found != families_.end()) return found->second;
+  CodeOptions code = options_.code;
+  code.target = options_.target ? *options_.target : default_target(device.capability());
+  code.line_info = code.line_info || device.checks_accesses();
+  Family& added =
+      families_.try_emplace(key, compilation_, compilation_.kernels()[kernel], options_, std::get<ir::Facts>(key), code)
+          .first->second;
+  Diagnostics warnings;
+  check_relevant(record_, {&added.subject(), 1}, warnings);
+  if (options_.report) options_.report(warnings);
+  return added;
 }
 
 Compiled Jit::compile(size_t kernel, const Device& device, const Binding& binding) {
-  ir::Facts facts = specialisers_[kernel].facts_met(binding);
-  std::unique_lock all(mutex_);
-  auto& [key, slot] = *slots_.try_emplace({kernel, device.capability(), std::move(facts)}).first;
-  all.unlock();
+  Family& variants = family(kernel, device, binding);
+  decltype(launched_)::key_type key(&variants, &device, rounded_extents(binding));
+  std::unique_lock lock(mutex_);
+  if (const auto found = launched_.find(key); found != launched_.end()) return found->second;
+  const int revision = revision_;
+  lock.unlock();
 
-  const std::scoped_lock lock(slot.mutex);
-  if (!slot.module) {
-    slot.module = std::make_shared<Module>(generate(compilation_.kernels()[kernel], std::get<ir::Facts>(key), device));
-  }
-  return {slot.module, &slot.module->manifest().kernels.front()};
+  const std::optional<Tuned> entry = find_tuned(variants, device, binding);
+  Compiled compiled = variants.code(variants.choose(shape_of(device, binding), entry ? &*entry : nullptr));
+  lock.lock();
+  if (launched_.size() >= kMostShapesKept) launched_.clear();
+  if (revision == revision_) launched_.emplace(std::move(key), compiled);
+  return compiled;
 }
 
-std::string Jit::generate(const ir::Kernel& kernel, const ir::Facts& facts, const Device& device) const {
-  CodeOptions options = options_.code;
-  options.target = options_.target ? *options_.target : default_target(device.capability());
-  options.line_info = options.line_info || device.checks_accesses();
+std::optional<Tuned> Jit::find_tuned(const Family& family, const Device& device, const Binding& binding) const {
+  const std::scoped_lock lock(mutex_);
+  if (record_.entries.empty()) return std::nullopt;
+  const Tuned* entry = record_.find(family.subject(), named_extents(family.kernel(), binding.extents), name_of(device));
+  return entry != nullptr ? std::optional(*entry) : std::nullopt;
+}
 
-  const std::optional<DiskCache>& cache = options_.cache;
-  const std::optional<std::string> key = cache ? cache_key(compilation_, kernel, facts, options) : std::nullopt;
-  if (std::optional<std::string> text = key ? cache->find(*key) : std::nullopt) return std::move(*text);
+void Jit::add_tuned(Tuned entry) {
+  const std::scoped_lock lock(mutex_);
+  record_.add(std::move(entry));
+  ++revision_;
+  launched_.clear();
+}
 
-  Code code = compilation_.generate(kernel, facts, options);
-  if (options_.report) options_.report(code.diagnostics);
-  if (key) cache->store(*key, code.text);
-  return std::move(code.text);
+solve::Shape shape_of(const Device& device, const Binding& binding) {
+  const auto* gpu = dynamic_cast<const cuda::Gpu*>(&device);
+  return {.extents = rounded_extents(binding),
+          .multiprocessors = gpu != nullptr ? gpu->attribute(cuda::kDeviceMultiprocessors) : 0};
+}
+
+std::string name_of(const Device& device) {
+  const auto* gpu = dynamic_cast<const cuda::Gpu*>(&device);
+  return gpu != nullptr ? gpu->name() : std::string(Tuned::kSimulator);
 }
 
 }  // namespace tkw

@@ -1,30 +1,19 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
 
-#include "compiler/driver/compilation.h"
 #include "compiler/driver/specialise.h"
-#include "compiler/jit/disk_cache.h"
-#include "runtime/launch/module.h"
+#include "compiler/jit/family.h"
 
 namespace tkw {
 
-struct JitOptions {
-  std::optional<std::string> target;  ///< By default, each device's own.
-  CodeOptions code;                   ///< Without its target. The simulator always gets line information.
-  std::optional<DiskCache> cache;
-  std::function<void(const Diagnostics&)> report;  ///< Receives the warnings of generating code.
-};
-
-/// Compiles kernels for the arguments that launches bring. Threads that need the same code wait for one compilation,
-/// and those that need different code compile side by side.
+/// Compiles kernels for the arguments that launches bring. The extents of a launch only select among a family's few
+/// variants, so most new sizes compile nothing. It is safe to share between threads.
 class Jit {
  public:
   Jit(Compilation compilation, JitOptions options);
@@ -33,20 +22,29 @@ class Jit {
 
   /// `kernel` is an index into the compilation's.
   Compiled compile(size_t kernel, const Device& device, const Binding& binding);
+  Family& family(size_t kernel, const Device& device, const Binding& binding);
+
+  /// The tuning that applies to a launch, if any.
+  std::optional<Tuned> find_tuned(const Family& family, const Device& device, const Binding& binding) const;
+  /// Later launches of its class take it.
+  void add_tuned(Tuned entry);
 
  private:
-  struct Slot {
-    std::mutex mutex;
-    std::shared_ptr<const Module> module;
-  };
-
-  std::string generate(const ir::Kernel& kernel, const ir::Facts& facts, const Device& device) const;
-
   Compilation compilation_;
   JitOptions options_;
   std::vector<Specialiser> specialisers_;
-  std::mutex mutex_;
-  std::map<std::tuple<size_t, int, ir::Facts>, Slot> slots_;  ///< By kernel, capability and facts.
+
+  mutable std::mutex mutex_;
+  Record record_;
+  int revision_ = 0;                                               ///< Of the record.
+  std::map<std::tuple<size_t, int, ir::Facts>, Family> families_;  ///< By kernel, capability and facts.
+  std::map<std::tuple<const Family*, const Device*, std::vector<int64_t>>, Compiled> launched_;  ///< By shape.
 };
+
+/// What the cost model sees of a launch. Extents are rounded up by at most a 64th, so that near ones share an answer.
+solve::Shape shape_of(const Device& device, const Binding& binding);
+
+/// That of the GPU, or `Tuned::kSimulator`.
+std::string name_of(const Device& device);
 
 }  // namespace tkw

@@ -1,95 +1,240 @@
 #include "compiler/solve/solve.h"
 
 #include <algorithm>
-#include <deque>
-#include <set>
+#include <cmath>
 
 #include "compiler/infer/passes.h"
 #include "compiler/ir/verifier.h"
+#include "compiler/solve/model.h"
 #include "compiler/solve/symbols.h"
+#include "compiler/support/internal_error.h"
 
 namespace tkw::solve {
 namespace {
 
-constexpr size_t kMostSymbolChoices = 48;
-constexpr size_t kMostRunsEach = 12;
+constexpr size_t kMostSymbolSets = 256;
+/// In the search for the first choice that fits.
+constexpr size_t kMostSetsToFit = 48;
+constexpr size_t kMostRunsToFit = 12;
+constexpr size_t kFewestRunsToFit = 4;  // However long the kernel.
+/// For a set of symbols after that: one that needs more relief than this is no gain.
+constexpr size_t kMostRunsToImprove = 3;
 
-/// Runs inference once, as far as the pass called `last`.
-ir::Kernel run_passes(const Problem& problem, infer::Context& context, std::string_view last) {
-  ir::Kernel kernel = problem.kernel;
-  for (const infer::Pass& pass : infer::passes()) {
-    pass.run(kernel, context);
-    if (problem.verify) ir::verify(kernel, pass.name);
-    if (pass.name == last) break;
-  }
-  return kernel;
-}
+/// What the model must promise before the solver leaves the author's first symbols, or a pass's first option.
+constexpr double kSymbolsMargin = 1.015;
+constexpr double kOptionMargin = 1.04;
 
-/// The pins that take the next option of one decision that could relieve `refusal`, the latest decision first.
-std::vector<Pins> next_tries(const Pins& pins, const infer::Choices& choices, Diag refusal) {
-  std::vector<Pins> tries;
+/// The choices that take the next option of one decision that could relieve `refusal`, the latest decision first.
+std::vector<Choice> reliefs(const Choice& choice, const infer::Choices& choices, Diag refusal) {
+  std::vector<Choice> tries;
   for (const infer::Choices::Decision& decision : choices.decisions()) {
     const auto next = std::ranges::find(decision.options, decision.taken) + 1;
     if (next == decision.options.end() || std::ranges::count(decision.relieves, refusal) == 0) continue;
-    (*tries.insert(tries.begin(), pins))[decision.key] = *next;
+    tries.insert(tries.begin(), choice)->pins[decision.key] = *next;
   }
   return tries;
 }
 
-class Search {
- public:
-  explicit Search(const Problem& problem) : problem_(problem) {}
-
-  Plan run() {
-    const std::vector<std::vector<int64_t>> candidates =
-        candidate_symbols(problem_.kernel, problem_.facts, kMostSymbolChoices);
-    for (const bool last_resort : {false, true}) {
-      for (const std::vector<int64_t>& symbols : candidates) {
-        const infer::Knowledge known(problem_.kernel, problem_.facts, symbols);
-        if (std::optional<ir::Kernel> kernel = search_choices(known, last_resort)) {
-          return {std::move(*kernel), known, last_resort ? first_obstacle_ : std::nullopt, std::move(remarks_)};
-        }
-      }
-    }
-    throw infer::Refusal(refusal_.value());
+/// Those that tie keep their order.
+template <typename Score>
+void sort_by(std::vector<Candidate>& candidates, const Score& score) {
+  std::multimap<double, Candidate> sorted;
+  for (Candidate& each : candidates) {
+    const double key = score(each);
+    sorted.emplace(key, std::move(each));
   }
+  std::ranges::transform(sorted, candidates.begin(), [](auto& entry) { return std::move(entry.second); });
+}
 
- private:
-  std::optional<ir::Kernel> search_choices(const infer::Knowledge& known, bool last_resort) {
-    std::deque<Pins> queue = {problem_.pins};
-    std::set<Pins> seen;
-    while (!queue.empty() && seen.size() < kMostRunsEach) {
-      const Pins pins = std::move(queue.front());
-      queue.pop_front();
-      if (!seen.insert(pins).second) continue;
-      infer::Context context{problem_.target, known, infer::Choices(pins), last_resort};
-      try {
-        ir::Kernel kernel = run_passes(problem_, context, {});
-        remarks_ = std::move(context.remarks);
-        check_honoured(problem_.pins, context.choices, kernel.loc);
-        if (problem_.stop_after.empty()) return kernel;
-        infer::Context again{problem_.target, known, context.choices, last_resort};
-        return run_passes(problem_, again, problem_.stop_after);
-      } catch (const infer::Refusal& refusal) {
-        // The one to report is about the author's first choices, with every concession made.
-        if (last_resort && !refusal_) refusal_ = refusal;
-        if (!last_resort && !first_obstacle_) first_obstacle_ = refusal.diagnostic;
-        for (Pins& next : next_tries(pins, context.choices, refusal.diagnostic.kind)) {
-          if (std::ranges::includes(next, problem_.pins)) queue.push_back(std::move(next));
-        }
-      }
-    }
-    return std::nullopt;
-  }
-
-  const Problem& problem_;
-  std::optional<infer::Refusal> refusal_;
-  std::optional<Diagnostic> first_obstacle_;
-  std::vector<infer::Remark> remarks_;
-};
+template <typename Choices>
+bool holds(const Choices& choices, const Choice& choice) {
+  return std::ranges::any_of(choices, [&](const Choice& each) { return each == choice; });
+}
 
 }  // namespace
 
-Plan solve(const Problem& problem) { return Search(problem).run(); }
+Solver::Solver(Problem problem) : problem_(std::move(problem)) {
+  const infer::Knowledge known(problem_.kernel, problem_.facts, first_of_each(problem_.kernel));
+  for (const DimId dim : problem_.kernel.dims.ids()) {
+    if (known.extent(dim).min == known.extent(dim).max) static_extents_[dim] = known.extent(dim).min;
+  }
+  symbol_sets_ = candidate_symbols(problem_.kernel, static_extents_, kMostSymbolSets);
+  const size_t most_runs = std::max(problem_.patience / std::max(problem_.kernel.ops.size(), 1), kFewestRunsToFit);
+  for (const bool last_resort : {false, true}) {
+    last_resort_ = last_resort;
+    before_first_.clear();
+    for (size_t i = 0; i < std::min(symbol_sets_.size(), kMostSetsToFit) && before_first_.size() < most_runs; ++i) {
+      const size_t runs = std::min(kMostRunsToFit, most_runs - before_first_.size());
+      if (std::optional<Choice> choice = fit(symbol_sets_[i], runs, before_first_)) {
+        first_ = std::move(*choice);
+        before_first_.pop_back();
+        return;
+      }
+    }
+  }
+  // The one to report is about the author's first choices, with every concession made.
+  infer::Refusal refusal({}, {}, {});
+  refusal.diagnostic = infer(before_first_.front(), true).refusal.value();
+  throw std::move(refusal);
+}
+
+Solver::Outcome Solver::run(const Choice& choice, bool last_resort, std::string_view last) const {
+  Outcome outcome{.known = {problem_.kernel, problem_.facts, choice.symbols}, .choices = infer::Choices()};
+  Pins pins = problem_.pins;
+  pins.insert(choice.pins.begin(), choice.pins.end());
+  infer::Context context{problem_.target, outcome.known, infer::Choices(std::move(pins)), last_resort};
+  try {
+    ir::Kernel kernel = problem_.kernel;
+    for (const infer::Pass& pass : infer::passes()) {
+      pass.run(kernel, context);
+      if (problem_.verify) ir::verify(kernel, pass.name);
+      if (pass.name == last) break;
+    }
+    if (last.empty()) check_honoured(problem_.pins, context.choices, kernel.loc);
+    outcome.kernel = std::move(kernel);
+  } catch (const infer::Refusal& refusal) {
+    outcome.refusal = refusal.diagnostic;
+  }
+  outcome.choices = std::move(context.choices);
+  outcome.remarks = std::move(context.remarks);
+  return outcome;
+}
+
+const Solver::Outcome& Solver::infer(const Choice& choice, bool last_resort) {
+  const std::pair key(choice, last_resort);
+  const auto found = outcomes_.find(key);
+  return (found != outcomes_.end() ? found : outcomes_.emplace(key, run(choice, last_resort)).first)->second;
+}
+
+std::optional<Choice> Solver::fit(const std::vector<int64_t>& symbols, size_t most_runs, std::vector<Choice>& tried) {
+  std::vector<Choice> queue = {{.symbols = symbols}};
+  for (size_t i = 0; i < std::min(queue.size(), most_runs); ++i) {
+    const Choice& choice = tried.emplace_back(queue[i]);
+    const Outcome& outcome = infer(choice, last_resort_);
+    if (!outcome.refusal) return choice;
+    for (Choice& next : reliefs(choice, outcome.choices, outcome.refusal->kind)) {
+      if (allows(next) && !holds(queue, next)) queue.push_back(std::move(next));
+    }
+  }
+  return std::nullopt;
+}
+
+bool Solver::allows(const Choice& choice) const {
+  const auto contradicts = [&](const auto& pin) {
+    return problem_.pins.contains(pin.first) && problem_.pins.at(pin.first) != pin.second;
+  };
+  return std::ranges::none_of(choice.pins, contradicts) &&
+         are_allowed(problem_.kernel, static_extents_, choice.symbols);
+}
+
+Shape Solver::shape_with(const std::map<DimId, int64_t>& extents) const {
+  return complete_shape(problem_.kernel, {problem_.kernel, problem_.facts, first_.symbols}, extents);
+}
+
+Effort Solver::usual_effort() const {
+  // Inference takes time in proportion to the operations, at least.
+  constexpr size_t kOperations = 1200;
+  const size_t runs = kOperations / std::max(problem_.kernel.ops.size(), 1);
+  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(runs / 2, 4)};
+}
+
+Tally Solver::tally_of(const Choice& choice, const Shape& shape) {
+  const Outcome& outcome = infer(choice, last_resort_);
+  return tally(outcome.kernel.value(), outcome.known, problem_.target, shape);
+}
+
+Candidate Solver::consider(const Choice& choice, const Shape& shape) {
+  Candidate candidate{choice, {}, infer(choice, last_resort_).refusal, true};
+  if (candidate.fits())
+    candidate.estimate = estimate(tally_of(choice, shape), shape, problem_.target, costs_of(problem_.target));
+  return candidate;
+}
+
+std::vector<Candidate> Solver::rank_roughly(const Shape& shape) {
+  for (size_t i = bound_.size(); i < symbol_sets_.size(); ++i) bound_.push_back(run({symbol_sets_[i]}, false, "bind"));
+  std::vector<Candidate> likely;
+  std::vector<Candidate> unlikely;
+  for (const Outcome& bound : bound_) {
+    if (bound.known.symbols() == first_.symbols || bound.refusal) continue;
+    const Tally rough = tally(*bound.kernel, bound.known, problem_.target, shape);
+    Candidate candidate{{bound.known.symbols()}, estimate(rough, shape, problem_.target, costs_of(problem_.target))};
+    (overflows(rough, problem_.target) ? unlikely : likely).push_back(std::move(candidate));
+  }
+  sort_by(likely, [](const Candidate& each) { return each.estimate->seconds; });
+  likely.insert(likely.end(), unlikely.begin(), unlikely.end());
+  return likely;
+}
+
+double Solver::score(const Candidate& candidate) const {
+  if (!candidate.fits()) return HUGE_VAL;
+  return candidate.estimate->seconds * (candidate.symbols == first_.symbols ? 1 : kSymbolsMargin) *
+         std::pow(kOptionMargin, candidate.pins.size());
+}
+
+std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
+  std::vector<Candidate> candidates = {consider(first_, shape)};
+  std::vector<Choice> tried = before_first_;
+  std::vector<Candidate> rest;
+  // The model knows nothing of spills.
+  if (!last_resort_ && effort.symbol_sets > 0 && symbol_sets_.size() > 1) {
+    size_t fitted = 0;
+    size_t refused = 0;
+    for (Candidate& rough : rank_roughly(shape)) {
+      if (holds(before_first_, rough)) continue;
+      if (fitted >= effort.symbol_sets || refused >= effort.symbol_sets) {
+        rest.push_back(std::move(rough));
+      } else {
+        ++(fit(rough.symbols, kMostRunsToImprove, tried) ? fitted : refused);
+      }
+    }
+  }
+  for (const Choice& choice : tried) candidates.push_back(consider(choice, shape));
+  if (!last_resort_) improve(candidates, shape, effort.options);
+  sort_by(candidates, [&](const Candidate& each) { return score(each); });
+  candidates.insert(candidates.end(), rest.begin(), rest.end());
+  return candidates;
+}
+
+/// Tries one option at a time on the best candidate so far.
+void Solver::improve(std::vector<Candidate>& candidates, const Shape& shape, size_t most_runs) {
+  for (size_t run = 0; run < most_runs; ++run) {
+    const Choice best = *std::ranges::min_element(candidates, {}, [&](const Candidate& each) { return score(each); });
+    const std::vector<Choice> others = neighbours(best, /*concessions=*/false);
+    const auto next = std::ranges::find_if(others, [&](const Choice& each) { return !holds(candidates, each); });
+    if (next == others.end()) return;
+    candidates.push_back(consider(*next, shape));
+  }
+}
+
+std::vector<Choice> Solver::neighbours(const Choice& choice, bool concessions) {
+  // A concession is seldom a gain, and neither is an option far down its list.
+  std::multimap<std::pair<bool, size_t>, Choice> by_promise;
+  for (const infer::Choices::Decision& decision : infer(choice, last_resort_).choices.decisions()) {
+    if (problem_.pins.contains(decision.key) || (!concessions && !decision.relieves.empty())) continue;
+    for (size_t i = 0; i < decision.options.size(); ++i) {
+      if (decision.options[i] == decision.taken) continue;
+      Choice& other = by_promise.emplace(std::pair(!decision.relieves.empty(), i), choice)->second;
+      other.pins[decision.key] = decision.options[i];
+      if (i == 0) other.pins.erase(decision.key);
+    }
+  }
+  std::vector<Choice> others;
+  for (auto& [promise, other] : by_promise) others.push_back(std::move(other));
+  return others;
+}
+
+Plan Solver::plan(const Choice& choice, const Shape& shape, std::string_view stop_after) {
+  const Outcome& outcome = infer(choice, last_resort_);
+  ensure(outcome.kernel.has_value(), "only a choice that fits is planned");
+  const Candidate candidate = consider(choice, shape);
+  return {.kernel = stop_after.empty() ? *outcome.kernel : run(choice, last_resort_, stop_after).kernel.value(),
+          .known = outcome.known,
+          .concession = last_resort_ ? infer({symbol_sets_[0]}, false).refusal : std::nullopt,
+          .remarks = outcome.remarks,
+          .estimate = *candidate.estimate,
+          .extents = shape.extents,
+          .decisions = outcome.choices.decisions(),
+          .candidates = {candidate}};
+}
 
 }  // namespace tkw::solve

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -7,25 +8,37 @@
 #include "compiler/infer/context.h"
 #include "compiler/solve/estimate.h"
 #include "compiler/solve/pins.h"
+#include "compiler/solve/shape.h"
+#include "compiler/solve/tally.h"
 
 namespace tkw::solve {
 
 struct Problem {
-  const ir::Kernel& kernel;
+  ir::Kernel kernel;
   const Target& target;
-  const ir::Facts& facts;
-  std::string_view stop_after;  ///< The last pass to show, or empty for all.
-  bool verify = false;          ///< Run the verifier after every pass.
-  Pins pins;                    ///< The options that the plan must take.
+  ir::Facts facts;
+  Pins pins;            ///< The options that every plan must take.
+  bool verify = false;  ///< Run the verifier after every pass.
+  /// The search for a choice that fits gives up once its runs times the kernel's operations pass this, and again for
+  /// the last resort.
+  size_t patience = 20'000;
 };
 
-/// One point of the search.
-struct Candidate {
+/// One point of the search. With the problem, it determines the code.
+struct Choice {
   std::vector<int64_t> symbols;  ///< A value for each `tune` symbol.
-  Pins pins;                     ///< The options that it takes in place of a pass's first.
+  Pins pins;                     ///< The options that it takes in place of a pass's first, where they are on offer.
+
+  auto operator<=>(const Choice&) const = default;
+};
+
+/// A choice that was considered for some shape.
+struct Candidate : Choice {
   std::optional<Estimate> estimate;
   std::optional<Diagnostic> refusal;  ///< Why it does not fit, if it does not.
   bool inferred = false;              ///< If not, the estimate is the rough one that comes before inference.
+
+  bool fits() const { return inferred && !refusal; }
 };
 
 /// A kernel that inference has finished with, and what it relies on.
@@ -42,8 +55,70 @@ struct Plan {
   std::vector<Candidate> candidates;                ///< All that were considered, this plan's first.
 };
 
-/// Searches the `tune` symbols and the choices of inference for a plan that fits the target. Throws an
-/// `infer::Refusal` if it finds none.
-Plan solve(const Problem& problem);
+/// How far a search goes beyond the first choice that fits.
+struct Effort {
+  size_t symbol_sets = 0;  ///< The most to find a plan for.
+  size_t options = 0;      ///< The most options of passes to try on the best of those.
+};
+
+/// Searches the `tune` symbols and the options of passes. It keeps each run of inference, so a further shape costs
+/// little, but no answer depends on what was asked before. It is for one thread at a time.
+class Solver {
+ public:
+  /// Finds the first choice that fits, with symbols as near the start of their domains as may be. If none does it
+  /// accepts spills and unpipelined loads, and if that does not help it throws an `infer::Refusal`.
+  explicit Solver(Problem problem);
+
+  const Problem& problem() const { return problem_; }
+  const Choice& first() const { return first_; }
+  /// How many times inference has run.
+  size_t runs() const { return outcomes_.size(); }
+
+  /// See `complete_shape`.
+  Shape shape_with(const std::map<DimId, int64_t>& extents) const;
+  /// What a compilation can afford: less for a longer kernel.
+  Effort usual_effort() const;
+
+  /// Every candidate considered: those that fit, the most promising first, and then the others.
+  std::vector<Candidate> rank(const Shape& shape, Effort effort);
+  /// The choices that take another option for one decision of `choice`, which fits. The likelier gains come first.
+  /// Without `concessions`, it leaves the decisions whose other options exist to relieve a refusal.
+  std::vector<Choice> neighbours(const Choice& choice, bool concessions);
+  Candidate consider(const Choice& choice, const Shape& shape);
+  /// Whether the domains, `require` and the problem's pins allow it.
+  bool allows(const Choice& choice) const;
+
+  /// `choice` fits. `stop_after` is the last pass to show, or empty for all.
+  Plan plan(const Choice& choice, const Shape& shape, std::string_view stop_after = {});
+  /// What the estimate of a choice that fits is made from.
+  Tally tally_of(const Choice& choice, const Shape& shape);
+
+ private:
+  struct Outcome {
+    infer::Knowledge known;
+    infer::Choices choices;
+    std::vector<infer::Remark> remarks;
+    std::optional<ir::Kernel> kernel;
+    std::optional<Diagnostic> refusal;
+  };
+
+  /// Runs inference as far as the pass called `last`, or to its end.
+  Outcome run(const Choice& choice, bool last_resort, std::string_view last = {}) const;
+  const Outcome& infer(const Choice& choice, bool last_resort);
+  /// Backtracks over the options that could relieve each refusal, and adds what it tries to `tried`.
+  std::optional<Choice> fit(const std::vector<int64_t>& symbols, size_t most_runs, std::vector<Choice>& tried);
+  std::vector<Candidate> rank_roughly(const Shape& shape);
+  double score(const Candidate& candidate) const;
+  void improve(std::vector<Candidate>& candidates, const Shape& shape, size_t most_runs);
+
+  Problem problem_;
+  std::map<DimId, int64_t> static_extents_;
+  std::vector<std::vector<int64_t>> symbol_sets_;
+  std::vector<Outcome> bound_;  ///< Each of those after `bind`.
+  std::map<std::pair<Choice, bool>, Outcome> outcomes_;
+  bool last_resort_ = false;
+  Choice first_;
+  std::vector<Choice> before_first_;  ///< Those that were refused on the way to it.
+};
 
 }  // namespace tkw::solve

@@ -41,7 +41,9 @@ struct tkw_kernel {
   tkw::Signature signature;
   Resolve resolve;
   mutable tkw::api::RecentLaunches recent;  ///< On GPUs.
-                                            // These two point into the signature.
+  std::shared_ptr<void> jit;                ///< The `tkw::Jit` behind it, if it compiles just in time,
+  size_t index = 0;                         ///< and its place among that one's kernels.
+  // These two point into the signature.
   std::vector<tkw_parameter> parameters;
   std::deque<std::vector<const char*>> dim_names;
 };

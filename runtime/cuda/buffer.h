@@ -13,6 +13,8 @@ namespace tkw::cuda {
 class Buffer {
  public:
   Buffer(std::shared_ptr<Gpu> gpu, std::span<const std::byte> contents);
+  /// Of whatever the memory held.
+  Buffer(std::shared_ptr<Gpu> gpu, size_t bytes);
 
   uint64_t address() const { return reinterpret_cast<uint64_t>(memory_.get()); }
   void read(std::span<std::byte> contents) const;

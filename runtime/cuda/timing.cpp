@@ -1,15 +1,13 @@
 #include "runtime/cuda/timing.h"
 
 #include <algorithm>
-#include <array>
 #include <memory>
+#include <vector>
 
 namespace tkw::cuda {
 namespace {
 
-constexpr double kBurstSeconds = 0.01;
 constexpr double kMaxBurstLaunches = 2000;
-constexpr int kRounds = 9;
 constexpr std::string_view kAction = "time the kernel";
 
 using Owned = std::unique_ptr<void, Result (*)(Handle)>;
@@ -56,15 +54,15 @@ class Burst {
 
 }  // namespace
 
-Timing time_launches(const Gpu& gpu, std::span<const Launch> launches) {
+Timing time_launches(const Gpu& gpu, std::span<const Launch> launches, double burst_seconds, int rounds) {
   const Gpu::Scope scope(gpu);
   const double estimate = Burst(launches, launches.size()).seconds_each();
-  const auto count = static_cast<size_t>(std::min(kBurstSeconds / estimate, kMaxBurstLaunches));
-  const Burst burst(launches, std::max(count, launches.size()));
-  std::array<double, kRounds> times{};
+  const auto count = static_cast<size_t>(std::min(burst_seconds / estimate, kMaxBurstLaunches));
+  const Burst burst(launches, std::max<size_t>(count / launches.size(), 1) * launches.size());
+  std::vector<double> times(rounds);
   for (double& time : times) time = burst.seconds_each();
   std::ranges::sort(times);
-  return {.median = times[kRounds / 2], .least = times.front(), .most = times.back()};
+  return {.median = times[rounds / 2], .least = times.front(), .most = times.back()};
 }
 
 }  // namespace tkw::cuda

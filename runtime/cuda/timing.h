@@ -14,7 +14,7 @@ struct Timing {
   double most = 0;
 };
 
-/// Times nine bursts of about 10 ms, each a CUDA graph that takes `launches` in turn.
-Timing time_launches(const Gpu& gpu, std::span<const Launch> launches);
+/// Times bursts of about `burst_seconds`, each a CUDA graph that takes all of `launches` in turn.
+Timing time_launches(const Gpu& gpu, std::span<const Launch> launches, double burst_seconds = 0.01, int rounds = 9);
 
 }  // namespace tkw::cuda

@@ -83,3 +83,8 @@ def test_the_far_end_of_a_huge_tensor(device):
     (device.folder / "y.out.npy").unlink()
     for start in (0, n - 10_000):
         np.testing.assert_array_equal(y[start : start + 10_000], np.arange(start, start + 10_000) % 251)
+
+
+def test_a_static_extent_of_zero_compiles_ahead_of_time(sim):
+    module = sim.compile("kernel k(x: f32[N], out y: f32[]) { y = 1 + sum(x, N); }", defines={"N": 0})
+    assert sim.run(module, x=np.zeros(0), outputs=["y"]) == 1

@@ -32,11 +32,11 @@ struct CUmod_st {
 };
 struct CUstream_st {
   bool capturing = false;
-  int captured = 0;
+  int captured = 0;  ///< Microseconds.
   int microseconds = 0;
 };
 struct CUgraph_st {
-  int launches;
+  int microseconds;
 };
 struct CUgraphExec_st : CUgraph_st {};
 struct CUevent_st {
@@ -250,8 +250,12 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   if (config->sharedMemBytes > function->max_shared) return CUDA_ERROR_INVALID_VALUE;
   last_launch = {current()->device, config->hStream, config->gridDimX * config->gridDimY * config->gridDimZ,
                  cluster_size_of(*config), overlaps(*config)};
-  if (config->hStream != nullptr && config->hStream->capturing)
-    return give(&config->hStream->captured, config->hStream->captured + 1);
+  if (config->hStream != nullptr && config->hStream->capturing) {
+    const char* each = std::getenv("MOCK_CUDA_BLOCK_MICROSECONDS");
+    const int blocks = static_cast<int>(last_launch.blocks);
+    return give(&config->hStream->captured,
+                config->hStream->captured + 5 + (each != nullptr ? std::atoi(each) * blocks : 0));
+  }
   const tkw::LaunchShape shape{.threads = static_cast<int>(config->blockDimX * config->blockDimY * config->blockDimZ),
                                .shared_bytes = static_cast<int>(config->sharedMemBytes),
                                .cluster_size = std::max(static_cast<int>(last_launch.cluster_size), 1)};
@@ -263,7 +267,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   return CUDA_ERROR_LAUNCH_FAILED;
 }
 
-// Streams and graphs. A graph runs nothing, but each launch in it takes 5 µs.
+// Streams and graphs. A graph runs nothing, but each launch in it takes 5 µs, and MOCK_CUDA_BLOCK_MICROSECONDS
+// for each block.
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) { return give(stream, new CUstream_st); }
 CUresult cuStreamDestroy(CUstream stream) { return destroy(stream); }
@@ -281,7 +286,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* instance, CUgraph graph, unsig
 }
 CUresult cuGraphExecDestroy(CUgraphExec instance) { return destroy(instance); }
 CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream) {
-  return give(&stream->microseconds, stream->microseconds + (5 * instance->launches));
+  return give(&stream->microseconds, stream->microseconds + instance->microseconds);
 }
 CUresult cuEventCreate(CUevent* event, unsigned) { return give(event, new CUevent_st); }
 CUresult cuEventDestroy(CUevent event) { return destroy(event); }

@@ -34,8 +34,8 @@ def ones(*shape):
 
 
 def entries(cache):
-    """A file that is written again has a new inode."""
-    return {entry.name: entry.inode() for entry in os.scandir(cache)}
+    """Those of code, without those of the solver's choices. A file that is written again has a new inode."""
+    return {path.name: path.stat().st_ino for path in cache.iterdir() if "\nchoice for " not in path.read_text()}
 
 
 def run_program(**options):
@@ -51,6 +51,14 @@ def test_only_whole_dimensions_and_layouts_recompile(cache):
     assert len(entries(cache)) == 2
     assert [module.rows(ones(m, n))[0] for m, n in [(2, 8), (9, 8), (2, 12)]] == [8, 8, 12]
     assert len(entries(cache)) == 4
+
+
+def test_sizes_choose_among_a_few_variants(cache, gemm):
+    kernel = tkw.load(gemm, T="f16").gemm
+    b = np.empty((4096, 4096), np.float16)
+    codes = {kernel.ptx(b[:m], b) for m in range(3700, 4096, 7)}
+    assert len(codes) == len(entries(cache)) <= 4
+    assert kernel.ptx(b[:16], b) not in codes
 
 
 def test_a_second_process_hits(cache):

@@ -1,3 +1,4 @@
+import copy
 import re
 import threading
 import time
@@ -83,7 +84,7 @@ def test_views_are_not_copied(module):
         (lambda k, y: k(y=y), "'x' of scale is missing"),
         (lambda k, y: k(X, y, x=X), "'x' of scale is given twice"),
         (lambda k, y: k(X, y, z=1), "scale has no parameter 'z'"),
-        (lambda k, y: k(X, y, 1, 2), "scale has no parameter left"),
+        (lambda k, y: k(X, y, 1, 2), "scale takes 3 arguments, not 4"),
     ],
 )
 def test_bad_calls_launch_nothing(module, call, message):
@@ -135,3 +136,11 @@ def test_other_threads_run_while_it_compiles(gemm):
         time.sleep(0.001)
         ticks += 1
     assert ticks > 3
+
+
+def test_a_module_is_shared_by_copies_and_shows_its_kernels():
+    module = tkw.compile("kernel k(x: f32[M, N], out y: f32[M], by: i32) { workgroup M; y = by * sum(x, N); }")
+    assert copy.deepcopy([module, module.k]) == [module, module.k]
+    assert repr(module.k) == "<tkw.Kernel k(x: f32[M, N], out y: f32[M], by: i32)>"
+    with pytest.raises(tkw.ArgumentError, match="k takes 3 arguments, not 4"):
+        module.k(1, 2, 3, 4)

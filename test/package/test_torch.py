@@ -147,3 +147,11 @@ def test_the_llama_example(root):
     example = root / "docs/examples/llama_layer.py"
     result = subprocess.run([sys.executable, example], stdout=subprocess.PIPE, text=True, check=True, timeout=300)
     assert result.stdout.count("times the error") == 3
+
+
+def test_a_lazily_negated_view_is_refused():
+    copy = tkw.compile("kernel k(x: f32[N], out y: f32[N]) { workgroup N by 32; y = x; }").k
+    negated = torch.complex(torch.ones(4), torch.ones(4)).conj().imag
+    with pytest.raises(tkw.ArgumentError, match=r"resolve_neg|negative"):
+        copy(negated)
+    assert copy(negated.resolve_neg()).tolist() == [-1] * 4

@@ -5,7 +5,7 @@ tkw_component(data OPTIMISED USES tkw_ir tkw_launch)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tkwc ${sources})
 add_executable(tkw::tkwc ALIAS tkwc)
-target_link_libraries(tkwc PRIVATE tkw_data tkw_explain tkw_jit tkw_cuda tkw_sim CLI11::CLI11)
+target_link_libraries(tkwc PRIVATE tkw_data tkw_explain tkw_tune CLI11::CLI11)
 set_source_files_properties(options.cpp PROPERTIES COMPILE_DEFINITIONS TKW_VERSION="${PROJECT_VERSION}")
 # At a fixed address, LLVM's tables need no relocation, which would be much of a small kernel's compile time.
 target_link_options(tkwc PRIVATE -no-pie)

@@ -11,5 +11,7 @@ void run(const Options& options);
 void check(const Options& options);
 void bench(const Options& options);
 void explain(const Options& options);
+/// This one keeps in its record what it had found by then.
+void tune_kernel(const Options& options);
 
 }  // namespace tkw::tool

@@ -50,7 +50,8 @@ void compile(const Options& options) {
   if (options.emit == "header") code.text = make_header(code.text, options.header_namespace);
 
   const std::string path = output_path(options);
-  const Sources& sources = compilation.diagnostics().sources;
+  Sources sources = compilation.diagnostics().sources;
+  if (options.tuning) sources.add(*options.tuning, "");
   protect_sources(path, sources);
   if (options.depfile) {
     protect_sources(*options.depfile, sources);

@@ -5,8 +5,8 @@
 
 #include <chrono>
 
-#include "compiler/driver/symbols.h"
 #include "compiler/reference/interpreter.h"
+#include "compiler/solve/symbols.h"
 #include "runtime/sim/simulator.h"
 #include "tools/tkwc/messages.h"
 
@@ -74,7 +74,9 @@ std::vector<int64_t> symbol_values(const ir::Kernel& kernel, const Binding& bind
     if (chosen.contains(symbol.name)) values.push_back(chosen.at(symbol.name));
   }
   if (std::ssize(values) == kernel.symbols.size()) return values;
-  if (auto first = first_symbols(kernel, binding.extents)) return *first;
+  std::map<DimId, int64_t> extents;
+  for (const DimId dim : kernel.dims.ids()) extents[dim] = binding.extents[dim.index];
+  if (auto first = solve::first_symbols(kernel, extents)) return *first;
   throw Error(fmt::format("no values of the `tune` symbols of {} satisfy every `require`", kernel.name));
 }
 

@@ -30,7 +30,7 @@ void explain(const Options& options) {
   explain::Report report{compilation.diagnostics().sources};
   std::string schedules;
   for (const ir::Kernel& kernel : compilation.kernels()) {
-    const KernelJob job{&kernel, variants_of(kernel, options), compilation.pins()};
+    const KernelJob job{&kernel, variants_of(kernel, options), compilation.pins(), compilation.defines()};
     report.kernels.push_back(explain::report_on(job, report.sources, request));
     schedules += (compilation.kernels().size() > 1 ? "// " + kernel.name + "\n" : "") + report.kernels.back().schedule;
   }

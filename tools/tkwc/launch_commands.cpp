@@ -66,7 +66,7 @@ void run(const Options& options) {
 
 void check(const Options& options) {
   const Subject subject(options);
-  const double tolerance = options.tolerance.value_or(tolerance_of(subject.source()));
+  const double tolerance = options.tolerance.value_or(ir::tolerance_of(subject.source()));
   const Workload workload = make_workload(subject.signature(), options);
   const std::string device = choose_device(options);
   const Execution actual = execute(subject, workload, device, options);

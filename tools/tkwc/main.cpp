@@ -9,13 +9,17 @@
 namespace tkw::tool {
 namespace {
 
-void dispatch(const Options& options) {
+void dispatch(Options options) {
+  // The record that `tune` is to add to may be new.
+  const auto read = options.command == Command::Tune && !options.output ? read_record_if_any : read_record;
+  if (options.tuning) options.code.tuning = std::make_shared<Record>(read(*options.tuning));
   switch (options.command) {
     case Command::Compile: compile(options); break;
     case Command::Run: run(options); break;
     case Command::Check: check(options); break;
     case Command::Explain: explain(options); break;
     case Command::Bench: bench(options); break;
+    case Command::Tune: tune_kernel(options); break;
   }
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Error("cannot write to standard output");
 }

@@ -22,6 +22,12 @@ int64_t parse_size(const std::string& text) {
   return size;
 }
 
+std::vector<int64_t> parse_sizes(const std::string& text) {
+  std::vector<int64_t> sizes;
+  for (const std::string& size : CLI::detail::split(text, ',')) sizes.push_back(parse_size(size));
+  return sizes;
+}
+
 Placement parse_view(const std::string& text) {
   const size_t at = text.find('@');
   Placement placement;
@@ -63,6 +69,7 @@ void add_program_options(CLI::App& app, Options& options, const std::string& fil
   app.add_option("-I", options.input.import_dirs, "Look here for imports")->type_name("DIR")->allow_extra_args(false);
   add_optional(app, "--kernel", "NAME", "One kernel of several", options.input.kernel);
   add_optional(app, "--target", "NAME", "Default: the GPU present, else sm_90a", options.target);
+  add_optional(app, "--tuning", "FILE", "Follow this record from `tkwc tune`", options.tuning);
   app.add_flag("--verify", options.code.verify, "Verify the IR after every pass");
   app.add_flag("--lineinfo", options.code.line_info, "Map the PTX to source lines");
   app.add_option("--diagnostics", options.diagnostics, "Default: auto, colour on a terminal")
@@ -76,6 +83,7 @@ void add_compile_options(CLI::App& app, Options& options) {
       ->check(CLI::IsMember({"ptx", "cubin", "llvm", "ir", "header"}));
   app.add_option("--namespace", options.header_namespace, "Of a header's functions; default: kernels")
       ->type_name("NAME");
+  add_bindings(app, "--size", "DIM=EXTENT,...", "Extents to choose variants for", options.code.sizes, parse_sizes);
   add_optional(app, "--depfile", "FILE", "Write the output's sources as a make rule", options.depfile);
   app.add_option("--stop-after", options.code.stop_after, "Emit the IR after this pass; the first is 'sema'")
       ->type_name("PASS");
@@ -103,12 +111,14 @@ CLI::App& add_launch_command(CLI::App& parent, Options& options, Command command
                              const std::string& help) {
   CLI::App& app = *parent.add_subcommand(name, help);
   app.callback([&options, command] { options.command = command; });
-  add_program_options(app, options, command == Command::Check ? "Source (.tkw)" : "Source (.tkw) or a module (.ptx)");
+  const bool needs_source = command == Command::Check || command == Command::Tune;
+  add_program_options(app, options, needs_source ? "Source (.tkw)" : "Source (.tkw) or a module (.ptx)");
   app.add_option("--device", options.device, "Default: auto, the GPU if there is one, else sim")
       ->check(CLI::IsMember({"auto", "cuda", "sim", "ref"}));
   add_bindings(app, "--in", "NAME=VALUE", "A .npy file for a tensor, or a number for a scalar", options.inputs);
   add_shape_options(app, options);
   app.add_option("--seed", options.seed, "Of random data and of the simulator's schedule")->type_name("N");
+  if (command == Command::Tune) return app;
   app.add_flag("--stats", options.statistics, "Print what the simulator counted");
   if (command != Command::Bench) add_bindings(app, "--out", "NAME=FILE", "Save a tensor as .npy", options.outputs);
   return app;
@@ -144,6 +154,12 @@ std::variant<Options, int> parse_command_line(int argc, const char* const* argv)
   add_optional(check, "--tolerance", "X", "Relative; 0 is exact. Default: from the kernel's types", options.tolerance)
       ->check(CLI::NonNegativeNumber);
   add_launch_command(app, options, Command::Bench, "bench", "Time a kernel");
+  CLI::App& tune = add_launch_command(app, options, Command::Tune, "tune", "Find and record the fastest variant");
+  add_optional(tune, "-o", "RECORD", "To add to; default: that of --tuning, else FILE.tuning.json", options.output);
+  tune.add_option("--budget", options.budget, "Default: 10")->type_name("SECONDS")->check(CLI::PositiveNumber);
+  tune.add_option("--candidates", options.candidates, "Sets of tune symbols to start from; default: 16")
+      ->type_name("N")
+      ->check(CLI::Range(1, 256));
   try {
     app.parse(argc, argv);
     settle(app, options);

@@ -12,7 +12,7 @@
 
 namespace tkw::tool {
 
-enum class Command : uint8_t { Compile, Explain, Run, Check, Bench };
+enum class Command : uint8_t { Compile, Explain, Run, Check, Bench, Tune };
 
 inline constexpr int kUserErrorStatus = 1;
 inline constexpr int kUsageStatus = 2;
@@ -22,7 +22,8 @@ struct Options {
   Command command = Command::Compile;
   sema::Input input;
   std::optional<std::string> target;
-  CodeOptions code;  ///< Without its target.
+  std::optional<std::string> tuning;  ///< The record's path.
+  CodeOptions code;                   ///< Without its target.
   std::string diagnostics = "auto";
 
   std::string emit = "ptx";
@@ -42,6 +43,8 @@ struct Options {
   uint64_t seed = 0;
   bool statistics = false;
   std::optional<double> tolerance;
+  double budget = 10;
+  size_t candidates = 16;
 };
 
 /// The options; or the exit status, after printing the help or what is wrong with the command line.

@@ -22,6 +22,7 @@ size_t choose_kernel(const std::vector<std::string>& names, const sema::Input& i
 Compiled load_module(const Options& options) {
   const std::string& path = options.input.path;
   if (!options.input.defines.empty()) throw Error(fmt::format("-D does not apply to '{}', which is compiled", path));
+  if (options.tuning) throw Error(fmt::format("--tuning does not apply to '{}', which is compiled", path));
   std::string text = read_file(path);
   std::shared_ptr<const Module> module;
   try {
@@ -58,6 +59,11 @@ Subject::Subject(const Options& options) : path_(options.input.path) {
 const ir::Kernel& Subject::source() const {
   if (!jit_) throw Error(fmt::format("the reference needs source, but '{}' is compiled", path_));
   return jit_->compilation().kernels()[index_];
+}
+
+Jit& Subject::jit() const {
+  if (!jit_) throw Error(fmt::format("tuning needs source, but '{}' is compiled", path_));
+  return *jit_;
 }
 
 Compiled Subject::compile(const Device& device, const Binding& binding) const {

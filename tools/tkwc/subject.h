@@ -16,6 +16,9 @@ class Subject {
   const Signature& signature() const { return signature_; }
   /// Throws `Error` if the file was a module.
   const ir::Kernel& source() const;
+  /// Likewise.
+  Jit& jit() const;
+  size_t index() const { return index_; }
   /// Source is compiled for these arguments on this device.
   Compiled compile(const Device& device, const Binding& binding) const;
 

@@ -32,12 +32,52 @@ typedef struct tkw_compile_options {
   size_t import_dir_count;
   const char* kernel;    /* Only this one. */
   const char* cache_dir; /* By default $TKW_CACHE_DIR, $XDG_CACHE_HOME/tkw or ~/.cache/tkw. */
+  const char* tuning;    /* The path of a tuning record to follow. */
 } tkw_compile_options;
 
 /* `name` stands for the source in diagnostics, and imports are relative to it. It may be NULL, like `options`. */
 TKW_API tkw_error* tkw_compile(const char* source, size_t size, const char* name, const tkw_compile_options* options,
                                tkw_module** module);
 TKW_API tkw_error* tkw_compile_file(const char* path, const tkw_compile_options* options, tkw_module** module);
+
+/* Tuning. What a tuning returns lives as long as it does. */
+
+typedef struct tkw_tuning tkw_tuning;
+
+typedef struct tkw_trial {
+  const char* settings; /* Words of the form NAME=VALUE, each a define that pins what it chose. */
+  double estimate;      /* The cost model's, in seconds. */
+  double cost;          /* Of one launch: seconds on a GPU, and instructions on the simulator. */
+  const char* fault;    /* Why it is out of the running, or empty. */
+} tkw_trial;
+
+typedef struct tkw_tuning_summary {
+  size_t trials;     /* So far. The first is the untuned choice. */
+  size_t planned;    /* Those, and the ones in line. */
+  size_t best;       /* Its index. */
+  int32_t complete;  /* Neither the budget nor `progress` cut the search short. */
+  int32_t simulated; /* Costs are instructions. */
+} tkw_tuning_summary;
+
+typedef struct tkw_tune_options {
+  size_t size;        /* sizeof(tkw_tune_options) */
+  double seconds;     /* The budget; by default 10. */
+  size_t candidates;  /* The sets of `tune` symbols to start from; by default 16. */
+  const char* record; /* The path of a tuning record to create or add to. It gets each new best as that is found. */
+  /* Called on the calling thread after each trial. A result other than 0 stops the search. */
+  int (*progress)(void* context, const tkw_tuning* so_far);
+  void* context;
+} tkw_tune_options;
+
+/* Finds the fastest variant for arguments like these, which later launches of that class of shapes then use. It waits
+ * for the GPU, and runs on copies of the tensors that the kernel writes. The module must compile just in time.
+ * `options` and `tuning` may be NULL. */
+TKW_API tkw_error* tkw_tune(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
+                            const tkw_tune_options* options, tkw_tuning** tuning);
+TKW_API const tkw_tuning_summary* tkw_tuning_get_summary(const tkw_tuning* tuning);
+/* NULL past the last. */
+TKW_API const tkw_trial* tkw_tuning_trial(const tkw_tuning* tuning, size_t index);
+TKW_API void tkw_tuning_free(tkw_tuning* tuning);
 
 #ifdef __cplusplus
 }

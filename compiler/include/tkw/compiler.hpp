@@ -20,6 +20,7 @@ struct CompileOptions {
   std::string kernel{};
   std::string cache_dir{};
   uint64_t flags = 0;
+  std::string tuning{};
 };
 
 namespace detail {
@@ -33,9 +34,16 @@ Module compile_with(const CompileOptions& options, const Compile& compile) {
   dirs.reserve(options.import_dirs.size());
   for (const std::string& dir : options.import_dirs) dirs.push_back(dir.c_str());
   const auto or_null = [](const std::string& text) { return text.empty() ? nullptr : text.c_str(); };
-  const tkw_compile_options plain = {sizeof plain,   options.flags,           or_null(options.target),
-                                     defines.data(), defines.size(),          dirs.data(),
-                                     dirs.size(),    or_null(options.kernel), or_null(options.cache_dir)};
+  const tkw_compile_options plain = {sizeof plain,
+                                     options.flags,
+                                     or_null(options.target),
+                                     defines.data(),
+                                     defines.size(),
+                                     dirs.data(),
+                                     dirs.size(),
+                                     or_null(options.kernel),
+                                     or_null(options.cache_dir),
+                                     or_null(options.tuning)};
   tkw_module* module = nullptr;
   check(compile(&plain, &module));
   return Module(module);
@@ -53,6 +61,16 @@ inline Module compile_file(const std::string& path, const CompileOptions& option
   return detail::compile_with(options, [&](const tkw_compile_options* plain, tkw_module** module) {
     return tkw_compile_file(path.c_str(), plain, module);
   });
+}
+
+/// As `tkw_tune`, whose options it takes but for their `size`. Gives the settings that won.
+inline std::string tune(const Kernel& kernel, const std::vector<Argument>& arguments, tkw_tune_options options = {}) {
+  const std::vector<tkw_argument> list(arguments.begin(), arguments.end());
+  options.size = sizeof options;
+  tkw_tuning* tuning = nullptr;
+  check(tkw_tune(kernel.get(), list.data(), list.size(), &options, &tuning));
+  const std::unique_ptr<tkw_tuning, void (*)(tkw_tuning*)> owned(tuning, tkw_tuning_free);
+  return tkw_tuning_trial(tuning, tkw_tuning_get_summary(tuning)->best)->settings;
 }
 
 }  // namespace v1

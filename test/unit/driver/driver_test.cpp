@@ -1,6 +1,7 @@
 #include "compiler/driver/compilation.h"
 #include "compiler/driver/specialise.h"
 #include "compiler/driver/symbols.h"
+#include "compiler/solve/symbols.h"
 #include "test/unit/catch.h"
 
 namespace tkw {
@@ -55,7 +56,7 @@ TEST_CASE("the first symbols are the first that `require` allows, and those that
     workgroup N by A;
     y = 0;
   })");
-  CHECK(first_symbols(kernel) == std::vector<int64_t>{4, 2});
+  CHECK(solve::first_symbols(kernel) == std::vector<int64_t>{4, 2});
   CHECK(kernel.symbols[ir::SymbolId(0)].domain.size() == 3);
   CHECK(kernel.symbols[ir::SymbolId(1)].domain == std::vector<int64_t>{2});
 }

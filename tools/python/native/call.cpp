@@ -47,6 +47,13 @@ const ExchangeApi* exchange_api_of(nb::handle array) {
   return api != nullptr && api->borrow != nullptr ? api : nullptr;
 }
 
+/// PyTorch can negate a view by a flag, which its exchange drops.
+bool is_lazily_negated(nb::handle array) {
+  static const nb::handle name = PyUnicode_InternFromString("is_neg");
+  const nb::object method = nb::getattr(array.type(), name, nb::none());
+  return !method.is_none() && method(array).ptr() == Py_True;
+}
+
 bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()); }
 
 }  // namespace
@@ -71,6 +78,8 @@ void Call::place(const nb::args& positional) {
   for (const nb::handle value : positional) {
     // A number cannot be an output, so the outputs before it were left out.
     while (slot != slots_.end() && slot->parameter->access == TKW_OUT && is_number(value)) ++slot;
+    if (positional.size() > slots_.size())
+      refuse_call("takes " + std::to_string(slots_.size()) + " arguments, not " + std::to_string(positional.size()));
     if (slot == slots_.end())
       refuse_call("has no parameter left for the value " + std::string(nb::repr(value.type()).c_str()));
     (slot++)->value = value;
@@ -127,8 +136,10 @@ bool Call::read_tensor(Slot& slot) {
   if (const ExchangeApi* api = exchange_api_of(slot.value)) {
     if (api->borrow(slot.value.ptr(), &slot.tensor) != 0) {
       const nb::python_error reason;
-      refuse(slot, std::string("cannot be exported: ") + nb::str(reason.value()).c_str());
+      const std::string message = nb::str(reason.value()).c_str();  // A backtrace may follow its first line.
+      refuse(slot, "cannot be exported: " + message.substr(0, message.find('\n')));
     }
+    if (is_lazily_negated(slot.value)) refuse(slot, "is a negated view: pass its `resolve_neg()`");
     if (streams_ == nullptr && slot.tensor.device.device_type == kDLCUDA) {
       streams_ = api;
       device_ = slot.tensor.device;

@@ -116,9 +116,63 @@ std::vector<int64_t> shape_of(const PythonKernel& self, size_t index, const nb::
   return shape;
 }
 
+nb::object to_python(const tkw_tuning* tuning) {
+  nb::list rows;
+  while (const tkw_trial* trial = tkw_tuning_trial(tuning, rows.size()))
+    rows.append(nb::make_tuple(trial->settings, trial->estimate, trial->cost, text_of(trial->fault)));
+  const tkw_tuning_summary& summary = *tkw_tuning_get_summary(tuning);
+  return nb::module_::import_("tkw._tuning")
+      .attr("make_tuning")(rows, summary.best, summary.planned, summary.complete != 0, summary.simulated != 0);
+}
+
+/// Passes progress to Python. Whatever is raised there, as by Ctrl-C, stops the search and is raised again after it.
+struct Watcher {
+  nb::handle progress;
+  std::exception_ptr raised;
+
+  static int notify(void* context, const tkw_tuning* so_far) {
+    Watcher& self = *static_cast<Watcher*>(context);
+    const nb::gil_scoped_acquire locked;
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (!self.progress.is_none()) self.progress(to_python(so_far));
+    } catch (...) {
+      self.raised = std::current_exception();
+    }
+    return self.raised ? 1 : 0;
+  }
+};
+
+nb::object tune_exported(const PythonKernel& self, const nb::args& values, double budget, size_t candidates,
+                         const std::optional<std::string>& record, nb::handle progress) {
+  Call call(self.kernel, values, nb::kwargs());
+  read_all(call);
+  Watcher watcher{progress};
+  const tkw_tune_options options = {sizeof options,  budget,  candidates, record ? record->c_str() : nullptr,
+                                    Watcher::notify, &watcher};
+  tkw_tuning* tuning = nullptr;
+  {
+    const nb::gil_scoped_release unlocked;
+    check(tkw_tune(self.kernel.get(), call.arguments(), call.count(), &options, &tuning));
+  }
+  const std::unique_ptr<tkw_tuning, void (*)(tkw_tuning*)> owned(tuning, tkw_tuning_free);
+  if (watcher.raised) std::rethrow_exception(watcher.raised);
+  return to_python(tuning);
+}
+
+nb::object tune_kernel(nb::pointer_and_handle<PythonKernel> self, const nb::args& positional, const nb::kwargs& named) {
+  return nb::module_::import_("tkw._tuning").attr("tune")(self.h, positional, named);
+}
+
+nb::list place(const PythonKernel& self, const nb::args& positional, const nb::kwargs& named) {
+  return Call(self.kernel, positional, named).values();
+}
+
 Module compile_source(const std::string& source, bool is_path, std::map<std::string, std::string> defines,
-                      std::vector<std::string> import_dirs, std::string target, bool ahead_of_time, bool line_info) {
+                      std::vector<std::string> import_dirs, std::string target, bool ahead_of_time, bool line_info,
+                      std::string tuning) {
   CompileOptions options{std::move(defines), std::move(import_dirs), std::move(target)};
+  options.tuning = std::move(tuning);
   if (ahead_of_time) options.flags |= TKW_COMPILE_AHEAD_OF_TIME;
   if (line_info) options.flags |= TKW_COMPILE_LINE_INFO;
   return is_path ? compile_file(source, options) : compile(source, options);
@@ -138,9 +192,17 @@ void define(nb::module_& native) {
   nb::class_<PythonKernel>(native, "Kernel", "One kernel of a module. Call it with arguments by position or by name.")
       .def("__call__", call_kernel)
       .def("ptx", ptx_of, "The module that a call with these arguments would run.")
+      .def("tune", tune_kernel,
+           "Finds the fastest variant for arguments like these, which stay unchanged. Later calls use it.\n\n"
+           "Further keywords: budget (seconds), candidates, record (a file to add to) and progress.")
+      .def("__repr__", [](nb::handle self) { return nb::module_::import_("tkw._calls").attr("describe")(self); })
+      .def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) { return nb::borrow(self); })
       .def_prop_ro("name", [](const PythonKernel& self) { return self.kernel.name(); })
       .def_ro("parameters", &PythonKernel::parameters)
       .def("_launch", launch_exported, nb::arg("values"), nb::arg("stream").none(), nb::arg("wait"))
+      .def("_tune", tune_exported, nb::arg("values"), nb::arg("budget"), nb::arg("candidates"),
+           nb::arg("record").none(), nb::arg("progress").none())
+      .def("_place", place)
       .def("_code", code_for)
       .def("_shape", shape_of);
 

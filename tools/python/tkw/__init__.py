@@ -15,8 +15,21 @@ from tkw._arrays import DTYPES
 from tkw._calls import Parameter
 from tkw._errors import ArgumentError, CompileError, Diagnostic, Error
 from tkw._native import Kernel
+from tkw._tuning import Trial, Tuning
 
-__all__ = ["ArgumentError", "CompileError", "Diagnostic", "Error", "Kernel", "Module", "Parameter", "compile", "load"]
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "Diagnostic",
+    "Error",
+    "Kernel",
+    "Module",
+    "Parameter",
+    "Trial",
+    "Tuning",
+    "compile",
+    "load",
+]
 __version__ = _native.version()
 
 _Path = str | os.PathLike[str]
@@ -46,6 +59,10 @@ class Module:
     def __repr__(self) -> str:
         return f"<tkw.Module with {', '.join(self.__kernels)}>"
 
+    def __deepcopy__(self, memo: object) -> "Module":
+        """Like a function, it is shared between the copies of whatever holds it."""
+        return self
+
     def __bytes__(self) -> bytes:
         """The contents of a .ptx file that `load` takes."""
         if text := self.__native.text():
@@ -71,6 +88,7 @@ def _compile(
     target: str | None = None,
     ahead_of_time: bool = False,
     line_info: bool = False,
+    tuning: _Path | None = None,
     **keywords: object,
 ) -> Module:
     if isinstance(pins := keywords.get("schedule"), Mapping):
@@ -78,7 +96,8 @@ def _compile(
         keywords.update({f"schedule.{key}": int(value) for key, value in pins.items()})
     spelled = {name: _spell(value) for name, value in {**(defines or {}), **keywords}.items()}
     folders = [os.fspath(folder) for folder in import_dirs]
-    return Module(_native.compile(source, is_path, spelled, folders, target or "", ahead_of_time, line_info))
+    record = os.fspath(tuning or "")
+    return Module(_native.compile(source, is_path, spelled, folders, target or "", ahead_of_time, line_info, record))
 
 
 def compile(source: str, /, **options: Any) -> Module:
@@ -92,6 +111,7 @@ def compile(source: str, /, **options: Any) -> Module:
     target         by default that of each call's GPU, else "sm_90a"
     ahead_of_time  generate code now, for any arguments
     line_info      map the PTX to source lines, for profilers
+    tuning         a record from `Kernel.tune` or `tkwc tune`, to follow where it applies
     """
     return _compile(source, False, **options)
 

@@ -19,6 +19,16 @@ class Parameter(NamedTuple):
     """Every launch writes every element."""
 
 
+def describe(kernel: Kernel) -> str:
+    def declare(parameter: Parameter) -> str:
+        if parameter.access == "scalar":
+            return f"{parameter.name}: {parameter.type}"
+        access = "" if parameter.access == "in" else f"{parameter.access} "
+        return f"{access}{parameter.name}: {parameter.type}[{', '.join(parameter.dims)}]"
+
+    return f"<tkw.Kernel {kernel.name}({', '.join(map(declare, kernel.parameters))})>"
+
+
 def refuse(kernel: Kernel, parameter: Parameter, fault: str) -> ArgumentError:
     return ArgumentError(f"argument '{parameter.name}' of {kernel.name} {fault}")
 

@@ -1,0 +1,169 @@
+// A record is JSON with one entry on each line, so that a change to one is a change to one line.
+
+#include "compiler/driver/record.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "compiler/solve/shape.h"
+#include "runtime/launch/binding.h"
+#include "runtime/module/files.h"
+
+namespace tkw {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
+
+constexpr int kVersion = 1;
+constexpr const char* kVersionKey = "tkw tuning";
+
+std::string encode(const Tuned& entry) {
+  const auto rounded = [](double microseconds) { return std::round(microseconds * 100) / 100; };
+  const Json json = {{"kernel", entry.subject.kernel},
+                     {"extents", entry.extents},
+                     {"settings", entry.settings},
+                     {"microseconds", rounded(entry.microseconds)},
+                     {"untuned", rounded(entry.untuned_microseconds)},
+                     {"gpu", entry.gpu},
+                     {"target", entry.subject.target},
+                     {"tensors", entry.subject.tensors},
+                     {"defines", entry.subject.defines}};
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+const Json& field(const Json& object, const char* name, bool (Json::*has_type)() const noexcept, const char* type) {
+  if (!object.is_object() || !object.contains(name)) throw Error(fmt::format("\"{}\" is missing", name));
+  if (!(object[name].*has_type)()) throw Error(fmt::format("\"{}\" is not {}", name, type));
+  return object[name];
+}
+
+std::string text_of(const Json& object, const char* name) { return field(object, name, &Json::is_string, "a string"); }
+
+int64_t integer_of(const Json& object, const char* name) {
+  return field(object, name, &Json::is_number_integer, "an integer");
+}
+
+template <typename Value>
+std::map<std::string, Value> map_of(const Json& entry, const char* name, Value (*value_of)(const Json&, const char*)) {
+  const Json& object = field(entry, name, &Json::is_object, "an object");
+  std::map<std::string, Value> map;
+  for (const auto& item : object.items()) map[item.key()] = value_of(object, item.key().c_str());
+  return map;
+}
+
+Tuned decode(const Json& json) {
+  Tuned entry{.subject = {.kernel = text_of(json, "kernel"),
+                          .defines = map_of(json, "defines", text_of),
+                          .tensors = map_of(json, "tensors", text_of),
+                          .target = text_of(json, "target")},
+              .gpu = text_of(json, "gpu"),
+              .extents = map_of(json, "extents", integer_of),
+              .settings = map_of(json, "settings", integer_of),
+              .microseconds = field(json, "microseconds", &Json::is_number, "a number"),
+              .untuned_microseconds = field(json, "untuned", &Json::is_number, "a number")};
+  for (const auto& [name, extent] : entry.extents) {
+    if (extent < 0 || extent >= kExtentLimit) throw Error(fmt::format("the extent of {} is {}", name, extent));
+  }
+  return entry;
+}
+
+/// On the folder, since the file itself is replaced. A folder that cannot be locked only loses the turns.
+class FolderLock {
+ public:
+  explicit FolderLock(const fs::path& file)
+      : folder_(::open(file.has_parent_path() ? file.parent_path().c_str() : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC)) {
+    if (folder_ >= 0) ::flock(folder_, LOCK_EX);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() {
+    if (folder_ >= 0) ::close(folder_);
+  }
+
+ private:
+  int folder_;
+};
+
+}  // namespace
+
+std::string to_string(const Settings& settings) {
+  std::vector<std::string> words;
+  for (const auto& [name, value] : settings) words.push_back(fmt::format("{}={}", name, value));
+  return fmt::format("{}", fmt::join(words, " "));
+}
+
+bool Tuned::covers(const std::map<std::string, int64_t>& shape) const {
+  return std::ranges::equal(extents, shape, [](const auto& ours, const auto& theirs) {
+    return ours.first == theirs.first &&
+           solve::class_of(ours.second, kClassBits) == solve::class_of(theirs.second, kClassBits);
+  });
+}
+
+void Record::add(Tuned entry) {
+  const auto same = std::ranges::find_if(entries, [&](const Tuned& each) {
+    return each.subject == entry.subject && each.gpu == entry.gpu && each.covers(entry.extents);
+  });
+  (same != entries.end() ? *same : entries.emplace_back()) = std::move(entry);
+}
+
+const Tuned* Record::find(const Tunable& subject, const std::map<std::string, int64_t>& shape,
+                          std::string_view gpu) const {
+  const Tuned* found = nullptr;
+  for (const Tuned& entry : entries) {
+    if (entry.subject != subject || !entry.covers(shape)) continue;
+    if (entry.gpu == gpu) return &entry;
+    if (found == nullptr && entry.gpu != Tuned::kSimulator) found = &entry;
+  }
+  return found;
+}
+
+Record parse_record(const std::string& text) {
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (json.is_discarded()) throw Error("it is not JSON");
+  if (const int64_t version = integer_of(json, kVersionKey); version != kVersion) {
+    throw Error(fmt::format("it has version {}, and this TKW reads version {}", version, kVersion));
+  }
+  Record record;
+  for (const Json& entry : field(json, "entries", &Json::is_array, "an array")) {
+    try {
+      record.entries.push_back(decode(entry));
+    } catch (const Error& fault) {
+      throw Error(fmt::format("in entry {}, {}", record.entries.size() + 1, fault.what()));
+    }
+  }
+  return record;
+}
+
+Record read_record(const fs::path& path) {
+  const std::string text = read_file(path);
+  try {
+    return parse_record(text);
+  } catch (const Error& fault) {
+    throw Error(fmt::format("cannot use '{}' as a tuning record: {}", path.string(), fault.what()));
+  }
+}
+
+Record read_record_if_any(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored) && !fs::is_empty(path, ignored) ? read_record(path) : Record();
+}
+
+void add_to_record(const fs::path& path, const Tuned& entry) {
+  const FolderLock lock(path);
+  Record record = read_record_if_any(path);
+  record.add(entry);
+  std::vector<std::string> lines;
+  lines.reserve(record.entries.size());
+  for (const Tuned& each : record.entries) lines.push_back(encode(each));
+  write_file(path, fmt::format("{{\"{}\":{},\"entries\":[\n{}\n]}}\n", kVersionKey, kVersion, fmt::join(lines, ",\n")));
+}
+
+}  // namespace tkw

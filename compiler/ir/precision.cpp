@@ -1,0 +1,60 @@
+#include "compiler/ir/precision.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace tkw::ir {
+namespace {
+
+constexpr double kSingleTolerance = 0x1p-14;  ///< A few functions good to 1e-5, or a long sum in another order.
+constexpr double kDoubleTolerance = 0x1p-40;
+constexpr double kEightBitProductTolerance = 0x1p-8;  ///< Tensor cores add those products in about 14 bits.
+constexpr int kAtomicRoundings = 4;                   ///< Each update rounds, in an order that varies.
+
+/// The distance from 1 to the next float.
+double epsilon_of(Element element) {
+  if (element == Element::TF32) return 0x1p-10;
+  return decode_float(element, encode_float(element, 1) + 1) - 1;
+}
+
+/// Below this, a float's steps stop shrinking, or `f32` arithmetic may flush it to zero.
+double least_step_of(Element element) {
+  return std::max(decode_float(element, 1), element == Element::F64 ? 0.0 : std::numeric_limits<float>::min());
+}
+
+/// Whether a value is the result of rounding something that was computed.
+bool is_narrowed(const Kernel& kernel, ValueId value) {
+  const Element element = kernel.type(value).element;
+  return is_float(element) && element < Element::F32 && kernel.def(value).code == Opcode::Convert;
+}
+
+double tolerance_of(const Kernel& kernel, const Op& op) {
+  double tolerance = 0;
+  for (const ValueId operand : op.operands) {
+    const Element element = kernel.type(operand).element;
+    if (!is_float(element)) continue;
+    tolerance = std::max(tolerance, element == Element::F64 ? kDoubleTolerance : kSingleTolerance);
+    const bool moves = op.code == Opcode::Store || op.code == Opcode::Broadcast;
+    if (!moves && is_narrowed(kernel, operand)) {
+      tolerance = std::max(tolerance, epsilon_of(element) * (element == Element::TF32 ? 4 : 1));
+    }
+    if (op.code == Opcode::Mma && bits_of(element) == 8) tolerance = std::max(tolerance, kEightBitProductTolerance);
+    if (op.code == Opcode::Atomic) tolerance = std::max(tolerance, kAtomicRoundings * epsilon_of(element));
+  }
+  return tolerance;
+}
+
+}  // namespace
+
+double tolerance_of(const Kernel& kernel) {
+  double tolerance = kDoubleTolerance;
+  walk(kernel, kernel.body, [&](OpId id) { tolerance = std::max(tolerance, tolerance_of(kernel, kernel[id])); });
+  return tolerance;
+}
+
+Allowance allowance_of(Element element, double tolerance, double typical) {
+  if (!is_float(element) || tolerance == 0) return {};
+  return {.relative = tolerance + epsilon_of(element), .absolute = (tolerance * typical) + least_step_of(element)};
+}
+
+}  // namespace tkw::ir

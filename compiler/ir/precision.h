@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/ir/kernel.h"
+
+namespace tkw::ir {
+
+/// The relative error that the language allows a kernel's results before they are rounded for storing. It is set by
+/// the least precise step: a float narrowed and then used, a product at the hardware's precision, or `f32` arithmetic.
+double tolerance_of(const Kernel& kernel);
+
+/// Values as large as this, such as -1e30, say nothing of a tensor's typical magnitude.
+inline constexpr double kStandsForInfinity = 1e29;
+
+/// A value may be off by `relative` times its own magnitude, plus `absolute`.
+struct Allowance {
+  double relative = 0;
+  double absolute = 0;
+};
+
+/// Integers must be equal. A float may be off by one step of its type, and by `tolerance` times the sum of its own
+/// magnitude and the tensor's `typical` one, since a sum that cancels keeps the errors of its terms. A tolerance of 0
+/// asks for equal values.
+Allowance allowance_of(Element element, double tolerance, double typical);
+
+}  // namespace tkw::ir

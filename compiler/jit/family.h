@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "compiler/driver/compilation.h"
+#include "compiler/jit/disk_cache.h"
+#include "runtime/launch/module.h"
+
+namespace tkw {
+
+struct JitOptions {
+  std::optional<std::string> target;  ///< By default, each device's own.
+  CodeOptions code;                   ///< Without its target. The simulator always gets line information.
+  std::optional<DiskCache> cache;
+  std::function<void(const Diagnostics&)> report;  ///< Receives the warnings of generating code.
+};
+
+/// The variants of one kernel for one target and one set of facts, which differ only in the solver's choice. Threads
+/// that need the same code wait for one compilation, and those that need different code compile side by side.
+class Family {
+ public:
+  /// It refers to the first three.
+  Family(const Compilation& compilation, const ir::Kernel& kernel, const JitOptions& jit, ir::Facts facts,
+         CodeOptions options);
+
+  const ir::Kernel& kernel() const { return kernel_; }
+  const Tunable& subject() const { return subject_; }
+
+  /// That of `entry` if there is one and it still fits, and otherwise the cost model's.
+  solve::Choice choose(const solve::Shape& shape, const Tuned* entry);
+  Compiled code(const solve::Choice& choice);
+
+  /// Lends the solver to one thread at a time.
+  void with_solver(const std::function<void(solve::Solver&, Diagnostics&)>& work);
+
+ private:
+  struct Slot {
+    std::mutex mutex;
+    std::shared_ptr<const Module> module;
+  };
+
+  std::optional<std::string> find_cached(const std::string& detail) const;
+  void cache(const std::string& detail, std::string_view text) const;
+
+  const Compilation& compilation_;
+  const ir::Kernel& kernel_;
+  const JitOptions& jit_;
+  ir::Facts facts_;
+  CodeOptions options_;
+  Tunable subject_;
+  std::optional<std::string> key_;  ///< What all its entries in the disk cache start with.
+
+  std::mutex solver_mutex_;
+  std::unique_ptr<solve::Solver> solver_;
+  size_t runs_ = 0;  ///< Of inference, as of the last choice.
+  std::mutex slots_mutex_;
+  std::map<solve::Choice, Slot> slots_;
+};
+
+}  // namespace tkw

@@ -1,0 +1,188 @@
+#include "compiler/solve/model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/support/arithmetic.h"
+
+namespace tkw::solve {
+namespace {
+
+constexpr int kReservedSharedBytes = 1024;
+/// Clusters of more than two blocks leave the odd multiprocessors of each processing cluster idle.
+constexpr double kPartInLargeClusters = 0.93;
+/// Blocks of unequal length end raggedly, by about this part of a round.
+constexpr double kRaggedEnd = 0.3;
+
+class Model {
+ public:
+  Model(const Tally& tally, const Shape& shape, const Target& target, const Costs& costs)
+      : tally_(tally), shape_(shape), costs_(costs), resident_(count_resident(target)) {
+    all_.add(tally.looped, 1);
+    all_.add(tally.once, 1);
+    multiprocessors_ = shape.multiprocessors > 0 ? shape.multiprocessors : costs.multiprocessors;
+    usable_ = std::max(1.0, std::floor(multiprocessors_ * (tally.cluster_size > 2 ? kPartInLargeClusters : 1)));
+    slots_ = std::max(1.0, std::floor(usable_ * resident_ / tally.cluster_size)) * tally.cluster_size;
+  }
+
+  Estimate run() const {
+    Estimate estimate{.workgroups = static_cast<int64_t>(tally_.blocks) / tally_.blocks_per_workgroup,
+                      .resident = resident_};
+    if (tally_.blocks == 0) return estimate;
+    const double rounds = tally_.blocks / slots_;
+    const double full = std::floor(rounds);
+    double taken = std::ceil(rounds);
+    if (shape_.typical) {
+      taken = rounds;
+      add_rounds(estimate, rounds, slots_);
+    } else if (tally_.skew > 1.05 && rounds > 1) {
+      taken = std::max(rounds + (kRaggedEnd * std::min(tally_.skew - 1, 1.0)), tally_.skew);
+      add_rounds(estimate, taken, slots_);
+    } else {
+      add_rounds(estimate, full * tally_.skew, slots_);
+      if (rounds > full) add_rounds(estimate, tally_.skew, tally_.blocks - (full * slots_));
+    }
+    estimate.fullness = rounds / taken * usable_ / multiprocessors_;
+    const double fill =
+        tally_.persistent ? (start_cycles() + (tally_.crews > 1 ? chain(tally_.once, 1) : 0)) / costs_.hertz : 0;
+    estimate[Term::Latency] += fill;
+    estimate[Term::Launch] = costs_.launch_seconds;
+    estimate.seconds += fill + costs_.launch_seconds;
+    return estimate;
+  }
+
+ private:
+  int count_resident(const Target& target) const {
+    const int by_shared = (target.shared_bytes + kReservedSharedBytes) / (tally_.shared_bytes + kReservedSharedBytes);
+    const int64_t by_registers = target.registers / (round_up(tally_.registers, 8) * kLanes * tally_.all_waves);
+    return std::max(1, std::min({by_shared, static_cast<int>(by_registers), costs_.resident_waves / tally_.all_waves,
+                                 costs_.resident_blocks}));
+  }
+
+  /// The time of things that go on side by side.
+  double overlapped(std::initializer_list<double> times) const {
+    const double longest = std::max(times);
+    if (longest <= 0) return 0;
+    double sum = 0;
+    for (const double time : times) sum += std::pow(time / longest, costs_.sharpness);
+    return longest * std::pow(sum, 1 / costs_.sharpness);
+  }
+
+  // The cycles for which some work keeps each unit of a multiprocessor busy.
+  double tensor(const Work& work) const {
+    const double group = work[Count::GroupProductBits];
+    return (group > 0 ? group / costs_.group_product_bits : 0) +
+           (work[Count::SyncProductBits] / costs_.sync_product_bits);
+  }
+  double arithmetic(const Work& work) const { return work[Count::Instructions] / costs_.instructions; }
+  double special(const Work& work) const { return work[Count::SpecialInstructions] / costs_.special_instructions; }
+  double shared(const Work& work) const { return work[Count::SharedBytes] / costs_.shared_bytes; }
+  double fetching(const Work& work) const {
+    return (work[Count::CopiedIn] + work[Count::Loaded]) / costs_.fetched_bytes;
+  }
+  double storing(const Work& work) const {
+    return (work[Count::CopiedOut] + work[Count::Stored]) / costs_.stored_bytes;
+  }
+
+  double waits(const Work& work) const {
+    // While one wave group restarts its products, another has the tensor cores.
+    return (work[Count::LoadWaits] * costs_.load_cycles) + (work[Count::Barriers] * costs_.barrier_cycles) +
+           (((work[Count::Drains] * costs_.drain_cycles) + (work[Count::Slots] * costs_.slot_cycles)) / groups());
+  }
+
+  double groups() const { return std::max(1, tally_.waves / kGroupWaves); }
+
+  /// The cycles that a block alone on a multiprocessor takes over some work, once its copies in have landed.
+  double chain(const Work& work, double exposed) const {
+    const double narrow = std::max(1.0, static_cast<double>(kGroupWaves) / tally_.waves);
+    const double products = overlapped({tensor(work) * narrow, shared(work)});
+    const double stalled = work[Count::Instructions] / tally_.waves * costs_.instruction_cycles;
+    const double others = overlapped({arithmetic(work), stalled, special(work) * narrow});
+    const double moving =
+        (work[Count::Loaded] / costs_.fetched_bytes) +
+        ((work[Count::Stored] + (costs_.exposed_copy_out * work[Count::CopiedOut])) / costs_.stored_bytes);
+    return std::max(products, others) + (exposed * std::min(products, others)) + moving + waits(work);
+  }
+
+  double start_cycles() const {
+    return costs_.block_cycles + (costs_.cluster_cycles * std::log2(tally_.cluster_size)) +
+           (all_[Count::CopiedIn] > 0 ? costs_.load_cycles : 0);
+  }
+
+  double block_cycles() const {
+    const double exposed = std::pow(costs_.exposed_by_group, groups() - 1) *
+                           (tally_.overlaps ? costs_.exposed_by_overlap : 1) *
+                           (tally_.takes_turns ? costs_.exposed_by_turns : 1);
+    // A ring delivers no more than it has on request in each round trip.
+    const double streamed = tally_.looped[Count::CopiedIn];
+    const double trips = tally_.bytes_ahead > 0 ? streamed / tally_.bytes_ahead : 0;
+    const double stalls = tally_.bytes_ahead > 0 ? 0 : tally_.looped[Count::Slots] * costs_.load_cycles;
+    const double loops = overlapped({chain(tally_.looped, exposed) + stalls,
+                                     all_[Count::CopiedIn] / costs_.fetched_bytes, trips * costs_.load_cycles});
+    const double whole = loops + chain(tally_.once, 1) + (tally_.persistent ? 0 : start_cycles());
+    // One crew's loops run under the rest of another's workgroup.
+    return tally_.crews == 1 ? whole : std::max(loops, whole / tally_.crews);
+  }
+
+  /// The average block's share of the bytes that global memory moves. A tensor too large for the L2 is read again by
+  /// each round that needs it, and the blocks of a round form a square.
+  double memory_bytes() const {
+    double bytes = 0;
+    for (const auto& [footprint, requested, straddled] : tally_.traffic) {
+      const double least = std::min(requested, footprint / tally_.blocks);
+      const double shared_out = requested * tally_.cluster_size / std::sqrt(std::min(slots_, tally_.blocks));
+      bytes += footprint <= costs_.cache_bytes ? least : std::max(least, std::min(requested, shared_out));
+    }
+    return bytes;
+  }
+
+  void add_rounds(Estimate& estimate, double rounds, double blocks) const {
+    if (rounds == 0) return;
+    const double together = std::ceil(blocks / usable_);
+    const double each = together / costs_.hertz;
+    double requested = 0;
+    for (const Tally::Traffic& traffic : tally_.traffic)
+      requested += traffic.requested + (costs_.straddled_line * traffic.straddled);
+
+    Estimate round;
+    round[Term::TensorCores] = each * tensor(all_);
+    round[Term::Arithmetic] = each * arithmetic(all_);
+    round[Term::SpecialFunctions] = each * special(all_);
+    round[Term::SharedMemory] = each * shared(all_);
+    const double through_cache = blocks * requested / costs_.cache_bytes_per_second;
+    const double port = each * std::max(fetching(all_), storing(all_));
+    const double busiest = std::max(std::ranges::max(round.terms), port);
+    round[Term::Cache] = std::max(through_cache, port);
+    round[Term::Memory] = blocks * memory_bytes() / costs_.memory_bytes_per_second;
+
+    // One block's chain includes its own share of the busiest unit.
+    const double block = block_cycles() / costs_.hertz;
+    const double neighbours = busiest * std::pow(1 - std::pow(together, -costs_.sharpness), 1 / costs_.sharpness);
+    round[Term::Latency] = std::max(0.0, block - busiest);
+    const double power =
+        (((costs_.tensor_power * round[Term::TensorCores]) + (costs_.arithmetic_power * round[Term::Arithmetic]) +
+          (costs_.shared_power * round[Term::SharedMemory])) *
+         blocks / (together * multiprocessors_)) +
+        (costs_.cache_power * through_cache) + (costs_.memory_power * round[Term::Memory]);
+
+    estimate.seconds += rounds * overlapped({block, neighbours, through_cache, round[Term::Memory], power});
+    for (int term = 0; term < kTermCount; ++term) estimate.terms[term] += rounds * round.terms[term];
+  }
+
+  const Tally& tally_;
+  const Shape& shape_;
+  const Costs& costs_;
+  int resident_;
+  Work all_;
+  double multiprocessors_ = 0;
+  double usable_ = 0;  ///< Of the multiprocessors.
+  double slots_ = 0;   ///< The blocks of a full round.
+};
+
+}  // namespace
+
+Estimate estimate(const Tally& tally, const Shape& shape, const Target& target, const Costs& costs) {
+  return Model(tally, shape, target, costs).run();
+}
+
+}  // namespace tkw::solve

@@ -1,0 +1,209 @@
+#include "compiler/solve/work.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "compiler/infer/context.h"
+#include "compiler/support/arithmetic.h"
+
+namespace tkw::solve {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+constexpr int kGroupRows = kGroupWaves * kWaveRows;
+
+struct Weight {
+  double instructions = 1;
+  double special = 0;  ///< Those of them that the special function units run.
+};
+
+/// For one element. Multiplies and adds count for less than one since many fuse.
+Weight weight_of(const Kernel& kernel, const Op& op) {
+  const Element element = kernel.type(op.result()).element;
+  switch (op.code) {
+    case Opcode::Neg:
+    case Opcode::Abs:
+    case Opcode::Bitcast:
+    case Opcode::Broadcast: return {0};
+    case Opcode::Add:
+    case Opcode::Sub:
+    case Opcode::Mul: return {0.8};
+    case Opcode::Convert: return {bits_of(element) < 32 ? 0.5 : 1};
+    case Opcode::Exp2:
+    case Opcode::Log2:
+    case Opcode::Sqrt:
+    case Opcode::Rsqrt:
+    case Opcode::Ptx: return {1, 1};
+    case Opcode::Exp:
+    case Opcode::Log: return {2, 1};
+    case Opcode::Sigmoid: return {4, 2};
+    case Opcode::Sin:
+    case Opcode::Cos:
+    case Opcode::Tanh:
+    case Opcode::Pow: return {8, 2};
+    case Opcode::Erf: return {14, 2};
+    case Opcode::Div:
+    case Opcode::Mod:
+    case Opcode::CeilDiv: return is_float(element) ? Weight{2, 1} : Weight{8};
+    case Opcode::Uniform: return {20};
+    default: return {};
+  }
+}
+
+double volume(const Kernel& kernel, DimSet dims) { return static_cast<double>(infer::volume_of(kernel, dims)); }
+
+/// The instructions that take each element of a tile once.
+double pass_over(const Kernel& kernel, DimSet dims, const Layout& layout) {
+  if (layout[Axis::Lane].empty()) return std::ceil(volume(kernel, dims) / kLanes);
+  return layout.size(Axis::Register) * kernel.team.waves;
+}
+
+Work elementwise(const Kernel& kernel, const Op& op) {
+  Work work;
+  const Value& result = kernel[op.result()];
+  if (is_inferred(kernel) ? result.home != Home::Registers : !is_float(result.type.element)) return work;
+  Weight weight = weight_of(kernel, op);
+  // A tile with no home, such as a mask, is computed again for each use.
+  for (const ValueId operand : op.operands) {
+    if (is_inferred(kernel) && kernel[operand].home == Home::None && !kernel.type(operand).is_scalar() &&
+        !constant_of(kernel, operand)) {
+      weight.instructions += 1;
+    }
+  }
+  const double pass = pass_over(kernel, result.type.dims, result.layout);
+  work[Count::Instructions] = weight.instructions * pass;
+  work[Count::SpecialInstructions] = weight.special * pass;
+  return work;
+}
+
+Work collective(const Kernel& kernel, const Op& op) {
+  Work work;
+  const Value& operand = kernel[op.operands[0]];
+  work[Count::Instructions] = pass_over(kernel, operand.type.dims, operand.layout) * (op.code == Opcode::Scan ? 2 : 1);
+  const Value& result = kernel[op.result()];
+  for (const Factor& lanes : operand.layout[Axis::Lane]) {
+    if (std::ranges::count(op.attributes.dims, lanes.dim) == 0) continue;
+    work[Count::Instructions] += 2 * std::log2(lanes.size) * pass_over(kernel, result.type.dims, result.layout);
+  }
+  if (!is_inferred(kernel) && result.type.is_scalar()) work[Count::Barriers] = 1;
+  return work;
+}
+
+/// `shared_per_product` counts the elements that each multiply-add reads from shared memory.
+Work product(MmaFamily family, Element operand, double multiply_adds, double shared_per_product) {
+  Work work;
+  const double bits = multiply_adds * bits_of(operand);
+  work[Count::SharedBytes] = shared_per_product * bits / 8;
+  switch (family) {
+    case MmaFamily::Group: work[Count::GroupProductBits] = bits; break;
+    case MmaFamily::Sync:
+      work[Count::SyncProductBits] = bits;
+      work[Count::Instructions] = bits / (kWaveRows * 8 * 256);
+      break;
+    case MmaFamily::Fma: work[Count::Instructions] = multiply_adds / kLanes; break;
+  }
+  return work;
+}
+
+Work inferred_product(const Kernel& kernel, const Op& op) {
+  const MmaShape& shape = op.attributes.product.shape;
+  double reads = 0;
+  if (shape.family == MmaFamily::Group) {
+    reads = (1.0 / shape.m) + (kernel[op.operands[0]].home == Home::Shared ? 1.0 / std::max(shape.n, 8) : 0);
+  }
+  return product(shape.family, kernel.type(op.operands[0]).element, volume(kernel, span_of(kernel, op)), reads);
+}
+
+Work likely_product(const Kernel& kernel, const Target& target, const Op& op) {
+  const Type& a = kernel.type(op.operands[0]);
+  const Type& b = kernel.type(op.operands[1]);
+  const double depth = volume(kernel, span_of(kernel, op) - (a.dims - b.dims) - (b.dims - a.dims));
+  const int64_t rows = infer::volume_of(kernel, a.dims - b.dims);
+  const int64_t columns = infer::volume_of(kernel, b.dims - a.dims);
+  const auto on = [&](MmaFamily family, int64_t m, int64_t n) {
+    const auto padded_m = static_cast<double>(round_up(m, family == MmaFamily::Group ? kGroupRows : kWaveRows));
+    const auto padded_n = static_cast<double>(round_up(n, 8));
+    // A wave group reads its rows of A and all of B; a wave of `mma.sync` about as much for a quarter of the work.
+    const double reads = family == MmaFamily::Group ? (1.0 / kGroupRows) + (1 / std::min(padded_n, 256.0))
+                                                    : (1 / std::min(padded_m, 64.0)) + (1 / std::min(padded_n, 64.0));
+    return product(family, a.element, padded_m * padded_n * depth, reads);
+  };
+  if (target.instruction(MmaFamily::Group, a.element) != nullptr && std::max(rows, columns) >= kGroupRows) {
+    return std::ranges::min(
+        {on(MmaFamily::Group, rows, columns), on(MmaFamily::Group, columns, rows)}, {},
+        [](const Work& work) { return std::pair(work[Count::GroupProductBits], work[Count::SharedBytes]); });
+  }
+  if (bits_of(a.element) == 8 || target.instruction(MmaFamily::Sync, a.element) != nullptr)
+    return on(MmaFamily::Sync, std::max(rows, columns), std::min(rows, columns));
+  return product(MmaFamily::Fma, a.element, volume(kernel, span_of(kernel, op)), 0.25);
+}
+
+/// The instructions and shared bytes of moving a tile between memory and threads, or between memories.
+Work transfer(const Kernel& kernel, const Op& op) {
+  Work work;
+  const bool reads = op.code == Opcode::Load || op.code == Opcode::SharedLoad;
+  const Element element = kernel.type(reads ? op.result() : op.operands[0]).element;
+  const Transfer& how = op.attributes.transfer;
+  const DimSet dims = op.code == Opcode::SharedLoad ? kernel.type(op.result()).dims : span_of(kernel, op);
+  const double pass = pass_over(kernel, dims, op.attributes.layout);
+  const int bytes = infer::shared_bytes_of(element);
+  const bool by_matrices = how.method == Transfer::Method::Matrix || how.method == Transfer::Method::MatrixTransposed;
+  const double vector = !is_inferred(kernel) ? kVectorBytes / bytes
+                        : by_matrices        ? how.vector * 4.0 / bytes
+                                             : how.vector;
+  if (op.code == Opcode::SharedLoad || op.code == Opcode::SharedStore) {
+    work[Count::Instructions] = pass / vector;
+    work[Count::SharedBytes] = pass * kLanes * bytes;
+    return work;
+  }
+  if (op.code == Opcode::CopyIn) work[Count::SharedBytes] = bytes_spanned(kernel, op);
+  if (op.code == Opcode::CopyOut) {
+    work[Count::SharedBytes] = 2 * bytes_spanned(kernel, op);
+    work[Count::Instructions] = pass * bytes / kVectorBytes;
+  }
+  // Each access of a thread also needs an address and a check.
+  if (how.method != Transfer::Method::Tma) work[Count::Instructions] = 3 * pass / vector;
+  return work;
+}
+
+Work one(Count count) {
+  Work work;
+  work[count] = 1;
+  return work;
+}
+
+}  // namespace
+
+void Work::add(const Work& other, double times) {
+  for (size_t i = 0; i < counts.size(); ++i) counts[i] += times * other.counts[i];
+}
+
+Work work_of(const Kernel& kernel, const Target& target, const Op& op) {
+  if (is_elementwise(op.code)) return elementwise(kernel, op);
+  if (is_access(op.code)) return transfer(kernel, op);
+  switch (op.code) {
+    case Opcode::SharedLoad:
+    case Opcode::SharedStore: return transfer(kernel, op);
+    case Opcode::Reduce:
+    case Opcode::ArgReduce:
+    case Opcode::Partial:
+    case Opcode::Scan: return collective(kernel, op);
+    case Opcode::Mma: return is_inferred(kernel) ? inferred_product(kernel, op) : likely_product(kernel, target, op);
+    case Opcode::Barrier: return one(Count::Barriers);
+    case Opcode::Wait: return one(Count::Slots);
+    case Opcode::Await: return op.attributes.integer() == 0 ? one(Count::Drains) : Work();
+    default: return {};
+  }
+}
+
+double bytes_spanned(const Kernel& kernel, const Op& access) {
+  // The last operand of a copy is its shared tile, which for a copy out is a piece with dimensions of its own.
+  DimSet dims = span_of(kernel, access);
+  if (access.code == Opcode::CopyOut) dims = kernel.type(access.operands[kDataOperand]).dims;
+  if (access.code == Opcode::CopyIn) dims = kernel.type(access.operands.back()).dims;
+  const double blocks = access.attributes.layout.size(Axis::Block);
+  return volume(kernel, dims) * bits_of(kernel[access.attributes.param].element) / 8 / blocks;
+}
+
+}  // namespace tkw::solve

@@ -1,0 +1,68 @@
+#include "compiler/target/costs.h"
+
+namespace tkw {
+namespace {
+
+/// An H100 SXM.
+constexpr Costs kHopper = {
+    .multiprocessors = 132,
+    .hertz = 1.85e9,
+    .group_product_bits = 2048 * 16,
+    .sync_product_bits = 1280 * 16,
+    .fetched_bytes = 60,
+    .stored_bytes = 32,
+    .cache_bytes = 24e6,
+    .cache_bytes_per_second = 6.5e12,
+    .straddled_line = 0.7,
+    .memory_bytes_per_second = 3.0e12,
+    .launch_seconds = 1.5e-6,
+    .instruction_cycles = 1.6,
+    .load_cycles = 1000,
+    .barrier_cycles = 40,
+    .drain_cycles = 60,
+    .slot_cycles = 15,
+    .block_cycles = 600,
+    .cluster_cycles = 800,
+    .exposed_by_group = 0.55,
+    .exposed_by_overlap = 0.6,
+    .exposed_by_turns = 0.7,
+    .exposed_copy_out = 0.4,
+    .tensor_power = 0.95,
+    .arithmetic_power = 0.25,
+    .shared_power = 0.12,
+    .cache_power = 0.15,
+    .memory_power = 0.2,
+};
+
+/// A card known only from its data sheet. It has Hopper's waits, and no power limit.
+constexpr Costs from_data_sheet(int multiprocessors, int resident_waves, double hertz, int multiply_adds,
+                                double cache_bytes, double memory_bytes_per_second) {
+  Costs costs = kHopper;
+  costs.multiprocessors = multiprocessors;
+  costs.resident_waves = resident_waves;
+  costs.resident_blocks = resident_waves == 64 ? 32 : 16;
+  costs.hertz = hertz;
+  costs.sync_product_bits = multiply_adds * 16;
+  costs.cache_bytes = cache_bytes / 2;
+  costs.cache_bytes_per_second = multiprocessors * hertz * 26;
+  costs.memory_bytes_per_second = 0.9 * memory_bytes_per_second;
+  costs.tensor_power = costs.arithmetic_power = costs.shared_power = costs.cache_power = costs.memory_power = 0;
+  return costs;
+}
+
+constexpr Costs kA100 = from_data_sheet(108, 64, 1.41e9, 1024, 40e6, 2.04e12);
+constexpr Costs kA10 = from_data_sheet(72, 48, 1.7e9, 512, 6e6, 0.6e12);
+constexpr Costs kL40 = from_data_sheet(142, 48, 2.5e9, 512, 96e6, 0.86e12);
+
+}  // namespace
+
+const Costs& costs_of(const Target& target) {
+  switch (target.capability) {
+    case 80: return kA100;
+    case 86: return kA10;
+    case 89: return kL40;
+    default: return kHopper;
+  }
+}
+
+}  // namespace tkw

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "runtime/launch/launch.h"
+
+namespace tkw::tune {
+
+/// A device as the tuner needs it.
+class Rig {
+ public:
+  virtual ~Rig() = default;
+
+  virtual std::shared_ptr<Device> device() const = 0;
+  /// The device's memory, aligned to 256 bytes. It must not outlive the rig.
+  virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
+  /// Waits for every launch first.
+  virtual void read(uint64_t address, std::span<std::byte> bytes) = 0;
+  /// The size of the cache that timed launches must not find their tensors in.
+  virtual int64_t cache_bytes() const = 0;
+
+  /// Whether costs are counts of instructions, which never vary, rather than seconds.
+  virtual bool counts() const = 0;
+  /// The cost of running each of `launches` once, measured in bursts of about `seconds`.
+  virtual double cost(std::span<const Launch> launches, double seconds) = 0;
+};
+
+/// It waits for the work that the GPU has been given, and keeps its context current in this thread.
+std::unique_ptr<Rig> gpu_rig(int ordinal);
+std::unique_ptr<Rig> simulator_rig();
+
+}  // namespace tkw::tune

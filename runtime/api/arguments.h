@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "runtime/api/handles.h"
+
+namespace tkw::api {
+
+/// In place of a GPU's ordinal.
+inline constexpr int kHost = -1;
+
+/// Parameters past `count` are omitted.
+std::vector<Argument> read_arguments(const tkw_kernel& kernel, const tkw_argument* given, size_t count);
+
+/// Where the tensors are: a GPU's ordinal, or `kHost`. Throws an `ArgumentError` unless they are all in one place.
+int common_place(const Signature& signature, std::span<const tkw_argument> arguments);
+
+}  // namespace tkw::api
