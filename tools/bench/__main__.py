@@ -32,6 +32,7 @@ FAMILIES = {
     "layers": "layers",
     "experts": "experts",
     "llama": "llama",
+    "tuning": "tuning",
     "launch": "launch",
 }
 
