@@ -18,6 +18,7 @@ class Simplifier : public Rewriter {
  public:
   Simplifier(Kernel& kernel, Context& context)
       : Rewriter(kernel),
+        known_(context.known),
         structure_(kernel),
         indexing_(kernel, context.known),
         moves_loads_(!context.predicated),
@@ -29,6 +30,10 @@ class Simplifier : public Rewriter {
   }
 
   ValueId value(Opcode code, std::vector<ValueId> operands, Type type, Attributes attributes) override {
+    if (code == Opcode::Extent) {
+      const Range extent = known_.extent(attributes.dims[0]);
+      if (extent.min == extent.max) return i64(extent.min);
+    }
     if (!is_elementwise(code)) return intern(code, std::move(operands), type, std::move(attributes));
     // Compute on as few dimensions as the operands really have.
     Type least{type.element};
@@ -179,6 +184,7 @@ class Simplifier : public Rewriter {
     return true;
   }
 
+  const Knowledge& known_;
   Structure structure_;
   Indexing indexing_;
   bool moves_loads_;
