@@ -10,7 +10,7 @@ namespace tkw::sim {
 namespace {
 
 constexpr int kMaxOperandDepth = 4;
-constexpr uint64_t kMaxVariableElements = uint64_t{1} << 26;
+constexpr uint64_t kMaxVariableBytes = uint64_t{1} << 26;  ///< Of all those in a module, with their padding.
 
 std::optional<Space> parse_space(std::string_view directive) {
   if (directive == ".reg") return Space::Register;
@@ -84,7 +84,11 @@ class Parser {
     } else if (lexer_.accept(".func") || lexer_.accept(".section")) {
       skip_definition();
     } else if (parse_space(lexer_.peek())) {
-      for (Variable& variable : declaration()) module_.variables.push_back(std::move(variable));
+      for (Variable& variable : declaration()) {
+        if (variable.space != Space::Shared) static_bytes_ += variable.bytes + variable.alignment;
+        if (static_bytes_ > kMaxVariableBytes) lexer_.fail_expecting("variables that take less memory");
+        module_.variables.push_back(std::move(variable));
+      }
     } else {
       lexer_.fail_expecting("a directive");
     }
@@ -281,7 +285,7 @@ class Parser {
     }
     while (lexer_.accept("[")) {
       variable.bytes *= lexer_.at_number() ? small_integer() : 0;
-      if (variable.bytes > kMaxVariableElements) lexer_.fail_expecting("a smaller array");
+      if (variable.bytes > kMaxVariableBytes) lexer_.fail_expecting("a smaller array");
       lexer_.expect("]");
     }
     if (lexer_.accept("=")) initialiser(variable);
@@ -302,6 +306,7 @@ class Parser {
   Lexer lexer_;
   Module module_;
   SourcePosition source_;
+  uint64_t static_bytes_ = 0;
 };
 
 }  // namespace
