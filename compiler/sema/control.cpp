@@ -8,6 +8,7 @@
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/sema/statements.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::sema {
 namespace {
@@ -26,6 +27,7 @@ class Carried {
         if (const auto* assignment = std::get_if<syntax::Assignment>(&statement.node)) add(assignment->target);
       });
     }
+    context.limit(variables_.size(), limits::kCarried, context.builder.loc, "`var`s that one loop or branch assigns");
     // This also reads the branches that will prove dead, and does so at each call.
     context.spend(variables_.size() + (visits_ / kVisitsPerStep), context.builder.loc);
   }

@@ -19,6 +19,7 @@ inline constexpr int kParameters = 256;
 inline constexpr int kSymbols = 32;
 inline constexpr int kConditions = 256;  ///< Conjuncts of `assume`, and those of `require`.
 inline constexpr int kDirectives = 256;
+inline constexpr int kCarried = 1024;          ///< The `var`s that one loop or branch assigns.
 inline constexpr int kOperations = 32'768;     ///< Of a kernel after inlining, and those that unrolling adds.
 inline constexpr int kInstructions = 262'144;  ///< Operations times the elements that a thread holds of each.
 inline constexpr int kRank = 8;
