@@ -13,6 +13,17 @@ constexpr int kReservedSharedBytes = 1024;
 constexpr double kPartInLargeClusters = 0.93;
 /// Blocks of unequal length end raggedly, by about this part of a round.
 constexpr double kRaggedEnd = 0.3;
+/// The units of a multiprocessor hardly get in each other's way.
+constexpr double kUnitSharpness = 10;
+
+/// The time of things that go on side by side, as a p-norm.
+double overlapped(std::initializer_list<double> times, double sharpness = kUnitSharpness) {
+  const double longest = std::max(times);
+  if (longest <= 0) return 0;
+  double sum = 0;
+  for (const double time : times) sum += std::pow(time / longest, sharpness);
+  return longest * std::pow(sum, 1 / sharpness);
+}
 
 class Model {
  public:
@@ -43,8 +54,10 @@ class Model {
       if (rounds > full) add_rounds(estimate, tally_.skew, tally_.blocks - (full * slots_));
     }
     estimate.fullness = rounds / taken * usable_ / multiprocessors_;
-    const double fill =
-        tally_.persistent ? (start_cycles() + (tally_.crews > 1 ? chain(tally_.once, 1) : 0)) / costs_.hertz : 0;
+    // No launch is shorter than its longest workgroup.
+    if (!shape_.typical) estimate.seconds = std::max(estimate.seconds, tally_.longest * block_cycles() / costs_.hertz);
+    const double last_crew = tally_.crews > 1 ? chain(tally_.once, false) : 0;
+    const double fill = tally_.persistent ? (start_cycles() + last_crew) / costs_.hertz : 0;
     estimate[Term::Latency] += fill;
     estimate[Term::Launch] = costs_.launch_seconds;
     estimate.seconds += fill + costs_.launch_seconds;
@@ -59,15 +72,6 @@ class Model {
                                  costs_.resident_blocks}));
   }
 
-  /// The time of things that go on side by side.
-  double overlapped(std::initializer_list<double> times) const {
-    const double longest = std::max(times);
-    if (longest <= 0) return 0;
-    double sum = 0;
-    for (const double time : times) sum += std::pow(time / longest, costs_.sharpness);
-    return longest * std::pow(sum, 1 / costs_.sharpness);
-  }
-
   // The cycles for which some work keeps each unit of a multiprocessor busy.
   double tensor(const Work& work) const {
     const double group = work[Count::GroupProductBits];
@@ -77,31 +81,43 @@ class Model {
   double arithmetic(const Work& work) const { return work[Count::Instructions] / costs_.instructions; }
   double special(const Work& work) const { return work[Count::SpecialInstructions] / costs_.special_instructions; }
   double shared(const Work& work) const { return work[Count::SharedBytes] / costs_.shared_bytes; }
-  double fetching(const Work& work) const {
-    return (work[Count::CopiedIn] + work[Count::Loaded]) / costs_.fetched_bytes;
+  double copying(const Work& work) const {
+    return (work[Count::CopiedIn] + (costs_.filled_byte * work[Count::Filled])) / costs_.fetched_bytes;
   }
+  double loading(const Work& work) const { return work[Count::Loaded] / costs_.fetched_bytes; }
   double storing(const Work& work) const {
     return (work[Count::CopiedOut] + work[Count::Stored]) / costs_.stored_bytes;
   }
 
-  double waits(const Work& work) const {
-    // While one wave group restarts its products, another has the tensor cores.
-    return (work[Count::LoadWaits] * costs_.load_cycles) + (work[Count::Barriers] * costs_.barrier_cycles) +
-           (((work[Count::Drains] * costs_.drain_cycles) + (work[Count::Slots] * costs_.slot_cycles)) / groups());
-  }
-
-  double groups() const { return std::max(1, tally_.waves / kGroupWaves); }
-
-  /// The cycles that a block alone on a multiprocessor takes over some work, once its copies in have landed.
-  double chain(const Work& work, double exposed) const {
+  /// The cycles that a block alone on a multiprocessor takes over some work, once its copies in have landed. Neither
+  /// its units nor any one of its waves can go faster.
+  double chain(const Work& work, bool looped) const {
     const double narrow = std::max(1.0, static_cast<double>(kGroupWaves) / tally_.waves);
     const double products = overlapped({tensor(work) * narrow, shared(work)});
-    const double stalled = work[Count::Instructions] / tally_.waves * costs_.instruction_cycles;
-    const double others = overlapped({arithmetic(work), stalled, special(work) * narrow});
-    const double moving =
-        (work[Count::Loaded] / costs_.fetched_bytes) +
-        ((work[Count::Stored] + (costs_.exposed_copy_out * work[Count::CopiedOut])) / costs_.stored_bytes);
-    return std::max(products, others) + (exposed * std::min(products, others)) + moving + waits(work);
+    const double others = overlapped({arithmetic(work), special(work)});
+    const bool overlaps = looped && tally_.overlaps;
+    const double exposed = !looped ? 1 : costs_.exposed * (overlaps ? costs_.exposed_by_overlap : 1);
+    const double units = std::max(products, others) + (exposed * std::min(products, others));
+
+    const double own_products = overlaps ? 0 : products / std::max(1, tally_.waves / kGroupWaves);
+    const double issuing = (work[Count::Instructions] * costs_.instruction_cycles) +
+                           (work[Count::SpecialInstructions] * costs_.special_cycles);
+    const double slot = costs_.slot_cycles + (tally_.cluster_size > 1 ? costs_.cluster_slot_cycles : 0);
+    const double wave = own_products + (issuing / tally_.waves) + (work[Count::Drains] * costs_.drain_cycles) +
+                        (work[Count::Slots] * slot);
+
+    const double stored = work[Count::Stored] + (costs_.exposed_copy_out * work[Count::CopiedOut]);
+    return overlapped({units, wave}) + loading(work) + (stored / costs_.stored_bytes) +
+           (work[Count::LoadWaits] * costs_.load_cycles) + (work[Count::Barriers] * costs_.barrier_cycles);
+  }
+
+  /// A ring delivers no more than it has on request in each round trip.
+  double ring_trips() const {
+    const double slots = tally_.looped[Count::Slots];
+    if (tally_.bytes_ahead == 0 || slots == 0) return slots;
+    const double streamed = tally_.looped[Count::CopiedIn];
+    const double held = tally_.overlaps ? costs_.held_slot * std::min(streamed / slots, tally_.bytes_ahead) : 0;
+    return streamed / (tally_.bytes_ahead - held);
   }
 
   double start_cycles() const {
@@ -110,18 +126,24 @@ class Model {
   }
 
   double block_cycles() const {
-    const double exposed = std::pow(costs_.exposed_by_group, groups() - 1) *
-                           (tally_.overlaps ? costs_.exposed_by_overlap : 1) *
-                           (tally_.takes_turns ? costs_.exposed_by_turns : 1);
-    // A ring delivers no more than it has on request in each round trip.
-    const double streamed = tally_.looped[Count::CopiedIn];
-    const double trips = tally_.bytes_ahead > 0 ? streamed / tally_.bytes_ahead : 0;
-    const double stalls = tally_.bytes_ahead > 0 ? 0 : tally_.looped[Count::Slots] * costs_.load_cycles;
-    const double loops = overlapped({chain(tally_.looped, exposed) + stalls,
-                                     all_[Count::CopiedIn] / costs_.fetched_bytes, trips * costs_.load_cycles});
-    const double whole = loops + chain(tally_.once, 1) + (tally_.persistent ? 0 : start_cycles());
+    const double loops = overlapped({chain(tally_.looped, true), copying(all_), ring_trips() * costs_.ring_cycles});
     // One crew's loops run under the rest of another's workgroup.
-    return tally_.crews == 1 ? whole : std::max(loops, whole / tally_.crews);
+    return std::max(loops, (loops + chain(tally_.once, false)) / tally_.crews);
+  }
+
+  /// What the average block asks of the L2.
+  double cache_bytes() const {
+    double requested = 0;
+    double straddled = 0;
+    for (const Tally::Traffic& traffic : tally_.traffic) {
+      requested += traffic.requested;
+      straddled += traffic.straddled;
+    }
+    const double moved = all_[Count::CopiedIn] - all_[Count::Filled] + all_[Count::Loaded] + all_[Count::CopiedOut] +
+                         all_[Count::Stored];
+    const double bytes =
+        requested + (costs_.straddled_line * straddled) + (costs_.multicast_byte * std::max(moved - requested, 0.0));
+    return bytes * (1 + (tally_.multicasts_alone ? costs_.lone_multicast : 0));
   }
 
   /// The average block's share of the bytes that global memory moves. A tensor too large for the L2 is read again by
@@ -130,7 +152,8 @@ class Model {
     double bytes = 0;
     for (const auto& [footprint, requested, straddled] : tally_.traffic) {
       const double least = std::min(requested, footprint / tally_.blocks);
-      const double shared_out = requested * tally_.cluster_size / std::sqrt(std::min(slots_, tally_.blocks));
+      const double shared_out =
+          costs_.refetched * requested * tally_.cluster_size / std::sqrt(std::min(slots_, tally_.blocks));
       bytes += footprint <= costs_.cache_bytes ? least : std::max(least, std::min(requested, shared_out));
     }
     return bytes;
@@ -140,32 +163,32 @@ class Model {
     if (rounds == 0) return;
     const double together = std::ceil(blocks / usable_);
     const double each = together / costs_.hertz;
-    double requested = 0;
-    for (const Tally::Traffic& traffic : tally_.traffic)
-      requested += traffic.requested + (costs_.straddled_line * traffic.straddled);
 
     Estimate round;
     round[Term::TensorCores] = each * tensor(all_);
     round[Term::Arithmetic] = each * arithmetic(all_);
     round[Term::SpecialFunctions] = each * special(all_);
     round[Term::SharedMemory] = each * shared(all_);
-    const double through_cache = blocks * requested / costs_.cache_bytes_per_second;
-    const double port = each * std::max(fetching(all_), storing(all_));
+    const double through_cache = blocks * cache_bytes() / costs_.cache_bytes_per_second;
+    const double port = each * std::max(copying(all_) + loading(all_), storing(all_));
     const double busiest = std::max(std::ranges::max(round.terms), port);
     round[Term::Cache] = std::max(through_cache, port);
     round[Term::Memory] = blocks * memory_bytes() / costs_.memory_bytes_per_second;
 
-    // One block's chain includes its own share of the busiest unit.
-    const double block = block_cycles() / costs_.hertz;
-    const double neighbours = busiest * std::pow(1 - std::pow(together, -costs_.sharpness), 1 / costs_.sharpness);
-    round[Term::Latency] = std::max(0.0, block - busiest);
+    // A block starts while its neighbours work, if it has any. Its chain includes its own share of the busiest unit.
+    const double start = tally_.persistent ? 0 : start_cycles() / costs_.hertz;
+    const double idle = resident_ == 1 ? start : 0;
+    const double block = (block_cycles() / costs_.hertz) + start - idle;
+    const double neighbours = busiest * std::pow(1 - std::pow(together, -kUnitSharpness), 1 / kUnitSharpness);
+    round[Term::Latency] = idle + std::max(0.0, block - busiest);
     const double power =
         (((costs_.tensor_power * round[Term::TensorCores]) + (costs_.arithmetic_power * round[Term::Arithmetic]) +
           (costs_.shared_power * round[Term::SharedMemory])) *
          blocks / (together * multiprocessors_)) +
         (costs_.cache_power * through_cache) + (costs_.memory_power * round[Term::Memory]);
 
-    estimate.seconds += rounds * overlapped({block, neighbours, through_cache, round[Term::Memory], power});
+    estimate.seconds +=
+        rounds * (idle + overlapped({block, neighbours, through_cache, round[Term::Memory], power}, costs_.sharpness));
     for (int term = 0; term < kTermCount; ++term) estimate.terms[term] += rounds * round.terms[term];
   }
 

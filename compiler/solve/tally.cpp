@@ -38,6 +38,8 @@ class Counter {
     tally_.blocks = visits_.workgroup_blocks;
     tally_.blocks_per_workgroup = kernel_.team.blocks;
     tally_.cluster_size = visits_.cluster_size;
+    tally_.longest = visits_.longest;
+    tally_.multicasts_alone = kernel_.team.neighbours > 1 && visits_.cluster_size == 1;
     tally_.skew = visits_.skew;
     for (const Param& param : kernel_.params) {
       double bytes = bits_of(param.declared.element) / 8.0;
@@ -64,7 +66,6 @@ class Counter {
       if (is_access(op.code)) count_access(op, looped, times, work);
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::Mma) note_product(op);
-      if (op.code == Opcode::TakeTurn && looped) tally_.takes_turns = true;
       if (op.code == Opcode::Await && looped && op.attributes.integer() > 0) tally_.overlaps = true;
     }
     // The loads of a block go out together, and nothing waits for the producer but through a channel.

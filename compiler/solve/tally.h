@@ -18,7 +18,9 @@ struct Tally {
   double blocks = 0;  ///< As if the grid were not persistent.
   int blocks_per_workgroup = 1;
   int cluster_size = 1;
-  double skew = 1;  ///< The steps of the busiest block, over the average.
+  double longest = 1;  ///< See `Visits`.
+  double skew = 1;
+  bool multicasts_alone = false;  ///< Its code multicasts, but its clusters are of one block.
 
   // Of the average block.
   Work looped;                   ///< Within the loops of the source.
@@ -32,8 +34,7 @@ struct Tally {
   int shared_bytes = 0;
   double bytes_ahead = 0;  ///< That its rings can have on request while it computes.
   bool persistent = false;
-  bool overlaps = false;     ///< Products stay in flight under other work.
-  bool takes_turns = false;  ///< On the tensor cores.
+  bool overlaps = false;  ///< Products stay in flight under other work.
 };
 
 /// The kernel has been through `bind`, and perhaps through the rest of inference. If not, the tally is rough: it

@@ -180,6 +180,7 @@ Visits count_visits(const Kernel& kernel, const infer::Knowledge& known, const S
   for (double& each : visits.counts) each /= samples;
   double mean = 0;
   for (const double each : steps) mean += each / samples;
+  if (mean > 0) visits.longest = std::ranges::max(steps) / mean;
   for (size_t i = 0; kernel.team.persistent && i < steps.size(); i += 2)
     steps[i] = steps[i + 1] = (steps[i] + steps[i + 1]) / 2;
   if (mean > 0) visits.skew = std::ranges::max(steps) / mean;

@@ -12,7 +12,8 @@ struct Visits {
   double workgroup_blocks = 0;  ///< That the work needs, as if the grid were not persistent.
   int cluster_size = 1;
   std::vector<double> counts;  ///< For each block of the IR: its runs for one workgroup, on average.
-  double skew = 1;             ///< The steps of the busiest workgroup, over the average.
+  double longest = 1;          ///< The steps of the busiest workgroup, over the average.
+  double skew = 1;             ///< The same for pairs of neighbours, if a persistent grid gives them to one block.
 };
 
 /// Follows the scalar arithmetic of a few workgroups. The kernel has been through `bind`, and perhaps through the rest

@@ -3,35 +3,43 @@
 namespace tkw {
 namespace {
 
-/// An H100 SXM.
+/// Fitted to timings of GEMMs, attention and row kernels on an H100 SXM.
 constexpr Costs kHopper = {
     .multiprocessors = 132,
-    .hertz = 1.85e9,
+    .hertz = 1.98e9,
     .group_product_bits = 2048 * 16,
     .sync_product_bits = 1280 * 16,
-    .fetched_bytes = 60,
-    .stored_bytes = 32,
+    .fetched_bytes = 162,
+    .stored_bytes = 31.5,
+    .filled_byte = 5.72,
     .cache_bytes = 24e6,
-    .cache_bytes_per_second = 6.5e12,
-    .straddled_line = 0.7,
-    .memory_bytes_per_second = 3.0e12,
-    .launch_seconds = 1.5e-6,
-    .instruction_cycles = 1.6,
-    .load_cycles = 1000,
+    .cache_bytes_per_second = 1.29e13,
+    .straddled_line = 0.863,
+    .multicast_byte = 0.778,
+    .lone_multicast = 0.501,
+    .refetched = 0.537,
+    .memory_bytes_per_second = 3.1e12,
+    .launch_seconds = 6.45e-7,
+    .instruction_cycles = 0.792,
+    .special_cycles = 26.1,
+    .load_cycles = 1990,
+    .ring_cycles = 1810,
+    .held_slot = 0.509,
     .barrier_cycles = 40,
-    .drain_cycles = 60,
-    .slot_cycles = 15,
-    .block_cycles = 600,
-    .cluster_cycles = 800,
-    .exposed_by_group = 0.55,
-    .exposed_by_overlap = 0.6,
-    .exposed_by_turns = 0.7,
-    .exposed_copy_out = 0.4,
-    .tensor_power = 0.95,
-    .arithmetic_power = 0.25,
-    .shared_power = 0.12,
-    .cache_power = 0.15,
-    .memory_power = 0.2,
+    .drain_cycles = 72.2,
+    .slot_cycles = 55.4,
+    .cluster_slot_cycles = 36.7,
+    .block_cycles = 788,
+    .cluster_cycles = 278,
+    .exposed = 1.24,
+    .exposed_by_overlap = 0.715,
+    .exposed_copy_out = 0.488,
+    .tensor_power = 1.09,
+    .arithmetic_power = 0.462,
+    .shared_power = 0.0531,
+    .cache_power = 0.0454,
+    .memory_power = 0.659,
+    .sharpness = 7.26,
 };
 
 /// A card known only from its data sheet. It has Hopper's waits, and no power limit.
@@ -44,7 +52,7 @@ constexpr Costs from_data_sheet(int multiprocessors, int resident_waves, double 
   costs.hertz = hertz;
   costs.sync_product_bits = multiply_adds * 16;
   costs.cache_bytes = cache_bytes / 2;
-  costs.cache_bytes_per_second = multiprocessors * hertz * 26;
+  costs.cache_bytes_per_second = multiprocessors * hertz * 50;
   costs.memory_bytes_per_second = 0.9 * memory_bytes_per_second;
   costs.tensor_power = costs.arithmetic_power = costs.shared_power = costs.cache_power = costs.memory_power = 0;
   return costs;
