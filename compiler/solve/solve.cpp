@@ -23,6 +23,8 @@ constexpr size_t kMostRunsToImprove = 3;
 /// What the model must promise before the solver leaves the author's first symbols, or a pass's first option.
 constexpr double kSymbolsMargin = 1.015;
 constexpr double kOptionMargin = 1.04;
+/// Without sizes, only the symbols whose rough estimates are this near the best are inferred.
+constexpr double kTypicalReach = 1.06;
 
 /// The choices that take the next option of one decision that could relieve `refusal`, the latest decision first.
 std::vector<Choice> reliefs(const Choice& choice, const infer::Choices& choices, Diag refusal) {
@@ -155,7 +157,7 @@ std::vector<Candidate> Solver::rank_roughly(const Shape& shape) {
   std::vector<Candidate> likely;
   std::vector<Candidate> unlikely;
   for (const Outcome& bound : bound_) {
-    if (bound.known.symbols() == first_.symbols || bound.refusal) continue;
+    if (bound.refusal) continue;
     const Tally rough = tally(*bound.kernel, bound.known, problem_.target, shape);
     Candidate candidate{{bound.known.symbols()}, estimate(rough, shape, problem_.target, costs_of(problem_.target))};
     (overflows(rough, problem_.target) ? unlikely : likely).push_back(std::move(candidate));
@@ -179,9 +181,11 @@ std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
   if (!last_resort_ && effort.symbol_sets > 0 && symbol_sets_.size() > 1) {
     size_t fitted = 0;
     size_t refused = 0;
-    for (Candidate& rough : rank_roughly(shape)) {
-      if (holds(before_first_, rough)) continue;
-      if (fitted >= effort.symbol_sets || refused >= effort.symbol_sets) {
+    std::vector<Candidate> roughly = rank_roughly(shape);
+    const double reach = shape.typical ? kTypicalReach * roughly.front().estimate->seconds : HUGE_VAL;
+    for (Candidate& rough : roughly) {
+      if (rough.symbols == first_.symbols || holds(before_first_, rough)) continue;
+      if (fitted >= effort.symbol_sets || refused >= effort.symbol_sets || rough.estimate->seconds > reach) {
         rest.push_back(std::move(rough));
       } else {
         ++(fit(rough.symbols, kMostRunsToImprove, tried) ? fitted : refused);
@@ -189,7 +193,8 @@ std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
     }
   }
   for (const Choice& choice : tried) candidates.push_back(consider(choice, shape));
-  if (!last_resort_) improve(candidates, shape, effort.options);
+  // The first options of passes are meant for large launches.
+  if (!last_resort_ && !shape.typical) improve(candidates, shape, effort.options);
   sort_by(candidates, [&](const Candidate& each) { return score(each); });
   candidates.insert(candidates.end(), rest.begin(), rest.end());
   return candidates;
