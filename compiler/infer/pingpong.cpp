@@ -13,9 +13,7 @@ namespace {
 std::optional<std::pair<size_t, size_t>> issue_span(const Kernel& kernel, const std::vector<OpId>& ops) {
   std::optional<std::pair<size_t, size_t>> span;
   for (size_t i = 0; i < ops.size() && (!span || kernel[ops[i]].code != Opcode::Await); ++i) {
-    if (!on_tensor_cores(kernel[ops[i]])) continue;
-    span = {span ? span->first : i, i};
-    if (!is_group_product(kernel[ops[i]])) break;
+    if (is_group_product(kernel[ops[i]])) span = {span ? span->first : i, i};
   }
   return span;
 }
@@ -27,14 +25,8 @@ bool may_block(const Kernel& kernel, const Op& op) {
          (is_access(op.code) && !is_constant(kernel, op.attributes.param));
 }
 
-/// Whether threads have work within the step that another group's products could overlap: on a product's result, or
-/// issuing copies beside `mma.sync`.
-bool has_other_work(const Kernel& kernel, const std::vector<OpId>& ops) {
-  const auto any = [&](const auto& wanted) {
-    return std::ranges::any_of(ops, [&](OpId id) { return holds_any(kernel, id, wanted); });
-  };
-  if (kernel.team.producer_waves == 0)
-    return !any(is_group_product) && any([](const Op& op) { return op.code == Opcode::CopyIn; });
+/// Whether threads work on a product's result within the step, which another group's products could overlap.
+bool works_on_results(const Kernel& kernel, const std::vector<OpId>& ops) {
   const auto awaited = [&](ValueId operand) { return kernel.def(operand).code == Opcode::Await; };
   return std::ranges::any_of(ops, [&](OpId id) {
     return kernel[id].code != Opcode::Yield && kernel[id].code != Opcode::Mma &&
@@ -44,10 +36,13 @@ bool has_other_work(const Kernel& kernel, const std::vector<OpId>& ops) {
 
 }  // namespace
 
-void pingpong(Kernel& kernel, Context& context) {
+void pingpong(Kernel& kernel, Context& /*context*/) {
   const Directive* any = find_directive(kernel, Directive::Kind::Pingpong);
-  if (any != nullptr && any->dims.empty()) return;
-  const bool groups = kernel.team.waves >= 2 * kGroupWaves && kernel.team.waves % kGroupWaves == 0;
+  if (any != nullptr && any->word == "off") return;
+  if (any != nullptr && any->word == "tiles") {
+    throw Refusal(Diag::NotSupported, any->loc, "`pingpong tiles` is not supported on this target yet");
+  }
+  const bool groups = kernel.team.waves >= 2 * kGroupWaves && kernel.team.producer_waves > 0;
   bool any_turns = false;
   const Structure structure(kernel);
   for (const OpId id : structure.ops()) {
@@ -55,18 +50,15 @@ void pingpong(Kernel& kernel, Context& context) {
     if (!groups || loop.code != Opcode::Loop) continue;
     std::vector<OpId>& ops = kernel[loop.regions[0]].ops;
     const bool wanted = any != nullptr ? find_directive(kernel, Directive::Kind::Pingpong, loop) != nullptr
-                                       : has_other_work(kernel, ops);
+                                       : works_on_results(kernel, ops);
     const auto span = issue_span(kernel, ops);
     if (!wanted || !span || loop.attributes.dims.empty()) continue;
     const auto shares_tiles = [](const Op& op) { return op.code == Opcode::SharedStore; };
     const auto blocks = [&](OpId inner) { return may_block(kernel, kernel[inner]); };
-    // Waves that refill a ring a step after `wgmma` read it would wait for a group that waits for the turn.
-    const bool refills = kernel.team.producer_waves == 0 && holds_any(kernel, id, is_group_product);
-    if (refills || holds_any(kernel, id, shares_tiles) ||
+    if (holds_any(kernel, id, shares_tiles) ||
         std::ranges::any_of(std::span(ops).subspan(span->first, span->second - span->first), blocks)) {
       continue;
     }
-    if (any == nullptr && !context.choices.allow("pingpong", {})) return;
     const auto insert = [&](Opcode code, size_t place) {
       ops.insert(ops.begin() + static_cast<std::ptrdiff_t>(place), kernel.ops.add({.code = code, .loc = loop.loc}));
     };
@@ -76,7 +68,7 @@ void pingpong(Kernel& kernel, Context& context) {
   }
   if (any != nullptr && !any_turns) {
     refuse(*any, fmt::format("wave groups cannot take turns in the loop over `{}`", kernel[any->dims[0]].name),
-           "that needs two groups of four waves, a matrix instruction in the loop, and no exchange between the groups");
+           "that needs a producer, two groups of four waves, `wgmma` in the loop, and no exchange between the groups");
   }
 }
 

@@ -159,6 +159,9 @@ void emit_channel_op(Emitter& e, const Op& op) {
       define_tiles(e, op, channel, state.filling);
       if (channel.tma_bytes == 0) return wait_for(e, channel, state.filling, false);
       return e.threads.in_one_thread([&] {
+        // A ring of one slot cannot load ahead.
+        if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0 && !getenv("XP"))
+          prefetch_slot(e, op);
         wait_for(e, channel, state.filling, false);
         expect_bytes(e, id);
       });

@@ -94,12 +94,13 @@ bool fixes_order(const Op& op) {
 
 /// Whether a large tile is only a wider form of one that its block loads.
 bool widens_load(const Emitter& e, ValueId value) {
-constexpr int kLarge = 32;
-const Op& op = e.kernel.def(value);
-if (op.code != Opcode::Convert || e.kernel[value].layout.size(Axis::Register) < kLarge) return false;
-const Value& source = e.kernel[op.operands[0]];
-return source.home == Home::Registers && bits_of(source.type.element) < bits_of(e.kernel.type(value).element) &&
-e.kernel[source.def].code == Opcode::Load && e.structure.block(source.def) == e.structure.block(e.kernel[value].def);
+  constexpr int kLarge = 32;
+  const Op& op = e.kernel.def(value);
+  if (op.code != Opcode::Convert || e.kernel[value].layout.size(Axis::Register) < kLarge) return false;
+  const Value& source = e.kernel[op.operands[0]];
+  return source.home == Home::Registers && bits_of(source.type.element) < bits_of(e.kernel.type(value).element) &&
+         e.kernel[source.def].code == Opcode::Load &&
+         e.structure.block(source.def) == e.structure.block(e.kernel[value].def);
 }
 
 }  // namespace
@@ -110,14 +111,14 @@ void emit_block(Emitter& e, BlockId block) {
   for (const OpId id : e.kernel[block].ops) {
     const Op& op = e.kernel[id];
     const auto is_live = [&](ValueId value, int from) {
-const std::span<const OpId> users = e.structure.users(value);
-return !users.empty() && e.structure.position(users.back()) >= from;
-};
-if (fixes_order(op)) {
-for (const ValueId value : std::exchange(put_off, {})) {
-if (is_live(value, e.structure.position(id))) e.values.all(value, value);
-}
-}
+      const std::span<const OpId> users = e.structure.users(value);
+      return !users.empty() && e.structure.position(users.back()) >= from;
+    };
+    if (fixes_order(op)) {
+      for (const ValueId value : std::exchange(put_off, {})) {
+        if (is_live(value, e.structure.position(id))) e.values.all(value, value);
+      }
+    }
     e.locate(op.loc);
     // `ptxas` would start with the wait, and so run the work after the product rather than beside it.
     if (op.code == Opcode::Await && has_worked) e.code.keep_order();
@@ -125,12 +126,12 @@ if (is_live(value, e.structure.position(id))) e.values.all(value, value);
     has_worked = op.code != Opcode::Mma && op.code != Opcode::Await &&
                  (has_worked || (!op.results.empty() && e.kernel[op.results[0]].home == Home::Registers));
     // An exchange between waves comes next, and takes long.
-for (auto value = put_off.begin(); op.code == Opcode::Partial && value != put_off.end();) {
-const bool waits = widens_load(e, *value) && is_live(*value, e.structure.position(id) + 1);
-if (waits) e.values.widen_again(*value);
-value = waits ? put_off.erase(value) : value + 1;
-}
-if (is_elementwise(op.code) && e.kernel[op.result()].home == Home::Registers) put_off.push_back(op.result());
+    for (auto value = put_off.begin(); op.code == Opcode::Partial && value != put_off.end();) {
+      const bool waits = widens_load(e, *value) && is_live(*value, e.structure.position(id) + 1);
+      if (waits) e.values.widen_again(*value);
+      value = waits ? put_off.erase(value) : value + 1;
+    }
+    if (is_elementwise(op.code) && e.kernel[op.result()].home == Home::Registers) put_off.push_back(op.result());
   }
 }
 

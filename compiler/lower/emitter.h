@@ -77,6 +77,8 @@ void emit_shared_store(Emitter& e, const Op& op);
 // thread_copies.cpp and tma_copies.cpp
 void emit_thread_copy(Emitter& e, const Op& op);
 void emit_tma_load(Emitter& e, OpId id);
+/// Brings what TMA is about to copy into a slot as far as the L2 cache.
+void prefetch_slot(Emitter& e, const Op& acquire);
 void emit_copy_out(Emitter& e, OpId id);
 
 // barriers.cpp

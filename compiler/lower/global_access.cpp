@@ -143,24 +143,26 @@ Word GlobalAccess::has_margins(const Point& first, int count) {
 /// Where `condition` is false, the result means nothing.
 Words GlobalAccess::load_shifted_if(Word condition, const Point& first, const Vector& vector) {
   Code& code = e_.code;
+  const int kPieceBytes = getenv("XG") ? atoi(getenv("XG")) : 4;
+  const Vector piece(e_, Element::U32, kPieceBytes / 4);
   const Address exact = address(first);
-  Word start = code.CreateAdd(exact.base, code.i64(exact.offset % kVectorBytes));
+  Word start = code.CreateAdd(exact.base, code.i64(exact.offset % kPieceBytes));
   Word shift = code.CreateTrunc(start, code.getInt32Ty());
-  Address aligned{code.CreateAnd(start, -int64_t{kVectorBytes}), exact.offset / kVectorBytes * kVectorBytes};
-  const Words zeros(vector.types().size(), code.i32(0));
+  Address aligned{code.CreateAnd(start, -int64_t{kPieceBytes}), exact.offset / kPieceBytes * kPieceBytes};
+  const Words zeros(piece.types().size(), code.i32(0));
   Words words;
-  for (int half = 0; half < 2; ++half, aligned.offset += kVectorBytes) {
+  for (; words.size() <= vector.types().size(); aligned.offset += kPieceBytes) {
     const std::string text =
-        fmt::format("ld.global.nc{} {}, {};", vector.suffix(), vector.operands(0), aligned.operand(zeros.size()));
+        fmt::format("ld.global.nc{} {}, {};", piece.suffix(), piece.operands(0), aligned.operand(zeros.size()));
     std::ranges::copy(predicated(code, condition, text, {aligned.base}, zeros), std::back_inserter(words));
   }
-  for (const size_t step : {2, 1}) {
+  for (size_t step = zeros.size() / 2; step > 0; step /= 2) {
     Word moves = code.CreateIsNotNull(code.CreateAnd(shift, 4 * step));
     for (size_t i = 0; i + step < words.size(); ++i) words[i] = code.CreateSelect(moves, words[i + step], words[i]);
     words.resize(words.size() - step);
   }
   Word bits = code.CreateShl(shift, 3);
-  for (size_t i = 0; i < zeros.size(); ++i)
+  for (size_t i = 0; i + 1 < words.size(); ++i)
     words[i] =
         code.pure_ptx("shf.r.wrap.b32 $0, $1, $2, $3;", std::array{words[i], words[i + 1], bits}, code.getInt32Ty());
   words.pop_back();

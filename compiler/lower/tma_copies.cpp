@@ -87,6 +87,20 @@ void emit_tma_load(Emitter& e, OpId id) {
   });
 }
 
+void prefetch_slot(Emitter& e, const Op& acquire) {
+  for (const ValueId tile : acquire.results) {
+    const OpId id = e.structure.users(tile).front();
+    const Op& op = e.kernel[id];
+    const PerDim sizes = infer::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
+    for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) {
+      const Words operands = box_operands(e, id, {{}, corner});
+      e.code.ptx(
+          fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global {};", operands.size() - 1, box_text(operands)),
+          operands);
+    }
+  }
+}
+
 void emit_copy_out(Emitter& e, OpId id) {
   Code& code = e.code;
   const Op& op = e.kernel[id];
@@ -108,19 +122,26 @@ void emit_copy_out(Emitter& e, OpId id) {
     const Origin wave_origin = e.threads.origin(pieces);
     Word own_slots = code.CreateNUWAdd(e.values.scalar(op.operands.back()),
                                        code.CreateNUWMul(e.threads.wave(), code.i32(own_bytes)));
-    int index = 0;
-    for (const Point& corner : register_points(pieces)) {
+    const std::vector<Point> corners = register_points(pieces);
+    const auto count = static_cast<int>(corners.size());
+    const auto slot_of = [&](int index) {
+      return code.CreateNUWAdd(own_slots, code.i32(int64_t{index % slots} * bytes));
+    };
+    for (int index = 0, sent = 0; index < count; ++index) {
       if (index == 0 || index >= slots) {
         code.ptx(fmt::format("cp.async.bulk.wait_group.read {};", index == 0 ? 0 : slots - 1), {});
         code.ptx("bar.warp.sync 0xffffffff;", {});
       }
-      Word slot = code.CreateNUWAdd(own_slots, code.i32(int64_t{index++ % slots} * bytes));
-      SharedTransfer(e, piece, slot, within, transfer).write([&](const Point& point) {
-        return e.values.at(op.operands[kDataOperand], {origin, corner + point});
+      SharedTransfer(e, piece, slot_of(index), within, transfer).write([&](const Point& point) {
+        return e.values.at(op.operands[kDataOperand], {origin, corners[index] + point});
       });
+      // Where no slot is needed twice, one fence does for all.
+      if (count <= slots && index + 1 < count) continue;
       code.ptx("fence.proxy.async.shared::cta;", {});
       code.ptx("bar.warp.sync 0xffffffff;", {});
-      e.threads.in_one_lane([&] { send_piece(e, id, {wave_origin, corner}, slot); });
+      e.threads.in_one_lane([&] {
+        for (; sent <= index; ++sent) send_piece(e, id, {wave_origin, corners[sent]}, slot_of(sent));
+      });
     }
   });
 }

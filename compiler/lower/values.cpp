@@ -35,16 +35,17 @@ void Values::define(ValueId value) {
 }
 
 void Values::widen_again(ValueId value) {
-// A grid has one dimension, but `ptxas` does not know that, and so cannot merge the two conversions.
-Word zero = code_.special_register("ctaid.y", std::numeric_limits<uint16_t>::max());
-const ValueId narrow = kernel_.def(value).operands[0];
-Words words = packed(narrow, narrow);
-for (Word& word : words) {
-if (word->getType() == zero->getType()) word = code_.pure_ptx("xor.b32 $0, $1, $2;", std::array{word, zero}, zero->getType());
-}
-std::span<const Word> rest = words;
-set_packed(narrow, rest);
-define(value);
+  // A grid has one dimension, but `ptxas` does not know that, and so cannot merge the two conversions.
+  Word zero = code_.special_register("ctaid.y", std::numeric_limits<uint16_t>::max());
+  const ValueId narrow = kernel_.def(value).operands[0];
+  Words words = packed(narrow, narrow);
+  for (Word& word : words) {
+    if (word->getType() == zero->getType())
+      word = code_.pure_ptx("xor.b32 $0, $1, $2;", std::array{word, zero}, zero->getType());
+  }
+  std::span<const Word> rest = words;
+  set_packed(narrow, rest);
+  define(value);
 }
 
 Word Values::at(ValueId value, const Site& site) {

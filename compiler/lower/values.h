@@ -39,9 +39,9 @@ class Values {
   /// Says that an elementwise result exists from here on. A scalar is computed at once.
   void define(ValueId value);
   /// Makes later uses of a widened tile convert it again, so that meanwhile only the narrow one takes registers.
-void widen_again(ValueId value);
+  void widen_again(ValueId value);
 
-/// All of `value`, in the home and layout of `model`.
+  /// All of `value`, in the home and layout of `model`.
   Words all(ValueId value, ValueId model);
 
   /// As `all`, with narrow elements packed into words, to cross the edge of a region.
