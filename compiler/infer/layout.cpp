@@ -71,8 +71,12 @@ class LayoutAssigner {
     const std::optional<int> axis = context_.known.fastest_axis(access.attributes.param);
     if (!axis || layout.replicated(Axis::Lane) || kernel_.team.blocks > 1) return false;
     if (indexing_.step_in_runs(indices_of(access)[*axis], row, kernel_[row].padded) != 1) return false;
-    // The fragments of a product fill half a sector at worst, and its tiles are too large to stage for that.
-    if (is_fragment_layout(kernel_, structure_, layout)) return false;
+    // The fragments of a product fill half a sector at worst. That is worth staging only a last store for, in the
+    // memory
+    // of rings that have drained, and where TMA will not do it.
+    const bool ends_kernel = access.code == Opcode::Store &&
+                             structure_.loop_depth(structure_.users(access.operands[kDataOperand]).back()) == 0;
+    if (is_fragment_layout(kernel_, structure_, layout) && (context_.target.tma || !ends_kernel)) return false;
     return wave_run(layout, row) * bits_of(kernel_[access.attributes.param].element) < kSectorBits;
   }
 

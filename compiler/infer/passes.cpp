@@ -39,6 +39,7 @@ std::span<const Pass> passes() {
       // With what.
       {"transfers", transfers},
       {"narrow", narrow},
+      {"lag", lag},
       {"allocate", allocate},
       {"synchronise", synchronise},
       {"registers", registers},

@@ -104,6 +104,10 @@ void transfers(Kernel& kernel, Context& context);
 /// Moves comparisons, divisions and conversions of indices to 32 bits where their ranges allow.
 void narrow(Kernel& kernel, Context& context);
 
+/// Lets the `mma.sync` of a loop multiply one step's last fragments while it reads the next one's first, and refill its
+/// ring in between.
+void lag(Kernel& kernel, Context& context);
+
 /// Places the buffers in shared memory, sharing it among those that are never live together.
 void allocate(Kernel& kernel, Context& context);
 

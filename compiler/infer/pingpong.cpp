@@ -36,12 +36,9 @@ bool works_on_results(const Kernel& kernel, const std::vector<OpId>& ops) {
 
 }  // namespace
 
-void pingpong(Kernel& kernel, Context& /*context*/) {
+void pingpong(Kernel& kernel, Context& context) {
   const Directive* any = find_directive(kernel, Directive::Kind::Pingpong);
-  if (any != nullptr && any->word == "off") return;
-  if (any != nullptr && any->word == "tiles") {
-    throw Refusal(Diag::NotSupported, any->loc, "`pingpong tiles` is not supported on this target yet");
-  }
+  if (any != nullptr && any->dims.empty()) return;
   const bool groups = kernel.team.waves >= 2 * kGroupWaves && kernel.team.producer_waves > 0;
   bool any_turns = false;
   const Structure structure(kernel);
@@ -59,6 +56,7 @@ void pingpong(Kernel& kernel, Context& /*context*/) {
         std::ranges::any_of(std::span(ops).subspan(span->first, span->second - span->first), blocks)) {
       continue;
     }
+    if (any == nullptr && !context.choices.allow("pingpong", {})) return;
     const auto insert = [&](Opcode code, size_t place) {
       ops.insert(ops.begin() + static_cast<std::ptrdiff_t>(place), kernel.ops.add({.code = code, .loc = loop.loc}));
     };

@@ -13,6 +13,9 @@ inline bool is_group_product(const Op& op) {
   return op.code == Opcode::Mma && op.attributes.product.shape.family == MmaFamily::Group;
 }
 
+/// It leaves its last instructions' worth of fragments to the loop's next step, or to the end of the loop.
+inline bool lags(const Op& op) { return op.code == Opcode::Mma && op.attributes.integer() == 1; }
+
 /// Whether the threads that hold the result of `first` are those that need it as the A operand of `second`.
 bool feeds_from_registers(const Product& first, const Product& second, Element operand);
 
@@ -22,6 +25,9 @@ Layout operand_layout(const Kernel& kernel, const Op& product, Fragment operand)
 
 /// Whether the lanes of `layout` are those of some product's accumulator.
 bool is_fragment_layout(const Kernel& kernel, const Structure& structure, const Layout& layout);
+
+/// The only product of a loop, if that is an `mma.sync` that just adds to a running sum from shared memory.
+OpId lone_sum(const Kernel& kernel, const Structure& structure, OpId loop);
 
 /// The operation whose waiting `op` should follow. That is `op` itself, unless it reads a shared tile for the very next
 /// one: a read is quick, and should not hold registers while products run.

@@ -17,18 +17,15 @@ namespace {
 constexpr int kWorkingRegisters = 22;
 /// `mma.sync` also holds a step's fragments.
 constexpr int kFragmentRegisters = 40;
+constexpr int kLaggingRegisters = 72;
 /// Past this, the spilled code is too long to compile in reasonable time.
 constexpr int kMostWithSpills = 1024;
 
 int registers_of(const Kernel& kernel, ValueId id) {
   const Value& value = kernel[id];
   if (value.home != Home::Registers && value.home != Home::InFlight) return 0;
-  int bytes = shared_bytes_of(value.type.element);
-  const Op& def = kernel.def(id);
-  if (def.code == Opcode::Convert && kernel.def(def.operands[0]).code == Opcode::Load &&
-      kernel.type(def.operands[0]).element == Element::BF16 && !getenv("XN"))
-    bytes = std::min(bytes, shared_bytes_of(Element::BF16));
-  return static_cast<int>(ceil_div(int64_t{value.layout.size(Axis::Register)} * bytes, 4));
+  return static_cast<int>(
+      ceil_div(int64_t{value.layout.size(Axis::Register)} * shared_bytes_of(value.type.element), 4));
 }
 
 /// The most registers that tiles take at once. Elementwise work, accesses and the start of a reduction go an element
@@ -45,7 +42,7 @@ class Pressure {
  private:
   void measure(const std::set<ValueId>& live, const Op& op) {
     const bool fragments = op.code == Opcode::Mma && !is_group_product(op);
-    int total = fragments ? kFragmentRegisters : 0;
+    int total = !fragments ? 0 : lags(op) ? kLaggingRegisters : kFragmentRegisters;
     for (const ValueId value : live) total += registers_of(kernel_, value);
     peak_with_loads = std::max(peak_with_loads, total);
     if (total <= peak || op.code == Opcode::Load || op.code == Opcode::SharedLoad) return;
@@ -112,8 +109,8 @@ void divide_registers(Kernel& kernel, const Target& target, int needed) {
 /// A block loads nothing while it reduces, so others must. Left alone, `ptxas` spends a few registers too many for a
 /// third to fit.
 void share_multiprocessor(Team& team, const Target& target, int needed) {
-  const int kEnoughBlocks = getenv("XB") ? atoi(getenv("XB")) : 3;
-  const int kEnoughWaves = 8 * kEnoughBlocks;
+  constexpr int kEnoughBlocks = 3;
+  constexpr int kEnoughWaves = 24;
   for (int blocks = 2; blocks <= kEnoughBlocks || blocks * team.waves <= kEnoughWaves; ++blocks) {
     const int each = target.registers_for(blocks * team.waves);
     if (blocks * team.waves > kMaxWaves || each < needed) return;

@@ -2,6 +2,7 @@
 
 #include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
+#include "compiler/infer/products.h"
 #include "compiler/infer/steps.h"
 #include "compiler/ir/rewriter.h"
 
@@ -21,14 +22,27 @@ ValueId register_mask(const Kernel& kernel, const Op& op) {
   return is_access(op.code) && op.attributes.layout != Layout() ? op.operands[kMaskOperand] : ValueId();
 }
 
+bool is_thread_copy(const Op& op) {
+  return op.code == Opcode::CopyIn && op.attributes.transfer.method == Transfer::Method::CpAsync;
+}
+
+/// What decides whether and where `op` refills a ring. Without branches, that can be spread among the products.
+ValueId refill_condition(const Kernel& kernel, OpId id) {
+  const Op& op = kernel[id];
+  if (op.code == Opcode::If && holds_any(kernel, id, is_thread_copy)) return op.operands[0];
+  return is_thread_copy(op) ? op.operands[kMaskOperand] : ValueId();
+}
+
 /// Runs the steps of a loop at which its masks hold everywhere as a loop of their own, without them.
 class LoopSplitter {
  public:
   LoopSplitter(Rewriter& builder, const Knowledge& known, const Structure& structure, OpId loop)
       : b_(builder), kernel_(builder.kernel), indexing_(kernel_, known), id_(loop) {
     const int counter = Indexing::variable_of(counter_of(kernel_, kernel_[loop]));
+    const bool lags = static_cast<bool>(lone_sum(kernel_, structure, loop));
     walk(kernel_, loop, [&](OpId inner) {
-      const ValueId mask = register_mask(kernel_, kernel_[inner]);
+      ValueId mask = register_mask(kernel_, kernel_[inner]);
+      if (!mask && lags) mask = refill_condition(kernel_, inner);
       for (const ValueId conjunct : mask ? conjuncts_of(kernel_, mask) : std::vector<ValueId>()) {
         const std::optional<Expr> slack = indexing_.slack(conjunct);
         const std::optional<Expr> worst = slack ? indexing_.lowest(*slack) : std::nullopt;
@@ -83,7 +97,9 @@ class LoopSplitter {
   std::map<ValueId, Expr> edges_;
 };
 
-void split_loops(Kernel& kernel, const Knowledge& known) {
+/// Returns whether it split any.
+bool split_loops(Kernel& kernel, const Knowledge& known) {
+  bool any = false;
   const std::vector<OpId> ops = Structure(kernel).ops();
   for (const OpId loop : ops) {
     // Only innermost loops: each level that is split multiplies the code.
@@ -94,7 +110,9 @@ void split_loops(Kernel& kernel, const Knowledge& known) {
     LoopSplitter splitter(rewriter, known, Structure(kernel), loop);
     if (!splitter.worthwhile()) continue;
     rewriter.run([&](OpId id) { id == loop ? rewriter.replace_results(id, splitter.build()) : rewriter.keep(id); });
+    any = true;
   }
+  return any;
 }
 
 /// Gives an operation a branch without the mask in `operand`, for the tiles that lie wholly inside it.
@@ -115,9 +133,17 @@ void split_op(Rewriter& b, Indexing& indexing, OpId id, int operand) {
 }
 
 /// Whether an access spends about as much on its mask as on its elements: each of its many vectors needs a check.
-bool has_many_checks(const Kernel& kernel, const Op& op) {
+bool has_many_checks(const Kernel& kernel, const Structure& structure, OpId id) {
   constexpr int kManyVectors = 16;
-  if (op.code == Opcode::CopyIn) return op.attributes.transfer.method == Transfer::Method::CpAsync;
+  const Op& op = kernel[id];
+  if (is_thread_copy(op)) {
+    // A mask on whole rows is the same at each step, and costs less than a branch that keeps products away.
+    const DimId row = kernel[op.operands.back()].layout[Axis::Offset].front().dim;
+    const auto cuts_rows = [&](ValueId conjunct) { return kernel.type(conjunct).dims.contains(row); };
+    const OpId loop = structure.parent(id);
+    return !loop || !lone_sum(kernel, structure, loop) ||
+           std::ranges::any_of(conjuncts_of(kernel, op.operands[kMaskOperand]), cuts_rows);
+  }
   if ((op.code != Opcode::Load && op.code != Opcode::Store) || kernel[op.operands[kMaskOperand]].home != Home::None)
     return false;
   const Layout& layout = op.attributes.layout;
@@ -140,15 +166,14 @@ bool masks_shared_tile(const Kernel& kernel, const Structure& structure, const O
 
 void split_ops(Kernel& kernel, const Knowledge& known) {
   const Structure structure(kernel);
+  std::map<OpId, int> masks;
+  for (const OpId id : structure.ops()) {
+    if (masks_product(kernel, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
+    if (has_many_checks(kernel, structure, id)) masks[id] = kMaskOperand;
+  }
   Indexing indexing(kernel, known);
   Rewriter rewriter(kernel);
-  rewriter.run([&](OpId id) {
-    const Op& op = kernel[id];
-    if (masks_product(kernel, op) || masks_shared_tile(kernel, structure, op))
-      return split_op(rewriter, indexing, id, 0);
-    if (!has_many_checks(kernel, op)) return rewriter.keep(id);
-    split_op(rewriter, indexing, id, kMaskOperand);
-  });
+  rewriter.run([&](OpId id) { masks.contains(id) ? split_op(rewriter, indexing, id, masks[id]) : rewriter.keep(id); });
 }
 
 }  // namespace
@@ -158,7 +183,7 @@ void split(Kernel& kernel, Context& context) {
   bool knows_any = false;
   for (const ParamId param : kernel.params.ids()) knows_any = knows_any || context.known.tensor(param).contiguous;
   if (!knows_any) return;
-  split_loops(kernel, context.known);
+  if (split_loops(kernel, context.known)) simplify(kernel, context);
   split_ops(kernel, context.known);
   simplify(kernel, context);
 }

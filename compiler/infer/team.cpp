@@ -57,6 +57,10 @@ int choose_waves(const Kernel& kernel, Context& context, DimSet largest) {
       static_cast<int64_t>(std::bit_floor<uint64_t>(volume / (kFewestPerThread * kLanes))), 1, kUsualWaves);
   while (first < kMaxWaves && volume > first * kLanes * kMostPerThread) first *= 2;
 
+  // A thread's first and last vectors of an uneven tile need masks, which cost less the more lie between them.
+  if (first == kUsualWaves && volume > 2 * kFewestPerThread * first * kLanes && volume % (first * kLanes) != 0)
+    first /= 2;
+
   std::vector<int64_t> options;
   if (const int asked = waves_from_shares(kernel, largest)) options.push_back(asked);
   for (int64_t waves = first; waves <= kMaxWaves; waves *= 2) options.push_back(waves);

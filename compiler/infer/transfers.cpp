@@ -19,7 +19,8 @@ int atomic_vector(const Kernel& kernel, const Target& target, const Op& op) {
   return packs ? 4 : 1;
 }
 
-/// Whether a load's runs are whole vectors, but so far off alignment that two aligned loads beat its small ones.
+/// Whether a load's runs are whole vectors, but so far off alignment that loading the words around them beats small
+/// loads.
 bool pays_to_shift(const Kernel& kernel, const Knowledge& known, Indexing& indexing, const Op& op, int whole) {
   const Transfer& transfer = op.attributes.transfer;
   const ParamId tensor = op.attributes.param;

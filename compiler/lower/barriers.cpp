@@ -12,10 +12,7 @@ constexpr int kFirstCrewBarrier = 1;
 Word read(Emitter& e, Word variable) { return e.code.CreateLoad(e.code.getInt32Ty(), variable); }
 
 Cursor new_cursor(Emitter& e, int parity) {
-  const Cursor cursor{e.code.CreateAlloca(e.code.getInt32Ty()), e.code.CreateAlloca(e.code.getInt32Ty())};
-  e.code.CreateStore(e.code.i32(0), cursor.slot);
-  e.code.CreateStore(e.code.i32(parity), cursor.parity);
-  return cursor;
+  return {e.code.variable(e.code.i32(0)), e.code.variable(e.code.i32(parity))};
 }
 
 void advance(Emitter& e, const Cursor& cursor, int depth) {
@@ -160,8 +157,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
       if (channel.tma_bytes == 0) return wait_for(e, channel, state.filling, false);
       return e.threads.in_one_thread([&] {
         // A ring of one slot cannot load ahead.
-        if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0 && !getenv("XP"))
-          prefetch_slot(e, op);
+        if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0) prefetch_slot(e, op);
         wait_for(e, channel, state.filling, false);
         expect_bytes(e, id);
       });

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "compiler/infer/products.h"
 #include "compiler/lower/emitter.h"
 #include "compiler/support/internal_error.h"
 
@@ -103,6 +104,21 @@ bool widens_load(const Emitter& e, ValueId value) {
          e.structure.block(source.def) == e.structure.block(e.kernel[value].def);
 }
 
+/// Whether `op` refills a ring for a later step, right before a product that lags.
+bool goes_among_products(const Emitter& e, BlockId block, OpId op) {
+  const auto refills = [&](OpId id) {
+    const Op& each = e.kernel[id];
+    return each.code == Opcode::Acquire || each.code == Opcode::CopyIn || each.code == Opcode::Commit;
+  };
+  if (!refills(op)) return false;
+  const auto ends_refills = [&](OpId id) {
+    return !refills(id) && !is_elementwise(e.kernel[id].code) && e.kernel[id].code != Opcode::Load;
+  };
+  const std::vector<OpId>& ops = e.kernel[block].ops;
+  const auto next = std::find_if(std::ranges::find(ops, op), ops.end(), ends_refills);
+  return infer::lags(e.kernel[*next]);
+}
+
 }  // namespace
 
 void emit_block(Emitter& e, BlockId block) {
@@ -110,6 +126,10 @@ void emit_block(Emitter& e, BlockId block) {
   bool has_worked = false;  // Since the last product or wait for one.
   for (const OpId id : e.kernel[block].ops) {
     const Op& op = e.kernel[id];
+    if (goes_among_products(e, block, id)) {
+      e.refills.emplace_back([&e, id] { emit_op(e, id); });
+      continue;
+    }
     const auto is_live = [&](ValueId value, int from) {
       const std::span<const OpId> users = e.structure.users(value);
       return !users.empty() && e.structure.position(users.back()) >= from;

@@ -73,6 +73,14 @@ Word Code::pure_ptx(const std::string& text, std::span<const Word> operands, llv
   return call_assembly(text, operands, {&result, 1}, {}, false)[0];
 }
 
+Word Code::variable(Word initial) {
+  llvm::BasicBlock& entry = GetInsertBlock()->getParent()->getEntryBlock();
+  llvm::IRBuilder<> start(&entry, entry.begin());
+  Word place = start.CreateAlloca(initial->getType());
+  start.CreateStore(initial, place);
+  return place;
+}
+
 Word Code::special_register(const std::string& name, uint32_t limit) {
   llvm::Module* module = GetInsertBlock()->getModule();
   llvm::CallInst* call = CreateCall(module->getOrInsertFunction("llvm.nvvm.read.ptx.sreg." + name, getInt32Ty()));

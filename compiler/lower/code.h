@@ -35,6 +35,9 @@ class Code : public llvm::IRBuilder<> {
   /// Reads an i32 special register, such as "tid.x", that stays below `limit`.
   Word special_register(const std::string& name, uint32_t limit);
 
+  /// A place to load from and store to, which holds `initial` from the start of the entry.
+  Word variable(Word initial);
+
   /// These two fold a constant operand.
   Word both(Word a, Word b);
   Word either(Word a, Word b);

@@ -60,6 +60,7 @@ void emit_loop(Emitter& e, const Op& op) {
         return next;
       });
   unpack_all(e, op.results, last);
+  if (e.catch_up) std::exchange(e.catch_up, nullptr)(op);
 }
 
 void emit_while(Emitter& e, const Op& op) {
@@ -76,15 +77,10 @@ void emit_while(Emitter& e, const Op& op) {
 }
 
 void emit_if(Emitter& e, const Op& op) {
-  const auto then = [&] { return run_region(e, op, op.regions[0]); };
-  const auto otherwise = [&] {
-    // A branch that only spares a tile some work would otherwise be turned back into that work.
-    if (!op.results.empty() && e.kernel[op.results[0]].home == Home::Registers &&
-        e.kernel[op.regions[0]].ops.size() == 1)
-      e.code.keep_order();
-    return run_region(e, op, op.regions[1]);
-  };
-  unpack_all(e, op.results, e.code.branch(e.values.scalar(op.operands[0]), then, otherwise));
+  unpack_all(e, op.results,
+             e.code.branch(
+                 e.values.scalar(op.operands[0]), [&] { return run_region(e, op, op.regions[0]); },
+                 [&] { return run_region(e, op, op.regions[1]); }));
 }
 
 void emit_roles(Emitter& e, const Op& op) {

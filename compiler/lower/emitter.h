@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include <deque>
 #include "compiler/infer/effects.h"
 #include "compiler/infer/packing.h"
 #include "compiler/ir/structure.h"
@@ -41,6 +42,10 @@ struct Emitter {
   std::map<ChannelId, ChannelState> channels;
   /// The registers that a product in flight reads for each of its A operands.
   std::map<ValueId, Words> lent;
+  /// The refills that the next product issues among its instructions, as it lags.
+  std::deque<std::function<void()>> refills;
+  /// Sets the result of a loop whose product lags, by multiplying the fragments that it left.
+  std::function<void(const Op& loop)> catch_up;
 
   Word argument(int index) const { return entry.getArg(index); }
   Word buffer_address(BufferId buffer) const {

@@ -127,7 +127,7 @@ Words GlobalAccess::load_elements(const Point& first, const Vector& vector) {
   return vector.pack(elements);
 }
 
-/// Whether the aligned vectors around `count` elements are sure to lie within their row.
+/// Whether the aligned words around `count` elements are sure to lie within their row.
 Word GlobalAccess::has_margins(const Point& first, int count) {
   const ParamId tensor = op_.attributes.param;
   const ValueId index = indices_of(op_)[e_.known.tensor(tensor).contiguous.value()];
@@ -143,25 +143,16 @@ Word GlobalAccess::has_margins(const Point& first, int count) {
 /// Where `condition` is false, the result means nothing.
 Words GlobalAccess::load_shifted_if(Word condition, const Point& first, const Vector& vector) {
   Code& code = e_.code;
-  const int kPieceBytes = getenv("XG") ? atoi(getenv("XG")) : 4;
-  const Vector piece(e_, Element::U32, kPieceBytes / 4);
+  constexpr int kWordBytes = 4;
   const Address exact = address(first);
-  Word start = code.CreateAdd(exact.base, code.i64(exact.offset % kPieceBytes));
-  Word shift = code.CreateTrunc(start, code.getInt32Ty());
-  Address aligned{code.CreateAnd(start, -int64_t{kPieceBytes}), exact.offset / kPieceBytes * kPieceBytes};
-  const Words zeros(piece.types().size(), code.i32(0));
+  Word start = code.CreateAdd(exact.base, code.i64(exact.offset % kWordBytes));
+  Word bits = code.CreateShl(code.CreateTrunc(start, code.getInt32Ty()), 3);
+  Address aligned{code.CreateAnd(start, -int64_t{kWordBytes}), exact.offset / kWordBytes * kWordBytes};
   Words words;
-  for (; words.size() <= vector.types().size(); aligned.offset += kPieceBytes) {
-    const std::string text =
-        fmt::format("ld.global.nc{} {}, {};", piece.suffix(), piece.operands(0), aligned.operand(zeros.size()));
-    std::ranges::copy(predicated(code, condition, text, {aligned.base}, zeros), std::back_inserter(words));
+  for (; words.size() <= vector.types().size(); aligned.offset += kWordBytes) {
+    const std::string text = fmt::format("ld.global.nc.b32 $0, {};", aligned.operand(1));
+    words.push_back(predicated(code, condition, text, {aligned.base}, std::array{code.i32(0)})[0]);
   }
-  for (size_t step = zeros.size() / 2; step > 0; step /= 2) {
-    Word moves = code.CreateIsNotNull(code.CreateAnd(shift, 4 * step));
-    for (size_t i = 0; i + step < words.size(); ++i) words[i] = code.CreateSelect(moves, words[i + step], words[i]);
-    words.resize(words.size() - step);
-  }
-  Word bits = code.CreateShl(shift, 3);
   for (size_t i = 0; i + 1 < words.size(); ++i)
     words[i] =
         code.pure_ptx("shf.r.wrap.b32 $0, $1, $2, $3;", std::array{words[i], words[i + 1], bits}, code.getInt32Ty());

@@ -95,7 +95,6 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
   open_channels(e);
   if (target.overlaps_launches) follow_earlier_kernels(code);
-  if (team.producer_waves == 0) open_turns(e);
   emit_block(e, kernel.body);
   code.CreateRetVoid();
 

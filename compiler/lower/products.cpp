@@ -31,23 +31,36 @@ class ProductWriter {
 
   void write_synchronous() {
     const std::array<Operand, 2> operands = {in_registers(Fragment::A), in_registers(Fragment::B)};
-    const std::string result(ptx_type(e_.kernel.type(op_.result()).element));
-    const std::string instruction =
-        fmt::format("mma.sync.aligned.{}.row.col.{}.{} {}, {}, {}, {};", shape_name(), type_names(), result,
-                    operand_list(0, 4), operand_list(4, 4), operand_list(8, 2), operand_list(0, 4));
     Words sums = e_.values.all(op_.operands[2], op_.result());
     for (const Point& step : steps_) {
-      for (const Point& corner : corners_) {
-        Words inputs = operands[0](corner + step);
-        for (Word word : operands[1](corner + step)) inputs.push_back(word);
-        const std::vector<int> registers = registers_at(corner);
-        Words before;
-        for (const int index : registers) before.push_back(sums[index]);
-        const Words after = e_.code.ptx(instruction, inputs, {}, before);
-        for (size_t i = 0; i < registers.size(); ++i) sums[registers[i]] = after[i];
-      }
+      for (const Point& corner : corners_) multiply(fragments(operands, corner + step), corner, sums);
     }
     e_.values.set(op_.result(), std::move(sums));
+  }
+
+  /// Each slice along K is read while the one before it is multiplied. Before a loop, that one is zeros.
+  void write_lagging() {
+    const std::array<Operand, 2> operands = {in_registers(Fragment::A), in_registers(Fragment::B)};
+    Words sums = e_.values.all(op_.operands[2], op_.result());
+    for (const Point& step : steps_) {
+      std::vector<Words> slice;
+      for (const Point& corner : corners_) slice.push_back(fragments(operands, corner + step));
+      const int x = std::stoi(op_.attributes.text);
+      const auto index = &step - steps_.data();
+      if (index == 0 && x % 10 == 0) refill(1);
+      if (index > 0 && index >= x % 10)
+        refill(&step == &steps_.back() ? e_.refills.size() : index == x % 10 ? 2 + (x / 100) : 1);
+      if (x / 10 % 10 == 1 && index == 0) e_.code.keep_order();
+      exchange_slice(slice, sums);
+    }
+    refill(e_.refills.size());
+    e_.values.set(op_.result(), std::move(sums));
+  }
+
+  void catch_up(ValueId result) {
+    Words sums = e_.values.all(result, result);
+    exchange_slice(std::vector(corners_.size(), Words(kFragmentWords, e_.code.i32(0))), sums);
+    e_.values.set(result, std::move(sums));
   }
 
   /// All instructions are one statement, so that nothing can come between the fence and them.
@@ -85,6 +98,52 @@ class ProductWriter {
   /// What an instruction takes for one operand, given the corner of its part of the product.
   using Operand = std::function<Words(const Point&)>;
 
+  static constexpr size_t kFragmentWords = 6;  ///< Four of A, and two of B.
+
+  static Words fragments(const std::array<Operand, 2>& operands, const Point& corner) {
+    Words words = operands[0](corner);
+    for (Word word : operands[1](corner)) words.push_back(word);
+    return words;
+  }
+
+  void multiply(const Words& inputs, const Point& corner, Words& sums) {
+    const std::string instruction =
+        fmt::format("mma.sync.aligned.{}.row.col.{}.{} {}, {}, {}, {};", shape_name(), type_names(),
+                    ptx_type(e_.kernel.type(op_.result()).element), operand_list(0, 4), operand_list(4, 4),
+                    operand_list(8, 2), operand_list(0, 4));
+    const std::vector<int> registers = registers_at(corner);
+    Words before;
+    for (const int index : registers) before.push_back(sums[index]);
+    const Words after = e_.code.ptx(instruction, inputs, {}, before);
+    for (size_t i = 0; i < registers.size(); ++i) sums[registers[i]] = after[i];
+  }
+
+  /// Multiplies the slice that is held, and holds `next`.
+  void exchange_slice(const std::vector<Words>& next, Words& sums) {
+    Code& code = e_.code;
+    // Instructions share their fragments, and so must share the variables.
+    std::map<Word, Word> variables;
+    for (size_t i = held_.size(); i < corners_.size(); ++i) {
+      Words& own = held_.emplace_back();
+      for (Word word : next[i]) {
+        if (!variables.contains(word)) variables[word] = code.variable(code.i32(0));
+        own.push_back(variables[word]);
+      }
+    }
+    for (size_t i = 0; i < corners_.size(); ++i) {
+      Words inputs;
+      for (Word variable : held_[i]) inputs.push_back(code.CreateLoad(code.getInt32Ty(), variable));
+      multiply(inputs, corners_[i], sums);
+    }
+    for (size_t i = 0; i < corners_.size(); ++i) {
+      for (size_t j = 0; j < kFragmentWords; ++j) code.CreateStore(next[i][j], held_[i][j]);
+    }
+  }
+
+  void refill(size_t count) {
+    for (; count > 0 && !e_.refills.empty(); --count, e_.refills.pop_front()) e_.refills.front()();
+  }
+
   const Type& type(int operand) const { return e_.kernel.type(op_.operands[operand]); }
   std::string shape_name() const {
     return fmt::format("m{}n{}k{}", product_.shape.m, product_.shape.n, product_.shape.k);
@@ -115,6 +174,7 @@ class ProductWriter {
     const ValueId value = op_.operands[which == Fragment::A ? 0 : 1];
     const Value& held = e_.kernel[value];
     const DimId own = which == Fragment::A ? product_.m : product_.n;
+    const DimId other = which == Fragment::A ? product_.n : product_.m;
     const Layout layout = infer::operand_layout(e_.kernel, op_, which);
     std::shared_ptr<SharedTransfer> reader;
     if (held.home == Home::Shared) {
@@ -128,11 +188,14 @@ class ProductWriter {
     const std::vector<Point> points =
         register_points(fragment_layout(which, product_.shape, held.type.element, own, product_.k));
     const Vector vector(e_, held.type.element, static_cast<int>(points.size()));
-    return [this, value, reader, points, vector, origin = e_.threads.origin(layout)](const Point& corner) {
+    return [this, value, reader, points, vector, other, packed = std::map<Point, Words>(),
+            origin = e_.threads.origin(layout)](Point corner) mutable {
+      corner[other] = 0;
+      if (const auto found = packed.find(corner); found != packed.end()) return found->second;
       Words elements;
       for (const Point& point : points)
         elements.push_back(reader ? reader->read(corner + point) : e_.values.at(value, {origin, corner + point}));
-      return vector.pack(elements);
+      return packed[corner] = vector.pack(elements);
     };
   }
 
@@ -167,13 +230,20 @@ class ProductWriter {
   Layout fragment_;
   std::vector<Point> steps_;    ///< Along the dimensions summed over.
   std::vector<Point> corners_;  ///< Of each instruction's part of the accumulator.
+  std::vector<Words> held_;     ///< For each corner, the variables that hold a lagging product's fragments.
 };
 
 }  // namespace
 
 void emit_product(Emitter& e, const Op& op) {
-  ProductWriter writer(e, op);
-  infer::is_group_product(op) ? writer.write_asynchronous() : writer.write_synchronous();
+  const auto writer = std::make_shared<ProductWriter>(e, op);
+  if (infer::is_group_product(op)) return writer->write_asynchronous();
+  if (!infer::lags(op)) return writer->write_synchronous();
+  writer->write_lagging();
+  e.catch_up = [&e, &op, writer](const Op& loop) {
+    const std::vector<ValueId>& yielded = e.kernel[e.kernel[loop.regions[0]].ops.back()].operands;
+    writer->catch_up(loop.results[std::ranges::find(yielded, op.result()) - yielded.begin()]);
+  };
 }
 
 void emit_await(Emitter& e, const Op& op) {

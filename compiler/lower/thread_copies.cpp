@@ -8,7 +8,7 @@ namespace {
 
 /// The vectors that one turn of a copy's loop moves. Loads through registers go in batches, to overlap their latency.
 int vectors_per_turn(const Transfer& transfer) {
-  if (transfer.method == Transfer::Method::Plain) return transfer.ragged ? 2 : 8;
+  if (transfer.method == Transfer::Method::Plain) return transfer.ragged ? 2 : transfer.vector == 1 ? 32 : 8;
   return transfer.ragged ? 1 : 16;
 }
 

@@ -122,26 +122,19 @@ void emit_copy_out(Emitter& e, OpId id) {
     const Origin wave_origin = e.threads.origin(pieces);
     Word own_slots = code.CreateNUWAdd(e.values.scalar(op.operands.back()),
                                        code.CreateNUWMul(e.threads.wave(), code.i32(own_bytes)));
-    const std::vector<Point> corners = register_points(pieces);
-    const auto count = static_cast<int>(corners.size());
-    const auto slot_of = [&](int index) {
-      return code.CreateNUWAdd(own_slots, code.i32(int64_t{index % slots} * bytes));
-    };
-    for (int index = 0, sent = 0; index < count; ++index) {
+    int index = 0;
+    for (const Point& corner : register_points(pieces)) {
       if (index == 0 || index >= slots) {
         code.ptx(fmt::format("cp.async.bulk.wait_group.read {};", index == 0 ? 0 : slots - 1), {});
         code.ptx("bar.warp.sync 0xffffffff;", {});
       }
-      SharedTransfer(e, piece, slot_of(index), within, transfer).write([&](const Point& point) {
-        return e.values.at(op.operands[kDataOperand], {origin, corners[index] + point});
+      Word slot = code.CreateNUWAdd(own_slots, code.i32(int64_t{index++ % slots} * bytes));
+      SharedTransfer(e, piece, slot, within, transfer).write([&](const Point& point) {
+        return e.values.at(op.operands[kDataOperand], {origin, corner + point});
       });
-      // Where no slot is needed twice, one fence does for all.
-      if (count <= slots && index + 1 < count) continue;
       code.ptx("fence.proxy.async.shared::cta;", {});
       code.ptx("bar.warp.sync 0xffffffff;", {});
-      e.threads.in_one_lane([&] {
-        for (; sent <= index; ++sent) send_piece(e, id, {wave_origin, corners[sent]}, slot_of(sent));
-      });
+      e.threads.in_one_lane([&] { send_piece(e, id, {wave_origin, corner}, slot); });
     }
   });
 }
