@@ -3,6 +3,7 @@
 
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
+#include "compiler/ir/dead_code.h"
 
 namespace tkw::infer {
 namespace {
@@ -93,7 +94,22 @@ class Interleaver {
     for (auto id = next_product(from); id != ops_.end(); id = next_product(id + 1)) {
       std::vector<OpId> needed;
       if (!gather(*id, needed)) continue;
+      // It goes right after the last product, unless it needs something that came since.
+      const auto last =
+          std::find_if(order_.rbegin(), order_.rend(), [&](OpId each) { return is_group_product(kernel_[each]); });
+      std::vector<OpId> since(last.base(), order_.end());
+      const auto needs_since = [&](OpId each) {
+        return std::ranges::any_of(kernel_[each].operands, [&](ValueId operand) {
+          return std::ranges::count(since, kernel_[operand].def) > 0;
+        });
+      };
+      const auto must_precede = [&](OpId each) {
+        return has_effect(kernel_[each]) && kernel_[each].code != Opcode::CopyIn;
+      };
+      if (std::ranges::any_of(needed, needs_since) || std::ranges::any_of(since, must_precede)) since.clear();
+      order_.resize(order_.size() - since.size());
       for (const OpId each : needed) place(each);
+      order_.insert(order_.end(), since.begin(), since.end());
       return;
     }
   }

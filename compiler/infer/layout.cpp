@@ -57,7 +57,7 @@ class LayoutAssigner {
     const Op& op = kernel_[id];
     if (op.code == Opcode::Mma) return accumulator_layout(kernel_, op);
     const Layout& common = layouts_.at(webs_.of(id));
-    if (!is_access(op.code) || !wastes_sectors(op, common)) return common;
+    if (!is_access(op.code) || !wastes_sectors(id, common)) return common;
     const Layout own = coalesced_layout(kernel_, context_.known, indexing_, op);
     const DimId row = memory_order(kernel_, context_.known, indexing_, op)[0];
     const bool worthwhile = wave_run(own, row) >= 4 * wave_run(common, row) &&
@@ -66,7 +66,8 @@ class LayoutAssigner {
   }
 
   /// Whether the lanes of a wave touch a little of many sectors, in a tile large enough for that to matter.
-  bool wastes_sectors(const Op& access, const Layout& layout) {
+  bool wastes_sectors(OpId id, const Layout& layout) {
+    const Op& access = kernel_[id];
     const DimId row = memory_order(kernel_, context_.known, indexing_, access)[0];
     const std::optional<int> axis = context_.known.fastest_axis(access.attributes.param);
     if (!axis || layout.replicated(Axis::Lane) || kernel_.team.blocks > 1) return false;
@@ -74,8 +75,7 @@ class LayoutAssigner {
     // The fragments of a product fill half a sector at worst. That is worth staging only a last store for, in the
     // memory
     // of rings that have drained, and where TMA will not do it.
-    const bool ends_kernel = access.code == Opcode::Store &&
-                             structure_.loop_depth(structure_.users(access.operands[kDataOperand]).back()) == 0;
+    const bool ends_kernel = access.code == Opcode::Store && structure_.loop_depth(id) == 0;
     if (is_fragment_layout(kernel_, structure_, layout) && (context_.target.tma || !ends_kernel)) return false;
     return wave_run(layout, row) * bits_of(kernel_[access.attributes.param].element) < kSectorBits;
   }
@@ -93,7 +93,7 @@ class LayoutAssigner {
     const Op& def = kernel_.def(value);
     const auto from_threads = [&](ValueId operand) { return kernel_[operand].home == Home::Registers; };
     const bool rereadable =
-        def.code == Opcode::SharedLoad || (def.code == Opcode::Load && !wastes_sectors(def, layout));
+        def.code == Opcode::SharedLoad || (def.code == Opcode::Load && !wastes_sectors(kernel_[value].def, layout));
     if (rereadable && std::ranges::none_of(def.operands, from_threads)) {
       Op& again = kernel_[Cloner(b_).clone(kernel_[value].def)];
       again.attributes.layout = layout;

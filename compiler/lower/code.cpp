@@ -73,6 +73,10 @@ Word Code::pure_ptx(const std::string& text, std::span<const Word> operands, llv
   return call_assembly(text, operands, {&result, 1}, {}, false)[0];
 }
 
+Word Code::from_first_lane(Word word) {
+  return ptx("shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;", {&word, 1}, std::array<llvm::Type*, 1>{getInt32Ty()})[0];
+}
+
 Word Code::variable(Word initial) {
   llvm::BasicBlock& entry = GetInsertBlock()->getParent()->getEntryBlock();
   llvm::IRBuilder<> start(&entry, entry.begin());

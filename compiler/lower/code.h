@@ -35,6 +35,8 @@ class Code : public llvm::IRBuilder<> {
   /// Reads an i32 special register, such as "tid.x", that stays below `limit`.
   Word special_register(const std::string& name, uint32_t limit);
 
+  /// An i32 as lane 0 has it. `ptxas` knows that the result is uniform, and nothing else about it.
+  Word from_first_lane(Word word);
   /// A place to load from and store to, which holds `initial` from the start of the entry.
   Word variable(Word initial);
 

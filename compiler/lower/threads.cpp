@@ -12,9 +12,7 @@ Threads::Threads(Code& code, const ir::Team& team, bool uniform_wave)
   Word thread = code.special_register("tid.x", waves * kLanes);
   lane_ = code.CreateAnd(thread, kLanes - 1);
   wave_ = code.CreateLShr(thread, std::countr_zero<unsigned>(kLanes));
-  if (!uniform_wave) return;
-  wave_ = code.ptx("shfl.sync.idx.b32 $0, $1, 0, 31, 0xffffffff;", {&wave_, 1},
-                   std::array<llvm::Type*, 1>{code.getInt32Ty()})[0];
+  if (uniform_wave) wave_ = code.from_first_lane(wave_);
 }
 
 void Threads::in_role(int first, bool alone, const std::function<void()>& body) {
