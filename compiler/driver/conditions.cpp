@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ir/mappable.h"
+#include "compiler/target/target.h"
 
 namespace tkw {
 namespace {
@@ -54,7 +55,12 @@ std::vector<Formula> conditions_of(const ir::Kernel& kernel, const ir::Facts& fa
   Conditions conditions;
   for (const auto& [dim, extent] : facts.extents)
     conditions.require(Kind::Eq, Formula::leaf(Kind::Extent, dim.index), extent);
-  for (const auto& [param, tensor] : facts.tensors) conditions.add_tensor(param.index, kernel[param], tensor);
+  for (const auto& [param, tensor] : facts.tensors) {
+    conditions.add_tensor(param.index, kernel[param], tensor);
+    if (!tensor.mappable || !tensor.contiguous || !ir::has_whole_rows_if_mappable(kernel, param)) continue;
+    conditions.require_remainder(Formula::leaf(Kind::Extent, kernel[param].dims[*tensor.contiguous]),
+                                 8 * kVectorBytes / bits_of(kernel[param].element), 0);
+  }
   return std::move(conditions.all);
 }
 

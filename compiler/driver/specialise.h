@@ -21,6 +21,7 @@ class Specialiser {
 
  private:
   const ir::Kernel& kernel_;
+  std::vector<bool> needs_whole_rows_;  ///< For each parameter.
   DimSet whole_;  ///< The dimensions that tiles hold all of, so that their extents are compiled in.
 };
 

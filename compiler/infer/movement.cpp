@@ -140,6 +140,8 @@ class Mover {
                           element == Element::I32 || element == Element::U32;
     if (op.code == Opcode::Atomic && (op.attributes.combiner != Opcode::Add || !summable))
       return Obstacle{"TMA cannot combine its type that way"};
+    if (kernel_[op.attributes.param].dims.size() < 2)
+      return Obstacle{"it has one axis, which may not end on a multiple of 16 bytes"};
     if (!can_write_late(id))
       return Obstacle{"the kernel accesses its elements again", "write each tile once, and read another tensor"};
     const auto in_threads = [&](ValueId index) { return kernel_[index].home == Home::Registers; };

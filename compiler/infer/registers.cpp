@@ -170,7 +170,8 @@ void registers(Kernel& kernel, Context& context) {
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))
     refuse_registers(kernel, pressure, needed);
   check_length(kernel);
-  if (crosses_waves && !has_products && kernel.team.producer_waves == 0) {
+  const bool loads_ahead = std::ranges::any_of(kernel.channels, [](const Channel& ring) { return ring.depth > 1; });
+  if (crosses_waves && !has_products && kernel.team.producer_waves == 0 && !loads_ahead) {
     share_multiprocessor(kernel.team, context.target, std::max(needed, pressure.peak_with_loads - kWorkingRegisters));
   }
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <set>
 #include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
@@ -42,11 +43,14 @@ class LoopSplitter {
     const bool lags = static_cast<bool>(lone_sum(kernel_, structure, loop));
     walk(kernel_, loop, [&](OpId inner) {
       ValueId mask = register_mask(kernel_, kernel_[inner]);
-      if (!mask && lags) mask = refill_condition(kernel_, inner);
+      const bool refills = !mask && lags;
+      if (refills) mask = refill_condition(kernel_, inner);
       for (const ValueId conjunct : mask ? conjuncts_of(kernel_, mask) : std::vector<ValueId>()) {
         const std::optional<Expr> slack = indexing_.slack(conjunct);
         const std::optional<Expr> worst = slack ? indexing_.lowest(*slack) : std::nullopt;
-        if (!worst || !is_linear_in(kernel_, structure, loop, *worst) || worst->coefficient_of(counter) == 0) continue;
+        if (!worst || !is_linear_in(kernel_, structure, loop, *worst)) continue;
+        // A mask that is the same at every step sends all the steps of an edge tile to the other loop.
+        if (worst->coefficient_of(counter) == 0 && (!refills || worst->range().max < 0)) continue;
         edges_[conjunct] = *worst;
       }
     });
@@ -81,8 +85,18 @@ class LoopSplitter {
     operands[0] = steps.begin;
     operands[1] = steps.end;
     std::ranges::copy(state, operands.begin() + kLoopBounds);
+    if (!interior) return kernel_[copy].results;
+    std::set<ValueId> holding;
+    for (const auto& [conjunct, worst] : edges_) holding.insert(cloner(conjunct));
+    const auto holds = [&](ValueId conjunct) { return holding.contains(conjunct); };
+    walk(kernel_, copy, [&](OpId id) {
+      Op& op = kernel_[id];
+      if (is_thread_copy(op) && std::ranges::all_of(conjuncts_of(kernel_, op.operands[kMaskOperand]), holds))
+        op.operands[kMaskOperand] = truth;
+    });
     for (const auto& [conjunct, worst] : edges_) {
-      if (!interior) break;
+      // One from before the loop also serves the steps on the edge.
+      if (cloner(conjunct) == conjunct) continue;
       Op& comparison = kernel_[kernel_[cloner(conjunct)].def];
       comparison.code = Opcode::Broadcast;
       comparison.operands = {truth};
@@ -97,9 +111,7 @@ class LoopSplitter {
   std::map<ValueId, Expr> edges_;
 };
 
-/// Returns whether it split any.
-bool split_loops(Kernel& kernel, const Knowledge& known) {
-  bool any = false;
+void split_loops(Kernel& kernel, const Knowledge& known) {
   const std::vector<OpId> ops = Structure(kernel).ops();
   for (const OpId loop : ops) {
     // Only innermost loops: each level that is split multiplies the code.
@@ -110,9 +122,7 @@ bool split_loops(Kernel& kernel, const Knowledge& known) {
     LoopSplitter splitter(rewriter, known, Structure(kernel), loop);
     if (!splitter.worthwhile()) continue;
     rewriter.run([&](OpId id) { id == loop ? rewriter.replace_results(id, splitter.build()) : rewriter.keep(id); });
-    any = true;
   }
-  return any;
 }
 
 /// Gives an operation a branch without the mask in `operand`, for the tiles that lie wholly inside it.
@@ -133,17 +143,9 @@ void split_op(Rewriter& b, Indexing& indexing, OpId id, int operand) {
 }
 
 /// Whether an access spends about as much on its mask as on its elements: each of its many vectors needs a check.
-bool has_many_checks(const Kernel& kernel, const Structure& structure, OpId id) {
+bool has_many_checks(const Kernel& kernel, const Op& op) {
   constexpr int kManyVectors = 16;
-  const Op& op = kernel[id];
-  if (is_thread_copy(op)) {
-    // A mask on whole rows is the same at each step, and costs less than a branch that keeps products away.
-    const DimId row = kernel[op.operands.back()].layout[Axis::Offset].front().dim;
-    const auto cuts_rows = [&](ValueId conjunct) { return kernel.type(conjunct).dims.contains(row); };
-    const OpId loop = structure.parent(id);
-    return !loop || !lone_sum(kernel, structure, loop) ||
-           std::ranges::any_of(conjuncts_of(kernel, op.operands[kMaskOperand]), cuts_rows);
-  }
+  if (op.code == Opcode::CopyIn) return is_thread_copy(op);
   if ((op.code != Opcode::Load && op.code != Opcode::Store) || kernel[op.operands[kMaskOperand]].home != Home::None)
     return false;
   const Layout& layout = op.attributes.layout;
@@ -169,7 +171,7 @@ void split_ops(Kernel& kernel, const Knowledge& known) {
   std::map<OpId, int> masks;
   for (const OpId id : structure.ops()) {
     if (masks_product(kernel, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
-    if (has_many_checks(kernel, structure, id)) masks[id] = kMaskOperand;
+    if (has_many_checks(kernel, kernel[id])) masks[id] = kMaskOperand;
   }
   Indexing indexing(kernel, known);
   Rewriter rewriter(kernel);
@@ -183,7 +185,7 @@ void split(Kernel& kernel, Context& context) {
   bool knows_any = false;
   for (const ParamId param : kernel.params.ids()) knows_any = knows_any || context.known.tensor(param).contiguous;
   if (!knows_any) return;
-  if (split_loops(kernel, context.known)) simplify(kernel, context);
+  split_loops(kernel, context.known);
   split_ops(kernel, context.known);
   simplify(kernel, context);
 }

@@ -96,6 +96,23 @@ Address GlobalAccess::address(const Point& point) {
   return address;
 }
 
+std::vector<Address> GlobalAccess::addresses(std::span<const Point> points) {
+  std::vector<Address> all;
+  for (size_t i = 0; i < points.size(); ++i) {
+    const auto moves_in_row = [&](const auto& step) { return points[i][step.first] != points[i - 1][step.first]; };
+    if (i == 0 || !other_axes_.empty() || std::ranges::any_of(steps_, moves_in_row)) {
+      all.push_back(address(points[i]));
+      continue;
+    }
+    all.push_back(all.back());
+    for (const auto& [dim, pitch] : pitches_) {
+      Word step = e_.code.CreateMul(pitch, e_.code.i64(points[i][dim] - points[i - 1][dim]));
+      all.back().base = e_.code.pure_ptx("add.s64 $0, $1, $2;", std::array{all.back().base, step}, step->getType());
+    }
+  }
+  return all;
+}
+
 Word GlobalAccess::holds_throughout(const Point& first, int count) {
   if (count == 1 || !op_.attributes.transfer.ragged) return mask(first);
   return e_.values.holds_throughout(op_.operands[kMaskOperand], {origin_, first}, dim_, count);

@@ -21,6 +21,8 @@ class GlobalAccess {
   GlobalAccess(Emitter& emitter, const Op& op, const Origin& origin);
 
   Address address(const Point& point);
+  /// Each as a step from the one before, so that a loop needs to keep only the step.
+  std::vector<Address> addresses(std::span<const Point> points);
   Word mask(const Point& point) { return e_.values.at(op_.operands[kMaskOperand], {origin_, point}); }
 
   /// The packed elements of each vector, with the `else` value wherever the mask is false.

@@ -93,7 +93,7 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   Emitter e{kernel, plan.known, target, sources, arguments, entry, code, arithmetic, threads, values, locate};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
-  if (team.shared_bytes > 0 && any_op(kernel, infer::on_tensor_cores) && !kernel.name.ends_with("_x")) {
+  if (team.shared_bytes > 0 && any_op(kernel, infer::lags)) {
     // `ptxas` would otherwise read a slow special register for it at each step.
     e.shared_base = code.CreateAnd(code.from_first_lane(e.shared_base), ~(kSharedAlignment - 1U));
   }

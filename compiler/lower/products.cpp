@@ -45,15 +45,11 @@ class ProductWriter {
     for (const Point& step : steps_) {
       std::vector<Words> slice;
       for (const Point& corner : corners_) slice.push_back(fragments(operands, corner + step));
-      const int x = std::stoi(op_.attributes.text);
-      const auto index = &step - steps_.data();
-      if (index == 0 && x % 10 == 0) refill(1);
-      if (index > 0 && index >= x % 10)
-        refill(&step == &steps_.back() ? e_.refills.size() : index == x % 10 ? 2 + (x / 100) : 1);
-      if (x / 10 % 10 == 1 && index == 0) e_.code.keep_order();
+      // Halfway, the other waves have long released the slot. The commit can wait for the end.
+      if (&step == &steps_[steps_.size() / 2]) refill(1);
+      if (&step == &steps_.back()) refill(0);
       exchange_slice(slice, sums);
     }
-    refill(e_.refills.size());
     e_.values.set(op_.result(), std::move(sums));
   }
 
@@ -140,8 +136,8 @@ class ProductWriter {
     }
   }
 
-  void refill(size_t count) {
-    for (; count > 0 && !e_.refills.empty(); --count, e_.refills.pop_front()) e_.refills.front()();
+  void refill(size_t left) {
+    for (; e_.refills.size() > left; e_.refills.pop_front()) e_.refills.front()();
   }
 
   const Type& type(int operand) const { return e_.kernel.type(op_.operands[operand]); }
@@ -217,6 +213,10 @@ class ProductWriter {
     const uint32_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
     const uint32_t high = (mode << 30) | (8U * width >> 4);
     Word low = code.CreateOr(code.CreateAnd(code.CreateLShr(address, 4), 0x3fff), next_panel >> 4 << 16);
+    // LLVM hoists a descriptor for every instruction, and those of more than two products crowd the registers.
+    const std::vector<OpId>& step = e_.kernel[e_.structure.block(e_.kernel[op_.result()].def)].ops;
+    if (std::ranges::count_if(step, [&](OpId id) { return infer::is_group_product(e_.kernel[id]); }) > 2)
+      low = code.ptx("mov.b32 $0, $1;", {&low, 1}, std::array{low->getType()})[0];
     return [&code, &tile, low, high](const Point& corner) {
       Word advanced = code.CreateAdd(low, code.i32(linear_offset(tile, corner) >> 4));
       return Words{code.pure_ptx(fmt::format("mov.b64 $0, {{$1, {}}};", high), {&advanced, 1}, code.getInt64Ty())};

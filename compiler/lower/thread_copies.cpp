@@ -44,7 +44,8 @@ class ThreadCopy {
 
   void move(const std::vector<Point>& vectors) {
     if (transfer_.method == Transfer::Method::CpAsync) {
-      for (const Point& first : vectors) move_asynchronously(first);
+      const std::vector<Address> sources = source_.addresses(vectors);
+      for (size_t i = 0; i < vectors.size(); ++i) move_asynchronously(vectors[i], sources[i]);
       return;
     }
     const std::vector<Words> loaded = source_.load(vectors, vector_);
@@ -53,7 +54,7 @@ class ThreadCopy {
 
  private:
   /// A vector wholly outside is filled with zeros. Only one that the mask cuts goes through registers.
-  void move_asynchronously(const Point& first) {
+  void move_asynchronously(const Point& first, const Address& from) {
     Code& code = e_.code;
     const ValueId mask = op_.operands[kMaskOperand];
     Word whole = transfer_.ragged ? e_.values.holds_throughout(mask, {origin_, first}, transfer_.dim, vector_.count())
@@ -63,7 +64,6 @@ class ThreadCopy {
       cut = code.both(e_.values.may_hold_within(mask, {origin_, first}, transfer_.dim, vector_.count()),
                       code.CreateNot(whole));
 
-    const Address from = source_.address(first);
     Word to = target_.at(first);
     Words operands = {to, from.base};
     if (!is_always(whole, true)) operands.push_back(code.CreateSelect(whole, code.i32(vector_.bytes()), code.i32(0)));

@@ -82,8 +82,15 @@ void emit_tma_load(Emitter& e, OpId id) {
   const Op& op = e.kernel[id];
   const PerDim sizes = infer::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
   e.threads.in_one_thread([&] {
-    if (op.attributes.transfer.multicast) return load_shares(e, id, sizes);
-    for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) load_box(e, id, {{}, corner}, nullptr);
+    const auto alone = [&] {
+      for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) load_box(e, id, {{}, corner}, nullptr);
+    };
+    if (!op.attributes.transfer.multicast) return alone();
+    // A multicast to just this block is slower than a plain load.
+    Word has_peers =
+        e.code.CreateICmpUGT(e.code.special_register("cluster.nctarank", e.kernel.team.neighbours + 1), e.code.i32(1));
+    e.code.when(has_peers, [&] { load_shares(e, id, sizes); });
+    e.code.when(e.code.CreateNot(has_peers), alone);
   });
 }
 

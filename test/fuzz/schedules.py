@@ -53,6 +53,20 @@ def _grid(c: Choices, case: Case) -> str:
     return f"grid {c.pick(['persistent', 'plain'])};"
 
 
+def _pingpong(c: Choices, case: Case) -> str | None:
+    turns = ["tiles", "off", *(loop.name for loop in case.loops)]
+    return f"pingpong {c.pick(turns)};" if case.products and case.loops and case.target == "sm_90a" else None
+
+
+def _delay(c: Choices, case: Case) -> str | None:
+    return f"delay {c.pick(case.products)} by {c.pick([1, 0])};" if case.products and case.loops else None
+
+
+def _order(c: Choices, case: Case) -> str | None:
+    names = [x.text for x in case.tiles if x.dims]
+    return f"order {', '.join(dict.fromkeys([c.pick(names), c.pick(names)]))};" if len(names) > 1 else None
+
+
 def _raster(c: Choices, case: Case) -> str | None:
     return f"raster {c.pick(dims)} {c.pick(['by 2', 'by 8', 'reversed'])};" if (dims := _split_dims(case)) else None
 
@@ -73,6 +87,9 @@ _DIRECTIVES: dict[Callable[[Choices, Case], str | None], float] = {
     _raster: 1,
     _cluster: 1,
     _instruction: 1,
+    _pingpong: 2,
+    _delay: 1,
+    _order: 0.5,
     _unroll: 0.5,
 }
 

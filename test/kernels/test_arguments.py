@@ -88,3 +88,11 @@ def test_the_far_end_of_a_huge_tensor(device):
 def test_a_static_extent_of_zero_compiles_ahead_of_time(sim):
     module = sim.compile("kernel k(x: f32[N], out y: f32[]) { y = 1 + sum(x, N); }", defines={"N": 0})
     assert sim.run(module, x=np.zeros(0), outputs=["y"]) == 1
+
+
+@pytest.mark.parametrize("columns", [1, 37, 100])
+def test_a_product_leaves_the_padding_of_its_rows(device, rng, columns):
+    """The rows are aligned, so TMA could address them, but its stores run on to the next 16 bytes."""
+    a, b = rng.integers(-3, 4, (70, 64)).astype(np.float32), rng.integers(-3, 4, (columns, 64)).astype(np.float32)
+    c = np.zeros((70, 104), np.float32)[:, :columns]
+    np.testing.assert_array_equal(device.run(GEMM, a=a, b=b, c=c), round_to_bf16(a @ b.T))

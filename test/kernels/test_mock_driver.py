@@ -35,3 +35,17 @@ def test_a_gpu_that_is_too_old():
     result = on_mock("check", GEMM, *SIZES, capability=75)
     assert result.returncode == 1
     assert "this GPU is an sm_75, and sm_80 is the oldest supported" in result.stderr
+
+
+@pytest.mark.parametrize("element", ["f32", "f16", "bf16"])
+def test_a_bulk_reduction_adds_in_the_tensors_type(tmp_path, element):
+    """The driver takes the type from the tensor map."""
+    (tmp_path / "k.tkw").write_text("""
+    kernel k<T = f32>(a: f16[M, K], b: f16[N, K], inout c: T[M, N]) {
+      workgroup M by 64, N by 64;
+      atomic c += dot(a, b, K);
+    }""")
+    words = [tmp_path / "k.tkw", "-D", "K=16", "-D", f"T={element}"]
+    assert "cp.reduce.async.bulk.tensor" in on_mock(*words, "-o", "-").stdout
+    result = on_mock("check", *words, "--size", "M=64", "--size", "N=64")
+    assert result.returncode == 0, result.stderr

@@ -147,3 +147,35 @@ def test_a_product_reads_back_what_was_written(device, rng, seed):
     x, b = integers(rng, 128, 192), integers(rng, 64, 192)
     _, c = device.run(source, x=x, b=b, z=np.full_like(x, 99), flags=["--seed", seed])
     np.testing.assert_array_equal(c, (x + 1) @ b.T)
+
+
+@seeds
+@pytest.mark.parametrize("tiles", [1, 2, 7])
+def test_crews_share_a_ring(device, rng, tiles, seed):
+    """Five steps over three slots, so each crew starts where the other stopped. Each also has buffers of its own."""
+    source = """
+    kernel k(a: f16[M, K], b: f16[N, K], out c: f32[M, N]) {
+      dim N = 64;
+      workgroup M by 64;
+      tile K by 64;
+      var acc: f32[M, N] = 0;
+      for K { acc = mma(a, b, acc); }
+      c = acc[N: 63 - @N];
+      schedule sm_90a { pingpong tiles; stages K = 3; }
+    }"""
+    a, b = integers(rng, 64 * tiles, 320), integers(rng, 64, 320)
+    np.testing.assert_array_equal(device.run(source, a=a, b=b, flags=["--seed", seed]), (a @ b.T)[:, ::-1])
+
+
+@pytest.mark.parametrize("tiles", [1, 2, 3, 5, 6, 133, 300])
+def test_tiles_taken_in_pairs_are_each_taken_once(device, rng, tiles):
+    source = """
+    kernel k(a: f16[M, K], b: f16[N, K], inout c: f32[M, N]) {
+      workgroup M by 64, N by 16;
+      tile K by 16;
+      var acc: f32[M, N] = 0;
+      for K where @K <= @M { acc = mma(a, b, acc); }
+      atomic c += acc;
+    }"""
+    a, b = integers(rng, 64 * tiles, 96), integers(rng, 16, 96)
+    np.testing.assert_array_equal(device.run(source, a=a, b=b, c=np.ones((64 * tiles, 16))), np.tril(a) @ b.T + 1)

@@ -155,3 +155,16 @@ def test_a_lazily_negated_view_is_refused():
     with pytest.raises(tkw.ArgumentError, match=r"resolve_neg|negative"):
         copy(negated)
     assert copy(negated.resolve_neg()).tolist() == [-1] * 4
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("head", [64, 128])
+def test_attention_is_as_accurate_as_pytorchs(root, device, head, causal):
+    torch.manual_seed(0)
+    q, k, v = torch.randn(3, 1, 2, 1357 if device == "cuda" else 200, head, dtype=torch.bfloat16, device=device)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    exact = attend(q.double(), k.double(), v.double(), is_causal=causal)
+    ours = tkw.load(root / "dsl-examples/attention/attention.tkw", CAUSAL=causal).attention(q, k, v, scale=head**-0.5)
+    error, theirs = ours - exact, attend(q, k, v, is_causal=causal) - exact
+    assert error.norm() <= 2 * theirs.norm()
+    assert error.abs().max() <= 2 * theirs.abs().max()

@@ -18,10 +18,9 @@ def make_case(head: int, causal: bool, batch: int, length: int) -> Case:
 
         return attend
 
-    series = f"head {head} {'causal' if causal else 'full'}"
     return Case(
-        name=f"{series} {batch}x{length}",
-        series=series,
+        name=f"head {head} {'causal' if causal else 'full'} {batch}x{length}",
+        series="forward",
         file="attention/attention.tkw",
         shapes=[(batch, WIDTH // head, length, head)] * 4,
         work=4e-12 * batch * WIDTH * length**2 / (2 if causal else 1),

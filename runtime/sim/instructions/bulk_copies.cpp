@@ -106,7 +106,9 @@ Plan plan_box(Warp& warp, int lane, const BulkCopy& copy) {
       address += position * shape.strides[i];
     }
     for (int64_t x = corner[0] * element; x < (corner[0] + shape.box[0]) * element; x += 16, offset += 16) {
-      const int64_t present = inside && x >= 0 ? std::clamp<int64_t>(tensor_row - x, 0, 16) : 0;
+      int64_t present = inside && x >= 0 ? std::clamp<int64_t>(tensor_row - x, 0, 16) : 0;
+      // Seen on the hardware: a store goes on past the end of a row, to the next multiple of 16 bytes.
+      if (!copy.loads && present > 0) present = 16;
       plan.pieces.push_back({{Space::Global, address + x},
                              swizzle(near.address + offset, shape.swizzle_bytes),
                              static_cast<uint32_t>(present)});

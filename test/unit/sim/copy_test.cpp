@@ -119,7 +119,7 @@ TEST_CASE("a TMA store clips, reduces, and is checked") {
   const std::string instruction = "cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group";
   const std::string store = store_box(instruction, 19);
   Words expected(840, 100);
-  std::iota(&expected[796], &expected[799], 0);
+  std::iota(&expected[796], &expected[800], 0);  // The row ends at 799, but a store clips only to 16 bytes.
   CHECK(run_seeds(launch(store)) == expected);
   CHECK(run_seeds(launch(store_box("cp.reduce.async.bulk.tensor.2d.global.shared::cta.add.tile.bulk_group", 19),
                          3))[798] == 106);
