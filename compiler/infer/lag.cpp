@@ -19,7 +19,6 @@ void lag(Kernel& kernel, Context& context) {
     if (!std::ranges::all_of(ops, is_simple) || !context.choices.allow("lag products", {Diag::RegistersExceeded}))
       continue;
     kernel[product].attributes.number = int64_t{1};
-kernel[product].attributes.text = std::to_string(context.choices.pick("x", {1, 0, 2, 3, 10, 11, 12, 101, 102, 111}, {}));
 
     // With three slots or more the refill is of the step before's, so it need not wait for this step's release.
     const auto commit = std::ranges::find(place, ops.end(), Opcode::Commit, code_of);

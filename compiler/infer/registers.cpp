@@ -107,14 +107,15 @@ void divide_registers(Kernel& kernel, const Target& target, int needed) {
 }
 
 /// A block loads nothing while it reduces, so others must. Left alone, `ptxas` spends a few registers too many for a
-/// third to fit.
-void share_multiprocessor(Team& team, const Target& target, int needed) {
+/// third to fit. Two are enough if a ring loads meanwhile.
+void share_multiprocessor(Team& team, const Target& target, bool loads_ahead, int needed) {
   constexpr int kEnoughBlocks = 3;
   constexpr int kEnoughWaves = 24;
   for (int blocks = 2; blocks <= kEnoughBlocks || blocks * team.waves <= kEnoughWaves; ++blocks) {
     const int each = target.registers_for(blocks * team.waves);
     if (blocks * team.waves > kMaxWaves || each < needed) return;
     team.registers = each;
+    if (loads_ahead) return;
   }
 }
 
@@ -171,8 +172,9 @@ void registers(Kernel& kernel, Context& context) {
     refuse_registers(kernel, pressure, needed);
   check_length(kernel);
   const bool loads_ahead = std::ranges::any_of(kernel.channels, [](const Channel& ring) { return ring.depth > 1; });
-  if (crosses_waves && !has_products && kernel.team.producer_waves == 0 && !loads_ahead) {
-    share_multiprocessor(kernel.team, context.target, std::max(needed, pressure.peak_with_loads - kWorkingRegisters));
+  if (crosses_waves && !has_products && kernel.team.producer_waves == 0) {
+    share_multiprocessor(kernel.team, context.target, loads_ahead,
+                         std::max(needed, pressure.peak_with_loads - kWorkingRegisters));
   }
 }
 

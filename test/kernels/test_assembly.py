@@ -19,7 +19,7 @@ CASES.append((EXAMPLES / "attention/attention.tkw", {"CAUSAL": True}))
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]
 # These are sized for Hopper's registers and shared memory, and only their variant for dense, aligned tensors is judged.
 FOR_HOPPER = {"sequence", "convolution", "layers", "experts", "latent_decode", "evoformer"}
-UNCLEAN = {"based", "hedgehog", "mamba2"}
+UNCLEAN = {"based"}
 
 # Each is only a note, with exit status 0: wgmma serialised, a wait or fence inserted, or setmaxnreg ignored.
 TRAPS = re.compile(r"\(C75\d\d\).*")
