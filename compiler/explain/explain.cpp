@@ -41,7 +41,7 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .headline = fmt::format("on {}, for {}", target.name, arguments_of(plan)),
                       .summary = summary_of(plan, target),
                       .remarks = remarks_of(plan),
-                      .symbols = symbols_of(source, plans[0]),
+                      .symbols = symbols_of(source, plan),
                       .candidates = candidates_of(source, plan),
                       .choices = choices_of(plan),
                       .dimensions = dimensions_of(kernel),

@@ -96,8 +96,8 @@ class ArticleWriter {
     }
     Markup source;
     for (const FileId file : sources_.ids()) {
-      source += tag("b", sources_.path(file));
       const auto [first, last] = lines_shown(file);
+      if (first <= last) source += tag("b", sources_.path(file));
       for (SourceLoc loc{file, first}; loc.line <= last; ++loc.line) {
         const int count = instructions[line_key(loc)];
         source += tag("div", {{"data-line", line_key(loc)}},

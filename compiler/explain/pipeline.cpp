@@ -39,7 +39,7 @@ class Outliner {
         // Neighbouring arithmetic is one step, about the name that takes longest.
         add_once(computed, step.subject);
         steps.back().text = computed.empty() ? "compute" : "compute " + joined(computed);
-        if (step.subject.empty() || step.cycles < longest) continue;
+        if (step.subject.empty() || step.cycles <= longest) continue;
         longest = step.cycles;
         steps.back().subject = step.subject;
       }

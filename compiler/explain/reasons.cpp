@@ -32,7 +32,8 @@ std::string verdict_on(const solve::Plan& plan, SymbolId symbol, int64_t value) 
   if (best == nullptr) return "was not tried";
   if (!fits(*best)) return best->refusal ? shortage_of(*best->refusal) : "was not tried";
   const double excess = 100 * ((best->estimate->seconds / plan.estimate.seconds) - 1);
-  return excess < 0.5 ? "is no clear gain" : fmt::format("would take {:.0f}% longer", excess);
+  if (excess < 0.5) return "is no clear gain";
+  return fmt::format("would take {}{:.0f}% longer", best->inferred ? "" : "roughly ", excess);
 }
 
 std::string why_chosen(const Kernel& source, const solve::Plan& plan, SymbolId id) {
@@ -45,7 +46,9 @@ std::string why_chosen(const Kernel& source, const solve::Plan& plan, SymbolId i
     return other.symbols[id.index] != plan.known.symbols()[id.index];
   };
   if (std::ranges::none_of(plan.candidates, differs))
-    return std::ranges::any_of(source.schedule, chooses) ? "the schedule chooses it" : "no other value was tried";
+    return std::ranges::any_of(source.schedule, chooses)
+               ? "the schedule chooses it"
+               : "the first variant or a tuning record chooses it, or `require` allows no other";
   std::vector<std::string> others;
   for (const int64_t value : symbol.domain) {
     if (value != plan.known.symbols()[id.index] && others.size() < kMostListed)

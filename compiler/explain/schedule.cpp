@@ -40,23 +40,29 @@ class ScheduleWriter {
         wanted_(fingerprint(plans)) {}
 
   std::string write() {
-    for (const SymbolId id : source_.symbols.ids()) {
-      const Symbol& symbol = source_.symbols[id];
-      if (symbol.domain.size() > 1) kept_.push_back(choose(symbol.name, plan_.known.symbols()[id.index]));
-    }
     for (const auto& [key, value] : job_.pins) kept_.push_back(choose(key, value));
     for (const Directive& own : source_.schedule) {
-      const bool superseded = own.kind == Directive::Kind::Choose && is_decided(own);
-      if ((own.target.empty() || own.target == target_.name) && !superseded) kept_.push_back(own);
+      const bool overridden = own.kind == Directive::Kind::Choose && job_.pins.contains(own.word);
+      if ((own.target.empty() || own.target == target_.name) && !overridden) kept_.push_back(own);
     }
-    // With its symbols fixed, the search may get further among the other choices than it did.
-    if (!reproduces({})) std::ranges::copy(open_choices(plan_.decisions), std::back_inserter(kept_));
-    const bool exact = reproduces({});
-    const Directives left_out = keep_harmless(directives_of(plan_.kernel));
-    keep_harmless(open_choices(decisions_));
+    Directives tried;
+    for (const SymbolId id : source_.symbols.ids()) {
+      const Symbol& symbol = source_.symbols[id];
+      if (symbol.domain.size() > 1) tried.push_back(choose(symbol.name, plan_.known.symbols()[id.index]));
+    }
+    const Directives symbols = tried;
+    // A schedule cannot name the dimensions that passes add, nor the values of an inlined function.
+    const auto declared = [&](DimId dim) { return dim.index < source_.dims.size(); };
+    const auto inlined = [](const std::string& name) { return name.find('.') != std::string::npos; };
+    for (Directive& directive : directives_of(plan_.kernel)) {
+      if (std::ranges::all_of(directive.dims, declared) && std::ranges::none_of(directive.names, inlined))
+        tried.push_back(std::move(directive));
+    }
+    if (!keep_all(tried)) keep_all(symbols);
+    const Directives left_out = keep_harmless(tried);
+    keep_harmless(open_choices());
 
     std::string text = fmt::format("schedule {} {{\n", target_.name);
-    if (!exact) text += "  // These choices are the first variant's. Under them, another variant's code differs.\n";
     for (const Directive& directive : kept_) text += fmt::format("  {}\n", to_string(source_, directive));
     if (!left_out.empty())
       text += "  // These hold too, but stating them would change other choices or another variant.\n";
@@ -69,13 +75,30 @@ class ScheduleWriter {
     return std::ranges::any_of(kept_, [&](const Directive& other) { return compete(directive, other); });
   }
 
-  Directives open_choices(const std::vector<infer::Choices::Decision>& decisions) const {
+  /// The plan's choices among those that passes made at the last try.
+  Directives open_choices() const {
     Directives open;
-    for (const infer::Choices::Decision& decision : decisions) {
-      Directive directive = choose(decision.key, decision.taken);
-      if (decision.options.size() > 1 && !is_decided(directive)) open.push_back(std::move(directive));
+    for (const infer::Choices::Decision& decision : plan_.decisions) {
+      const auto asked = std::ranges::find(decisions_, decision.key, &infer::Choices::Decision::key);
+      if (asked != decisions_.end() && asked->options.size() > 1) open.push_back(choose(decision.key, decision.taken));
     }
     return open;
+  }
+
+  /// Keeps all of `tried` or none. Once symbols are fixed the search takes another course, so they may need the open
+  /// choices beside them.
+  bool keep_all(Directives tried) {
+    if (keep_if_harmless(tried)) return true;
+    std::ranges::move(open_choices(), std::back_inserter(tried));
+    return keep_if_harmless(tried);
+  }
+
+  /// Drops from `tried` what is decided already.
+  bool keep_if_harmless(Directives& tried) {
+    std::erase_if(tried, [&](const Directive& directive) { return is_decided(directive); });
+    if (!tried.empty() && !reproduces(tried)) return false;
+    kept_.insert(kept_.end(), tried.begin(), tried.end());
+    return true;
   }
 
   bool reproduces(const Directives& more) try {
@@ -86,20 +109,15 @@ class ScheduleWriter {
     job.kernel = &kernel;
     job.pins.clear();
     const std::vector<solve::Plan> plans = plans_of(job, target_, options_);
-    if (fingerprint(plans) != wanted_) return false;
     decisions_ = plans[0].decisions;
-    return true;
+    return fingerprint(plans) == wanted_;
   } catch (const infer::Refusal&) {
     return false;
   }
 
   /// Keeps those of `tried` that change nothing, by bisection, and returns the others.
   Directives keep_harmless(Directives tried) {
-    std::erase_if(tried, [&](const Directive& directive) { return is_decided(directive); });
-    if (tried.empty() || reproduces(tried)) {
-      kept_.insert(kept_.end(), tried.begin(), tried.end());
-      return {};
-    }
+    if (keep_if_harmless(tried)) return {};
     if (tried.size() == 1) return tried;
     const auto middle = tried.begin() + (std::ssize(tried) / 2);
     Directives left_out = keep_harmless({tried.begin(), middle});
@@ -114,7 +132,7 @@ class ScheduleWriter {
   const CodeOptions& options_;
   std::string wanted_;
   Directives kept_;
-  std::vector<infer::Choices::Decision> decisions_;  ///< That passes still make under `kept_`.
+  std::vector<infer::Choices::Decision> decisions_ = plan_.decisions;  ///< Of the last try.
 };
 
 }  // namespace

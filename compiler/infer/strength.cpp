@@ -150,6 +150,7 @@ class Reducer {
       const ValueId masked = found->second->operands[0];
       if (kernel_.def(masked).operands[0] == mask && stays_in_rows(select.result(), *found->second)) {
         const std::vector<ValueId>& scaling = kernel_.def(kernel_.def(wide).operands[0]).operands;
+        b_.loc = kernel_.def(wide).loc;
         return b_.convert(b_.apply(Opcode::Exp2, {b_.apply(Opcode::Fma, {masked, scaling[1], scaling[2]})}),
                           type.element);
       }
