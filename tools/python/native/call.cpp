@@ -70,7 +70,7 @@ Call::Call(const Kernel& kernel, const nb::args& positional, const nb::kwargs& n
   arguments_.resize(count);
   for (size_t i = 0; i < count; ++i) slots_[i].parameter = tkw_kernel_parameter(kernel.get(), i);
   place(positional);
-  place(named);
+  if (named.is_valid()) place(named);
 }
 
 void Call::place(const nb::args& positional) {
@@ -133,7 +133,9 @@ void Call::read_capsule(Slot& slot) const {
 }
 
 bool Call::read_tensor(Slot& slot) {
-  if (const ExchangeApi* api = exchange_api_of(slot.value)) {
+  if (!slot.value.type().is(last_type_)) last_api_ = exchange_api_of(slot.value);
+  last_type_ = slot.value.type();
+  if (const ExchangeApi* api = last_api_) {
     if (api->borrow(slot.value.ptr(), &slot.tensor) != 0) {
       const nb::python_error reason;
       const std::string message = nb::str(reason.value()).c_str();  // A backtrace may follow its first line.

@@ -52,6 +52,8 @@ class Call {
   const Kernel& kernel_;
   std::vector<Slot> slots_;
   std::vector<tkw_argument> arguments_;
+  nb::handle last_type_;
+  const ExchangeApi* last_api_ = nullptr;  ///< Of that type.
   const ExchangeApi* streams_ = nullptr;
   DLDevice device_{};
 };

@@ -77,11 +77,24 @@ void launch(const Kernel& kernel, const Call& call, void* stream, bool wait) {
   check(tkw_launch(kernel.get(), call.arguments(), call.count(), &options));
 }
 
-nb::object call_kernel(nb::pointer_and_handle<PythonKernel> self, const nb::args& positional, const nb::kwargs& named) {
-  Call call(self.p->kernel, positional, named);
-  if (!call.read()) return nb::module_::import_("tkw._calls").attr("call")(self.h, call.values());
-  launch(self.p->kernel, call, call.stream(), false);
-  return nb::none();
+/// The type's own slot, since a bound `__call__` would add a tenth to the time of a launch.
+PyObject* call_kernel(PyObject* self, PyObject* positional, PyObject* named) try {
+  if (!nb::inst_ready(self)) raise("Error", "a kernel comes from a module");
+  const Kernel& kernel = nb::inst_ptr<PythonKernel>(self)->kernel;
+  Call call(kernel, nb::borrow<nb::args>(positional), nb::borrow<nb::kwargs>(named));
+  if (!call.read())
+    return nb::module_::import_("tkw._calls").attr("call")(nb::handle(self), call.values()).release().ptr();
+  launch(kernel, call, call.stream(), false);
+  return nb::none().release().ptr();
+} catch (nb::python_error& error) {
+  error.restore();
+  return nullptr;
+} catch (const Error&) {
+  translate(std::current_exception(), nullptr);
+  return nullptr;
+} catch (const std::exception& error) {
+  PyErr_SetString(PyExc_RuntimeError, error.what());
+  return nullptr;
 }
 
 void read_all(Call& call) {
@@ -189,8 +202,9 @@ void define(nb::module_& native) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
 
-  nb::class_<PythonKernel>(native, "Kernel", "One kernel of a module. Call it with arguments by position or by name.")
-      .def("__call__", call_kernel)
+  static const std::array<PyType_Slot, 2> slots = {{{Py_tp_call, reinterpret_cast<void*>(call_kernel)}, {}}};
+  nb::class_<PythonKernel>(native, "Kernel", "One kernel of a module. Call it with arguments by position or by name.",
+                           nb::type_slots(slots.data()))
       .def("ptx", ptx_of, "The module that a call with these arguments would run.")
       .def("tune", tune_kernel,
            "Finds the fastest variant for arguments like these, which stay unchanged. Later calls use it.\n\n"
