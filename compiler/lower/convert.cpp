@@ -117,6 +117,15 @@ Value* integer_to_float(Builder& b, Value* x, Element from, llvm::Type* type) {
 }
 
 Value* round_to_odd(Builder& b, Value* x, Element from) {
+  // `ptxas` 13.0 has merged the conversions of two doubles that differ only in their high words, as these do.
+  if (auto* cast = llvm::dyn_cast<llvm::UIToFPInst>(x); cast != nullptr && cast->getSrcTy()->isIntegerTy(1))
+    return b.CreateUIToFP(cast->getOperand(0), b.getFloatTy());
+  if (auto* choice = llvm::dyn_cast<llvm::SelectInst>(x); choice != nullptr &&
+                                                          llvm::isa<llvm::Constant>(choice->getTrueValue()) &&
+                                                          llvm::isa<llvm::Constant>(choice->getFalseValue())) {
+    Value* if_true = round_to_odd(b, choice->getTrueValue(), from);
+    return b.CreateSelect(choice->getCondition(), if_true, round_to_odd(b, choice->getFalseValue(), from));
+  }
   const intrinsic::ID toward_zero = from == Element::F64   ? intrinsic::nvvm_d2f_rz
                                     : from == Element::I64 ? intrinsic::nvvm_ll2f_rz
                                     : from == Element::I32 ? intrinsic::nvvm_i2f_rz

@@ -141,3 +141,15 @@ def test_reference_prints_present_elements(ref):
 def test_reference_refuses_inline_ptx(ref):
     with pytest.raises(KernelError, match="inline PTX"):
         ref.run(mapped('ptx(f32, "neg.f32 $0, $1;", x)'), x=np.ones(2))
+
+
+@pytest.mark.parametrize(("expression", "arms"), [("f64(x)", (1, 0)), ("x ? f64(3) : f64(-0.5)", (3, -0.5))])
+def test_doubles_that_share_their_low_word_narrow_each_for_itself(device, rng, expression, arms):
+    source = f"""
+    kernel k(x: bool[M, N], out y: f16[M, V]) {{
+      dim V = 2 * N;
+      workgroup N by 4, M by 229;
+      y[V: @N * 2 + 1] = {expression};
+    }}"""
+    x = rng.random((459, 3))[:, ::2] < 0.5
+    np.testing.assert_array_equal(device.run(source, x=x)[:, 1::2], np.where(x, *arms))
