@@ -89,7 +89,7 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   locate(kernel.loc);
   const Arithmetic arithmetic{code, target.native_fp8};
   Threads threads(code, team, team.producer_waves > 0 || any_op(kernel, infer::is_asynchronous));
-  Values values(kernel, plan.known, code, threads, arithmetic);
+  Values values(kernel, plan.known, code, threads, arithmetic, locate);
   Emitter e{kernel, plan.known, target, sources, arguments, entry, code, arithmetic, threads, values, locate};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);

@@ -1,5 +1,7 @@
 #include "compiler/lower/values.h"
 
+#include <llvm/ADT/ScopeExit.h>
+
 #include <algorithm>
 
 namespace tkw::lower {
@@ -21,13 +23,14 @@ DimId run_dim(const Layout& layout, int count) {
 }  // namespace
 
 Values::Values(const Kernel& kernel, const infer::Knowledge& known, Code& code, Threads& threads,
-               const Arithmetic& arithmetic)
+               const Arithmetic& arithmetic, std::function<void(SourceLoc)> locate)
     : indexing(kernel, known),
       kernel_(kernel),
       code_(code),
       threads_(threads),
       arithmetic_(arithmetic),
-      words_(kernel.values.size()) {}
+      words_(kernel.values.size()),
+      locate_(std::move(locate)) {}
 
 void Values::define(ValueId value) {
   if (kernel_.type(value).is_scalar()) return set(value, {compute(value, {{}, {}})});
@@ -98,6 +101,9 @@ Word Values::in_register(ValueId value, const Site& site) {
 Word Values::compute(ValueId value, const Site& site) {
   const Op& op = kernel_.def(value);
   const Element element = kernel_.type(value).element;
+  // An element is computed where it is used, but belongs to the line that defines it.
+  const llvm::scope_exit back([this, user = code_.getCurrentDebugLocation()] { code_.SetCurrentDebugLocation(user); });
+  locate_(op.loc);
   if (op.code == Opcode::Iota) return threads_.coordinate(site, op.attributes.dims[0]);
   if (op.code == Opcode::Load) return load_element(op, site);
   if (const std::optional<bool> outcome = decide(value, site)) return code_.getInt1(*outcome);

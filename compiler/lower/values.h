@@ -25,8 +25,9 @@ struct Linear {
 /// element, which keeps few registers live, and a tile without a home is computed only where it is used.
 class Values {
  public:
+  /// `locate` says which line of source the next instructions come from.
   Values(const Kernel& kernel, const infer::Knowledge& known, Code& code, Threads& threads,
-         const Arithmetic& arithmetic);
+         const Arithmetic& arithmetic, std::function<void(SourceLoc)> locate);
 
   /// Computes a `Load` that has no home.
   std::function<Word(const Op&, const Site&)> load_element;
@@ -80,6 +81,7 @@ class Values {
   std::vector<Words> words_;
   std::map<Key, Word> computed_;
   std::map<ValueId, std::optional<Linear>> linear_;
+  std::function<void(SourceLoc)> locate_;
 };
 
 }  // namespace tkw::lower

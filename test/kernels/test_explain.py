@@ -124,6 +124,15 @@ def test_timeline_keeps_the_order_of_the_pipeline():
         assert all(end <= begin + 0.002 for (_, end), (begin, _) in itertools.pairwise(spans))
 
 
+def test_instructions_stand_beside_the_line_that_defines_them():
+    html = output("explain", *ATTENTION, "--html", "-")
+    lines = ATTENTION[0].read_text().splitlines()
+    passages = re.findall(r'<div data-line="0:(\d+)">([^<]*)</div>', html)
+    for instruction, sources in ("ex2.approx", ["exp("]), ("wgmma.mma_async", ["dot(", "mma("]):
+        found = {lines[int(line) - 1] for line, text in passages if instruction in text}
+        assert found == {line for line in lines if any(source in line for source in sources)}
+
+
 MARKUP = "</div></script><img src=x onerror=\"document.title='ran'\"> &amp; ` \x1b"
 ASSEMBLY = '"); ret; }\n.entry extra() { ret; } //'
 
