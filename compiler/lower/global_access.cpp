@@ -96,21 +96,14 @@ Address GlobalAccess::address(const Point& point) {
   return address;
 }
 
-std::vector<Address> GlobalAccess::addresses(std::span<const Point> points) {
-  std::vector<Address> all;
-  for (size_t i = 0; i < points.size(); ++i) {
-    const auto moves_in_row = [&](const auto& step) { return points[i][step.first] != points[i - 1][step.first]; };
-    if (i == 0 || !other_axes_.empty() || std::ranges::any_of(steps_, moves_in_row)) {
-      all.push_back(address(points[i]));
-      continue;
-    }
-    all.push_back(all.back());
-    for (const auto& [dim, pitch] : pitches_) {
-      Word step = e_.code.CreateMul(pitch, e_.code.i64(points[i][dim] - points[i - 1][dim]));
-      all.back().base = e_.code.pure_ptx("add.s64 $0, $1, $2;", std::array{all.back().base, step}, step->getType());
-    }
+Address GlobalAccess::address_after(Address address, const Point& before, const Point& point) {
+  const auto moves_in_row = [&](const auto& step) { return point[step.first] != before[step.first]; };
+  if (!other_axes_.empty() || std::ranges::any_of(steps_, moves_in_row)) return this->address(point);
+  for (const auto& [dim, pitch] : pitches_) {
+    Word step = e_.code.CreateMul(pitch, e_.code.i64(point[dim] - before[dim]));
+    address.base = e_.code.pure_ptx("add.s64 $0, $1, $2;", std::array{address.base, step}, step->getType());
   }
-  return all;
+  return address;
 }
 
 Word GlobalAccess::holds_throughout(const Point& first, int count) {

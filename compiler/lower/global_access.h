@@ -21,8 +21,8 @@ class GlobalAccess {
   GlobalAccess(Emitter& emitter, const Op& op, const Origin& origin);
 
   Address address(const Point& point);
-  /// Each as a step from the one before, so that a loop needs to keep only the step.
-  std::vector<Address> addresses(std::span<const Point> points);
+  /// As a step from the `address` of `before`, so that a loop needs to keep only the step.
+  Address address_after(Address address, const Point& before, const Point& point);
   Word mask(const Point& point) { return e_.values.at(op_.operands[kMaskOperand], {origin_, point}); }
 
   /// The packed elements of each vector, with the `else` value wherever the mask is false.

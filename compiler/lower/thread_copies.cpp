@@ -44,8 +44,11 @@ class ThreadCopy {
 
   void move(const std::vector<Point>& vectors) {
     if (transfer_.method == Transfer::Method::CpAsync) {
-      const std::vector<Address> sources = source_.addresses(vectors);
-      for (size_t i = 0; i < vectors.size(); ++i) move_asynchronously(vectors[i], sources[i]);
+      Address from;
+      for (size_t i = 0; i < vectors.size(); ++i) {
+        from = i == 0 ? source_.address(vectors[i]) : source_.address_after(from, vectors[i - 1], vectors[i]);
+        move_asynchronously(vectors[i], from);
+      }
       return;
     }
     const std::vector<Words> loaded = source_.load(vectors, vector_);
