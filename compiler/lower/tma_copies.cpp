@@ -76,6 +76,17 @@ void send_piece(Emitter& e, OpId id, const Site& site, Word slot) {
   e.code.ptx("cp.async.bulk.commit_group;", {});
 }
 
+/// Whether every copy out ends at the last slot, so that the first is always the one that has waited longest.
+bool fill_slots_in_turn(const Emitter& e, int bytes, int slots) {
+  return std::ranges::all_of(e.structure.ops(), [&](OpId id) {
+    const Op& op = e.kernel[id];
+    if (op.code != Opcode::CopyOut) return true;
+    const Value& piece = e.kernel[op.operands.back()];
+    const int count = op.attributes.layout.size(Axis::Register) * kLanes / piece.layout.size(Axis::Offset);
+    return infer::slot_bytes(piece.type.element, piece.layout) == bytes && count % slots == 0;
+  });
+}
+
 }  // namespace
 
 void emit_tma_load(Emitter& e, OpId id) {
@@ -116,6 +127,7 @@ void emit_copy_out(Emitter& e, OpId id) {
   const int bytes = infer::slot_bytes(piece.type.element, piece.layout);
   const int own_bytes = e.kernel.buffers[infer::buffer_of(e.kernel, op.operands.back())].bytes / e.kernel.team.waves;
   const int slots = own_bytes / bytes;
+  const bool cycles = fill_slots_in_turn(e, bytes, slots);
 
   // The lanes and registers of one piece, and what tells the pieces apart.
   Layout within;
@@ -131,8 +143,8 @@ void emit_copy_out(Emitter& e, OpId id) {
                                        code.CreateNUWMul(e.threads.wave(), code.i32(own_bytes)));
     int index = 0;
     for (const Point& corner : register_points(pieces)) {
-      if (index == 0 || index >= slots) {
-        code.ptx(fmt::format("cp.async.bulk.wait_group.read {};", index == 0 ? 0 : slots - 1), {});
+      if (index == 0 || index >= slots || cycles) {
+        code.ptx(fmt::format("cp.async.bulk.wait_group.read {};", index == 0 && !cycles ? 0 : slots - 1), {});
         code.ptx("bar.warp.sync 0xffffffff;", {});
       }
       Word slot = code.CreateNUWAdd(own_slots, code.i32(int64_t{index++ % slots} * bytes));
