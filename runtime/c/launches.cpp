@@ -35,7 +35,8 @@ RecentLaunches::Entry recall_or_prepare(const tkw_kernel& kernel, const tkw_argu
   const std::span given(count > 0 ? required(arguments, "arguments") : arguments, count);
   RecentLaunches::Entry known = kernel.recent.find(given);
   // The caller may have another context by now.
-  if (known && known->gpu == cuda::Gpu::get(common_place(kernel.signature, given))) return known;
+  if (known && (known->gpu->is_current() || known->gpu == cuda::Gpu::get(common_place(kernel.signature, given))))
+    return known;
   auto fresh = std::make_shared<const tkw_prepared>(prepare(kernel, arguments, count));
   if (fresh->gpu) kernel.recent.add(given, fresh);
   return fresh;

@@ -224,6 +224,11 @@ std::string Gpu::name() const {
 
 int Gpu::attribute(int which) const { return attribute_of(device_, which); }
 
+bool Gpu::is_current() const {
+  Handle current = nullptr;
+  return driver().context_current(&current) == 0 && current == context_ && is_alive();
+}
+
 bool Gpu::is_alive() const {
   unsigned long long id = 0;
   return driver().context_id(context_, &id) == 0 && id == id_;

@@ -38,6 +38,8 @@ class Gpu final : public Device {
   int attribute(int which) const;
   /// False once its owner has destroyed or reset the context.
   bool is_alive() const;
+  /// Whether it is this thread's context.
+  bool is_current() const;
   /// Waits for all launches, and throws if one failed.
   void synchronise() const;
 

@@ -48,10 +48,9 @@ const ExchangeApi* exchange_api_of(nb::handle array) {
 }
 
 /// PyTorch can negate a view by a flag, which its exchange drops.
-bool is_lazily_negated(nb::handle array) {
+nb::object negation_test_of(nb::handle array) {
   static const nb::handle name = PyUnicode_InternFromString("is_neg");
-  const nb::object method = nb::getattr(array.type(), name, nb::none());
-  return !method.is_none() && method(array).ptr() == Py_True;
+  return nb::getattr(array.type(), name, nb::none());
 }
 
 bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()); }
@@ -133,15 +132,19 @@ void Call::read_capsule(Slot& slot) const {
 }
 
 bool Call::read_tensor(Slot& slot) {
-  if (!slot.value.type().is(last_type_)) last_api_ = exchange_api_of(slot.value);
-  last_type_ = slot.value.type();
+  if (!slot.value.type().is(last_type_)) {
+    last_type_ = slot.value.type();
+    last_api_ = exchange_api_of(slot.value);
+    is_negated_ = negation_test_of(slot.value);
+  }
   if (const ExchangeApi* api = last_api_) {
     if (api->borrow(slot.value.ptr(), &slot.tensor) != 0) {
       const nb::python_error reason;
       const std::string message = nb::str(reason.value()).c_str();  // A backtrace may follow its first line.
       refuse(slot, "cannot be exported: " + message.substr(0, message.find('\n')));
     }
-    if (is_lazily_negated(slot.value)) refuse(slot, "is a negated view: pass its `resolve_neg()`");
+    if (!is_negated_.is_none() && is_negated_(slot.value).ptr() == Py_True)
+      refuse(slot, "is a negated view: pass its `resolve_neg()`");
     if (streams_ == nullptr && slot.tensor.device.device_type == kDLCUDA) {
       streams_ = api;
       device_ = slot.tensor.device;

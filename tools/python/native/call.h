@@ -53,7 +53,9 @@ class Call {
   std::vector<Slot> slots_;
   std::vector<tkw_argument> arguments_;
   nb::handle last_type_;
-  const ExchangeApi* last_api_ = nullptr;  ///< Of that type.
+  // These two are of that type.
+  const ExchangeApi* last_api_ = nullptr;
+  nb::object is_negated_;
   const ExchangeApi* streams_ = nullptr;
   DLDevice device_{};
 };
