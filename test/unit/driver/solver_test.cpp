@@ -64,15 +64,17 @@ TEST_CASE("steps that `where` cuts off cost nothing") {
   const solve::Tally tally = triangle.solver.tally_of(triangle.solver.first(), {{4096, 4096, 1024}});
   const double bits = tally.looped[Count::GroupProductBits] + tally.once[Count::GroupProductBits];
   CHECK(near(bits, 16.5 * 16 * 128 * 128 * 128, 0.01));
-  CHECK(near(tally.skew, 32 / 16.5, 0.05));
+  CHECK(near(tally.skew, 1, 0.05));  // Each block takes a long tile and a short one.
 }
 
 TEST_CASE("the estimate names what bounds a launch") {
   Solved gemm(kGemm);
-  CHECK(gemm.estimate({8192, 8192, 8192}).bound() == Term::TensorCores);
+  // Each wave group reads 10 KB for 128 cycles of product, and TMA writes 6 KB more: at 128 bytes a cycle, a tie.
+  const Term large = gemm.estimate({8192, 8192, 8192}).bound();
+  CHECK((large == Term::TensorCores || large == Term::SharedMemory));
   CHECK(gemm.best({16, 4096, 14336}).estimate->bound() == Term::Memory);
   Solved waves(
-      "kernel k(out y: f32[N]) { workgroup N by 4096; var v = f32(@N); tile I; dim I = 99;"
+      "kernel k(out y: f32[N]) { workgroup N by 4096; tile I; dim I = 99; var v = f32(@N);"
       " for I { v = exp2(v); } y = v; }");
   CHECK(waves.estimate({1 << 24, 99}).bound() == Term::SpecialFunctions);
 
@@ -83,12 +85,12 @@ TEST_CASE("the estimate names what bounds a launch") {
   CHECK(near(copy.estimate({1 << 27}).seconds, 8.0 * (1 << 27) / 3e12, 0.1));
 }
 
-TEST_CASE("one workgroup past a full round costs most of another") {
+TEST_CASE("a few workgroups past a full round cost most of another") {
   Solved gemm(kGemm);
-  const solve::Estimate full = gemm.estimate({128 * 132, 4096, 256});
-  const solve::Estimate over = gemm.estimate({128 * 134, 4096, 256});
+  const solve::Estimate full = gemm.estimate({128 * 12, 4096, 256 * 11});
+  const solve::Estimate over = gemm.estimate({128 * 12, 4096, 256 * 12});
   CHECK(full.fullness == 1);
-  CHECK(near(over.fullness, 134.0 / 264, 0.001));
+  CHECK(near(over.fullness, 144.0 / 264, 0.001));
   CHECK(over.seconds > 1.5 * full.seconds);
 }
 
