@@ -4,9 +4,12 @@ examples:
   python3 tools/bench                          everything
   python3 tools/bench compile sim              what needs no GPU
   python3 tools/bench gemm --fast --only '^4096' --also BN=128,BK=128 --also other.tkw,target=sm_80
+  python3 tools/bench --together gemm rows:softmax rows:rms
 """
 
 import argparse
+import dataclasses
+import functools
 import importlib
 import os
 import sys
@@ -22,6 +25,7 @@ FAMILIES = {
     "sim": "simulator",
     "gemm": "gemm",
     "products": "products",
+    "nests": "nests",
     "rows": "rows",
     "attention": "attention",
     "variants": "attention_variants",
@@ -35,6 +39,8 @@ FAMILIES = {
     "tuning": "tuning",
     "launch": "launch",
 }
+SOLITARY = {"compile", "sim", "tuning", "launch"}
+"""They time the host, or outside `timing`."""
 
 
 def parse_entry(text: str) -> Entry:
@@ -57,11 +63,31 @@ def find_install(given: str | None, scratch: str) -> Path:
     return Path(scratch)
 
 
+def run_job(job: str, settings: Settings) -> bool:
+    family, _, only = job.partition(":")
+    print(f"\n== {job}", flush=True)
+    return bool(importlib.import_module(FAMILIES[family]).run(dataclasses.replace(settings, only=only or settings.only)))
+
+
+def run_jobs(jobs: list[str], settings: Settings, together: bool) -> bool:
+    jobs = sorted(jobs, key=lambda job: list(FAMILIES).index(job.partition(":")[0]))
+    sharing = [job for job in jobs if together and job.partition(":")[0] not in SOLITARY]
+    passed = True
+    if sharing:
+        from together import run_together
+
+        passed = run_together([functools.partial(run_job, job, settings) for job in sharing], settings.scratch)
+    for job in jobs:
+        passed &= job in sharing or run_job(job, settings)
+    return passed
+
+
 def main() -> int:
     parser = argparse.ArgumentParser("tools/bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"any of {', '.join(FAMILIES)}")
+    parser.add_argument("families", nargs="*", metavar="FAMILY[:REGEX]", help=f"any of {', '.join(FAMILIES)}")
     parser.add_argument("--tkw", default=os.environ.get("TKW"), metavar="DIR", help="an unpacked bundle; default $TKW")
     parser.add_argument("--only", default="", metavar="REGEX", help="the cases whose names match")
+    parser.add_argument("--together", action="store_true", help="prepare the families side by side, and time in turn")
     parser.add_argument("--fast", action="store_true", help="leave out the peers that compile: Triton, torch.compile")
     parser.add_argument(
         "--also",
@@ -72,19 +98,14 @@ def main() -> int:
         help="one more contender in every case: another file, -D values, or target=sm_80",
     )
     options = parser.parse_args()
-    if unknown := set(options.families) - set(FAMILIES):
+    if unknown := {job.partition(":")[0] for job in options.families} - set(FAMILIES):
         parser.error(f"unknown family: {', '.join(unknown)}")
 
     with tempfile.TemporaryDirectory() as scratch:
         settings = Settings(find_install(options.tkw, scratch), Path(scratch), options.only, options.fast, options.also)
         sys.path.insert(0, str(settings.install / "python"))
         os.environ["TKW_CACHE_DIR"] = f"{scratch}/cache"
-        passed = True
-        for family, module in FAMILIES.items():
-            if family in options.families or not options.families:
-                print(f"\n== {family}", flush=True)
-                passed &= importlib.import_module(module).run(settings)
-    return 0 if passed else 1
+        return 0 if run_jobs(options.families or list(FAMILIES), settings, options.together) else 1
 
 
 if __name__ == "__main__":

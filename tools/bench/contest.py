@@ -46,8 +46,11 @@ def normal(*shape: int, scale: float = 1) -> Tensor:
 
 @functools.cache
 def kernel(file: str, **keywords: Any) -> Function:
-    first: Function = next(iter(tkw.load(EXAMPLES / file, **keywords)))
-    return first
+    """The first in the file, or the one that `FILE:NAME` names."""
+    path, _, name = file.partition(":")
+    module = tkw.load(EXAMPLES / path, **keywords)
+    found: Function = module[name] if name else next(iter(module))
+    return found
 
 
 def pytorch(function: Function, name: str = "eager") -> list[Peer]:

@@ -1,5 +1,6 @@
 """Times contenders against each other. A card throttles under load, so they take turns, in short bursts."""
 
+import contextlib
 import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,9 @@ ROUNDS = 9
 
 Operands = Sequence[torch.Tensor]
 Function = Callable[..., Any]
+
+alone: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+"""Keeps other jobs off the GPU."""
 
 
 class Burst:
@@ -44,16 +48,17 @@ class Burst:
 
 def time_together(functions: Sequence[Function], sets: Sequence[Operands]) -> list[float]:
     """The median seconds of one call of each. Each has been called before."""
-    bursts = []
-    for function in functions:
-        trial = Burst(function, sets, len(sets))
-        calls = min(round(BURST_SECONDS / trial.start()()), MAX_BURST_CALLS)
-        bursts.append(Burst(function, sets, calls) if calls > len(sets) else trial)
-    rounds: list[list[Callable[[], float]]] = [[] for _ in bursts]
-    for first in range(ROUNDS):
-        for turn in range(first, first + len(bursts)):
-            rounds[turn % len(bursts)].append(bursts[turn % len(bursts)].start())
-    return [statistics.median(seconds() for seconds in each) for each in rounds]
+    with alone():
+        bursts = []
+        for function in functions:
+            trial = Burst(function, sets, len(sets))
+            calls = min(round(BURST_SECONDS / trial.start()()), MAX_BURST_CALLS)
+            bursts.append(Burst(function, sets, calls) if calls > len(sets) else trial)
+        rounds: list[list[Callable[[], float]]] = [[] for _ in bursts]
+        for first in range(ROUNDS):
+            for turn in range(first, first + len(bursts)):
+                rounds[turn % len(bursts)].append(bursts[turn % len(bursts)].start())
+        return [statistics.median(seconds() for seconds in each) for each in rounds]
 
 
 def use_gpu() -> int:
