@@ -13,7 +13,10 @@ using Kind = Formula::Kind;
 class Conditions {
  public:
   void require(Kind comparison, Formula left, int64_t right) {
-    Formula condition = Formula::apply(comparison, {std::move(left), Formula::integer(right)});
+    require(Formula::apply(comparison, {std::move(left), Formula::integer(right)}));
+  }
+
+  void require(Formula condition) {
     if (std::ranges::count(all, condition) == 0) all.push_back(std::move(condition));
   }
 
@@ -57,9 +60,13 @@ std::vector<Formula> conditions_of(const ir::Kernel& kernel, const ir::Facts& fa
     conditions.require(Kind::Eq, Formula::leaf(Kind::Extent, dim.index), extent);
   for (const auto& [param, tensor] : facts.tensors) {
     conditions.add_tensor(param.index, kernel[param], tensor);
-    if (!tensor.mappable || !tensor.contiguous || !ir::has_whole_rows_if_mappable(kernel, param)) continue;
-    conditions.require_remainder(Formula::leaf(Kind::Extent, kernel[param].dims[*tensor.contiguous]),
-                                 8 * kVectorBytes / bits_of(kernel[param].element), 0);
+    if (!tensor.mappable || !tensor.contiguous) continue;
+    for (const ir::ParamId other : ir::apart_if_mappable(kernel, param)) {
+      conditions.require(Formula::apply(Kind::Ne, {Formula::leaf(Kind::Address, std::min(param, other).index),
+                                                   Formula::leaf(Kind::Address, std::max(param, other).index)}));
+    }
+    if (const int unit = ir::row_unit_if_mappable(kernel, param); unit > 1)
+      conditions.require_remainder(Formula::leaf(Kind::Extent, kernel[param].dims[*tensor.contiguous]), unit, 0);
   }
   return std::move(conditions.all);
 }

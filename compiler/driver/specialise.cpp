@@ -62,9 +62,9 @@ std::vector<ir::Facts> facts_ahead_of_time(const ir::Kernel& kernel) {
       const std::optional<Formula>& extent = kernel[DimId(dim)].extent;
       if (extent && extent->as_integer().value_or(1) <= 0) dense.tensors[id].mappable = false;
     }
-    if (!ir::has_whole_rows_if_mappable(kernel, id)) continue;
+    if (kernel[id].dims.empty()) continue;
     const std::optional<Formula>& row = kernel[DimId(kernel[id].dims.back())].extent;
-    if (row && row->as_integer().value_or(0) % elements_in(kVectorBytes, kernel[id].element) != 0)
+    if (row && row->as_integer().value_or(0) % ir::row_unit_if_mappable(kernel, id) != 0)
       dense.tensors[id].mappable = false;
   }
   // Rows of a static length that is no multiple of a vector are misaligned when packed, but by known amounts.
@@ -87,8 +87,10 @@ Specialiser::Specialiser(const ir::Kernel& kernel) : kernel_(kernel) {
   for (const DimId dim : ir::tile_dims(kernel)) {
     if (ir::is_whole(kernel, dim)) whole_.insert(kernel.original(dim));
   }
-  for (const ir::ParamId id : kernel.params.ids())
-    needs_whole_rows_.push_back(ir::has_whole_rows_if_mappable(kernel, id));
+  for (const ir::ParamId id : kernel.params.ids()) {
+    row_units_.push_back(ir::row_unit_if_mappable(kernel, id));
+    apart_.push_back(ir::apart_if_mappable(kernel, id));
+  }
 }
 
 ir::Facts Specialiser::facts_met(const Binding& binding) const {
@@ -105,10 +107,12 @@ ir::Facts Specialiser::facts_met(const Binding& binding) const {
     tensor.contiguous = contiguous_axis(view);
     // Without a contiguous axis each element is accessed alone, and nothing more is of use.
     if (!tensor.contiguous) continue;
-    const bool has_whole_rows = view.extents[*tensor.contiguous] % elements_in(kVectorBytes, view.element) == 0;
-    tensor.mappable = is_mappable(view) && (has_whole_rows || !needs_whole_rows_[id.index]);
+    const int row = kernel_[id].dims[*tensor.contiguous];
+    const auto is_apart = [&](ir::ParamId other) { return binding.tensor(other.index).address != view.address; };
+    tensor.mappable = is_mappable(view) && binding.extents[row] % row_units_[id.index] == 0 &&
+                      std::ranges::all_of(apart_[id.index], is_apart);
     // Rows of one length have few residues between them.
-    const bool exact = whole_.contains(kernel_.original(DimId(kernel_[id].dims[*tensor.contiguous])));
+    const bool exact = whole_.contains(kernel_.original(DimId(row)));
     const auto elements = static_cast<int64_t>(view.address % kVectorBytes) * 8 / bits_of(view.element);
     tensor.address = congruence_of(elements, view.element, exact);
     for (int axis = 0; axis < view.rank; ++axis) {

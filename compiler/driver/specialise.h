@@ -21,7 +21,8 @@ class Specialiser {
 
  private:
   const ir::Kernel& kernel_;
-  std::vector<bool> needs_whole_rows_;  ///< For each parameter.
+  std::vector<int> row_units_;                   ///< For each parameter,
+  std::vector<std::vector<ir::ParamId>> apart_;  ///< as is this.
   DimSet whole_;  ///< The dimensions that tiles hold all of, so that their extents are compiled in.
 };
 

@@ -64,6 +64,16 @@ int vector_width(const Kernel& kernel, const Knowledge& known, Indexing& indexin
   return width;
 }
 
+int copies_per_element(const Op& access) {
+  if (access.code != Opcode::Load) return 1;
+  const PerDim& runs = access.attributes.transfer.box;
+  int copies = 1;
+  for (const Factor& factor : access.attributes.layout[Axis::Register]) {
+    if (runs.contains(factor.dim)) copies *= std::clamp(runs.at(factor.dim) / factor.stride, 1, factor.size);
+  }
+  return copies;
+}
+
 std::optional<PlainLoad> as_plain_load(const Kernel& kernel, ValueId value) {
   const Op& op = kernel.def(value);
   if (op.code == Opcode::Load) return PlainLoad{kernel[value].def};

@@ -15,6 +15,9 @@ std::vector<DimId> memory_order(const Kernel& kernel, const Knowledge& known, In
 int vector_width(const Kernel& kernel, const Knowledge& known, Indexing& indexing, const Op& access, DimId dim,
                  int most);
 
+/// How many of a thread's registers each element that it loads fills.
+int copies_per_element(const Op& access);
+
 /// A tile that is just a load, perhaps with more of its elements replaced by zero.
 struct PlainLoad {
   OpId load;

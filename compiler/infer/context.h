@@ -63,7 +63,7 @@ int amount_of(const Directive& directive);
 PerDim sizes_of(const Kernel& kernel, DimSet dims);
 int64_t volume_of(const Kernel& kernel, DimSet dims);
 
-/// The bytes that an element takes in shared memory, where 4-bit integers are widened.
+/// The bytes that an element takes in shared memory, where 4-bit integers are widened unless their tile is packed.
 constexpr int shared_bytes_of(Element element) { return (bits_of(element) + 7) / 8; }
 
 /// What to call a tile in a message, as in "`acc` (f32[M=128, N=256])".

@@ -106,10 +106,10 @@ class GridPlanner {
     }
     if (transfer.dim) return transfer;
     transfer.dim = tile.layout[Axis::Offset][transfer.box.size() - 1].dim;
-    const int bytes = box_volume(transfer) * shared_bytes_of(tile.type.element);
-    if (transfer.box.at(transfer.dim) % blocks != 0 || bytes % (blocks * slot_alignment(tile.layout)) != 0)
-      return std::nullopt;
+    const int bytes = box_bytes(transfer, tile.type.element);
+    if (transfer.sides.back() % blocks != 0 || bytes % (blocks * slot_alignment(tile.layout)) != 0) return std::nullopt;
     transfer.box[transfer.dim] /= blocks;
+    transfer.sides.back() /= blocks;
     return transfer;
   }
 

@@ -18,6 +18,7 @@ DimId dim_of(int variable) { return DimId((-1 - variable) % DimSet::kCapacity); 
 
 const int kRunNumber = variable_in(Band::Run, 0);
 const int kWithinRun = variable_in(Band::Run, 1);
+const int kWithinStride = variable_in(Band::Run, 2);
 constexpr int64_t kMostGroups = (int64_t{1} << 31) - 1;
 constexpr int64_t kMostPadding = (int64_t{1} << 26) - 1;
 
@@ -210,9 +211,11 @@ bool Indexing::hides_variation(const Expr& expr, DimId dim, int run) {
   return expr.mentions([&](int variable) { return variable >= 0 && !uniform_in_runs(ValueId(variable), dim, run); });
 }
 
-std::optional<int64_t> Indexing::step_in_runs(ValueId value, DimId dim, int run) {
+std::optional<int64_t> Indexing::step_in_runs(ValueId value, DimId dim, int run, int stride) {
   if (run == 1 || !kernel_.type(value).dims.contains(dim)) return 0;
-  const Expr expr = in_runs(modular(value), dim, run, Expr::variable(kWithinRun, {0, run - 1}));
+  Expr within = Expr::variable(kWithinRun, {0, (run / stride) - 1});
+  if (stride > 1) within = (within * stride) + Expr::variable(kWithinStride, {0, stride - 1});
+  const Expr expr = in_runs(modular(value), dim, run, within);
   if (!expr.valid() || hides_variation(expr, dim, run)) return std::nullopt;
   return expr.coefficient_of(kWithinRun);
 }

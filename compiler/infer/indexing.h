@@ -40,8 +40,8 @@ class Indexing {
   std::optional<Expr> highest(const Expr& expr) const;
 
   // Cut `dim` into aligned runs of `run` coordinates.
-  /// What an integer gains from one coordinate of a run to the next, if that is a constant.
-  std::optional<int64_t> step_in_runs(ValueId value, DimId dim, int run);
+  /// What an integer gains from one coordinate of a run to that `stride` further, if that is a constant.
+  std::optional<int64_t> step_in_runs(ValueId value, DimId dim, int run, int stride = 1);
   /// Whether a value of any type is the same throughout each run.
   bool uniform_in_runs(ValueId value, DimId dim, int run);
   /// An integer at the start of each run, with what is known of the divisibility of extents.

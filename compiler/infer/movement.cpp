@@ -11,6 +11,7 @@
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/infer/tma.h"
 #include "compiler/ir/aliasing.h"
+#include "compiler/ir/mappable.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/support/arithmetic.h"
 
@@ -100,10 +101,12 @@ class Mover {
   bool can_write_late(OpId id) {
     const Op& op = kernel_[id];
     const ParamId tensor = op.attributes.param;
+    const std::vector<ParamId> apart = apart_if_mappable(kernel_, tensor);
     for (const OpId other : structure_.ops()) {
       if (is_ordering(kernel_[other])) return false;
-      if (other == id || !is_access(kernel_[other].code) ||
-          !may_alias(kernel_, tensor, kernel_[other].attributes.param))
+      const ParamId theirs = kernel_[other].attributes.param;
+      if (other == id || !is_access(kernel_[other].code) || !may_alias(kernel_, tensor, theirs) ||
+          std::ranges::count(apart, theirs) > 0)
         continue;
       if (never_collide(kernel_, structure_, indexing_, id, other)) continue;
       if (writes_global(kernel_[other].code) || !is_stable(kernel_, structure_, other)) return false;
@@ -159,7 +162,7 @@ class Mover {
     copy.operands[kMaskOperand] = b_.boolean(true);
     const TmaFit fit = fit_tma(kernel_, context_, indexing_, copy, *piece);
     if (!fit.transfer) return fit.obstacle;
-    if (box_volume(*fit.transfer) != piece->size(Axis::Offset)) return kNoBox;
+    if (box_bytes(*fit.transfer, element) != piece->size(Axis::Offset) * shared_bytes_of(element)) return kNoBox;
 
     copy.operands.push_back(slots_for(element, *piece));
     copy.attributes.number = int64_t{op.code == Opcode::Atomic ? 1 : 0};

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/infer/accesses.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
 #include "compiler/ir/structure.h"
@@ -24,8 +25,8 @@ constexpr int kMostWithSpills = 1024;
 int registers_of(const Kernel& kernel, ValueId id) {
   const Value& value = kernel[id];
   if (value.home != Home::Registers && value.home != Home::InFlight) return 0;
-  return static_cast<int>(
-      ceil_div(int64_t{value.layout.size(Axis::Register)} * shared_bytes_of(value.type.element), 4));
+  const int64_t distinct = value.layout.size(Axis::Register) / copies_per_element(kernel.def(id));
+  return static_cast<int>(ceil_div(distinct * shared_bytes_of(value.type.element), 4));
 }
 
 /// The most registers that tiles take at once. Elementwise work, accesses and the start of a reduction go an element

@@ -40,7 +40,7 @@ Obstacle obstacle_to_vectors(const Kernel& kernel, const Context& context, Index
 Obstacle obstacle_to_loading_ahead(const Kernel& kernel, const PlainLoad& plain) {
   const Structure structure(kernel);
   if (bits_of(kernel[kernel[plain.load].attributes.param].element) < 8)
-    return {"its elements are smaller than a byte, and threads must unpack them"};
+    return {"threads must unpack its 4-bit elements, to gather from them or because they are not in aligned words"};
   if (!is_stable(kernel, structure, plain.load))
     return {"the kernel may write the elements first", "read and write different tensors"};
   Foresight foresight(kernel, structure);
@@ -98,7 +98,7 @@ void remark_if_narrow(const Kernel& kernel, Context& context, Indexing& indexing
   const Transfer& transfer = access.attributes.transfer;
   const int widest = 8 * kVectorBytes / bits_of(kernel[access.attributes.param].element);
   if (!transfer.dim || transfer.vector >= widest || access.code == Opcode::Atomic) return;
-  if (volume_of(kernel, span_of(kernel, access)) < kSmallTile) return;
+  if (volume_of(kernel, span_of(kernel, access)) < kSmallTile || copies_per_element(access) > 1) return;
   // Where memory allows whole vectors, the layout or the schedule had its reasons.
   if (vector_width(kernel, context.known, indexing, access, transfer.dim, widest) == widest) return;
   context.remark(access.loc,

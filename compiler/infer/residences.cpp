@@ -31,9 +31,22 @@ const Directive* ResidencePlanner::directive(Directive::Kind kind, ValueId value
   return plain ? find_directive(kernel_, kind, kernel_[kernel_[plain->load].attributes.param].name) : nullptr;
 }
 
+/// A copy cannot unpack 4-bit elements. So it must move whole words of them, for threads that read them where they are.
+bool ResidencePlanner::can_stay_packed(ValueId value, const Op& load) {
+  const auto gathers = [&](OpId user) { return kernel_[user].code == Opcode::Gather; };
+  return !kernel_.type(value).is_scalar() && std::ranges::none_of(structure.users(value), gathers) &&
+         directive(Directive::Kind::Vector, value) == nullptr && allows_cp_async(load, arrival_order(value)[0]);
+}
+
+Layout ResidencePlanner::copied_layout(ValueId value, std::span<const DimId> order, int run) const {
+  const Type type = kernel_.type(value);
+  return bits_of(type.element) < 8 ? packed_layout(kernel_, type.dims, order) : panel_layout(kernel_, type, order, run);
+}
+
 std::optional<PlainLoad> ResidencePlanner::direct_load(ValueId value) {
   std::optional<PlainLoad> plain = as_plain_load(kernel_, value);
-  if (!plain || bits_of(kernel_.type(value).element) < 8) return std::nullopt;
+  if (!plain || (bits_of(kernel_.type(value).element) < 8 && !can_stay_packed(value, kernel_[plain->load])))
+    return std::nullopt;
   const auto known = [&](ValueId operand) { return foresight_.knows(operand); };
   const bool possible = is_stable(kernel_, structure, plain->load) && foresight_.knows_control_of(kernel_[value].def) &&
                         std::ranges::all_of(kernel_[plain->load].operands, known) &&
@@ -128,8 +141,9 @@ Residences ResidencePlanner::needed() {
 }
 
 bool ResidencePlanner::allows_tma(ValueId load) {
+  if (bits_of(kernel_.type(load).element) < 8 && !can_stay_packed(load, kernel_.def(load))) return false;
   const std::vector<DimId> order = arrival_order(load);
-  const Layout rows = panel_layout(kernel_, kernel_.type(load), order, kernel_[order[0]].padded);
+  const Layout rows = copied_layout(load, order, kernel_[order[0]].padded);
   return fit_tma(kernel_, context_, indexing, kernel_.def(load), rows).transfer.has_value();
 }
 

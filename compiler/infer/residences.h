@@ -29,6 +29,8 @@ class ResidencePlanner {
 
   /// The load that can fill the shared tile of `value` directly and ahead of time, if any.
   std::optional<PlainLoad> direct_load(ValueId value);
+  /// The layout of a tile that such a load fills.
+  Layout copied_layout(ValueId value, std::span<const DimId> order, int run) const;
   bool allows_cp_async(const Op& load, DimId row);
   /// The directive about `value`, or about the tensor that it is loaded from.
   const Directive* directive(Directive::Kind kind, ValueId value) const;
@@ -40,6 +42,7 @@ class ResidencePlanner {
   void request(Residences& all, ValueId value, std::vector<DimId> order, int run, std::optional<Use> use) const;
   void request_operands(Residences& all, OpId product);
   bool stays_in_registers(OpId product) const;
+  bool can_stay_packed(ValueId value, const Op& load);
   bool allows_tma(ValueId load);
   bool stalls_step(ValueId load, OpId loop);
   bool stalls_epilogue(ValueId load);

@@ -2,13 +2,16 @@
 
 #include <numeric>
 
+#include "compiler/infer/shared_tiles.h"
+
 namespace tkw::infer {
 
 Transfer shared_transfer(const Layout& layout, const Value& tile, bool matrices) {
   if (tile.layout[Axis::Offset].empty()) return {};
   const DimId row = tile.layout[Axis::Offset][0].dim;
   const int bytes = shared_bytes_of(tile.type.element);
-  const int contiguous = std::gcd(kVectorBytes / bytes, run_length(tile.layout, Axis::Offset, row));
+  const int contiguous =
+      std::gcd(kVectorBytes * tile.layout.size(Axis::Register) / bytes, shared_run(tile.layout, row));
   const int vector = std::gcd(contiguous, run_length(layout, Axis::Register, row));
 
   // A matrix is 8 rows of 16 bytes. Four neighbouring lanes share a row, or transposed a column, 4 bytes each.

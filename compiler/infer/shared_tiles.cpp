@@ -34,17 +34,33 @@ DimId vector_dim(const Layout& layout) {
   return best;
 }
 
-}  // namespace
-
-Layout panel_layout(const Kernel& kernel, Type type, std::span<const DimId> order, int run) {
-  const PerDim sizes = sizes_of(kernel, type.dims);
-  if (order.empty()) return {};
-  const int bytes = shared_bytes_of(type.element);
+Layout widest_panels(std::span<const DimId> order, const PerDim& sizes, int bytes, int run) {
   const bool whole_swizzle_atoms = order.size() > 1 && sizes.at(order[1]) % 8 == 0;
   for (int width = kBankRowBytes; whole_swizzle_atoms && width >= 32; width /= 2) {
     if (run * bytes % width == 0) return panels(order, sizes, width / bytes, width);
   }
   return panels(order, sizes, sizes.at(order[0]), 0);
+}
+
+}  // namespace
+
+Layout panel_layout(const Kernel& kernel, Type type, std::span<const DimId> order, int run) {
+  if (order.empty()) return {};
+  return widest_panels(order, sizes_of(kernel, type.dims), shared_bytes_of(type.element), run);
+}
+
+Layout packed_layout(const Kernel& kernel, DimSet dims, std::span<const DimId> order) {
+  PerDim bytes = sizes_of(kernel, dims);
+  bytes[order[0]] /= 2;
+  Layout layout = widest_panels(order, bytes, 1, bytes[order[0]]);
+  for (Factor& factor : layout[Axis::Offset]) factor.stride *= factor.dim == order[0] ? 2 : 1;
+  layout[Axis::Register] = {{order[0], 2, 1}};
+  return layout;
+}
+
+int shared_run(const Layout& shared, DimId dim) {
+  if (!is_packed(shared)) return run_length(shared, Axis::Offset, dim);
+  return shared[Axis::Register][0].dim == dim ? 2 * shared[Axis::Offset][0].size : 1;
 }
 
 Layout exchange_layout(const Kernel& kernel, Type type, const Layout& from, const Layout& to) {

@@ -10,6 +10,13 @@ namespace tkw::infer {
 /// The widest swizzled panels whose width divides `run` elements along `order[0]`, or plain rows if there are none.
 Layout panel_layout(const Kernel& kernel, Type type, std::span<const DimId> order, int run);
 
+/// The same for whole rows of 4-bit elements, two to a byte as a tensor has them.
+Layout packed_layout(const Kernel& kernel, DimSet dims, std::span<const DimId> order);
+inline bool is_packed(const Layout& shared) { return !shared[Axis::Register].empty(); }
+
+/// How many consecutive elements along `dim` lie side by side.
+int shared_run(const Layout& shared, DimId dim);
+
 /// A layout that threads can write as `from` and read as `to`, in vectors and without bank conflicts where possible.
 Layout exchange_layout(const Kernel& kernel, Type type, const Layout& from, const Layout& to);
 

@@ -83,14 +83,16 @@ class Stager {
     const Directive* asked = planner_.directive(Directive::Kind::Copy, value);
     if (asked != nullptr && asked->word != "load" && !plain) {
       refuse(*asked, fmt::format("`{}` cannot be loaded ahead of time", asked->names[0]),
-             "that needs elements of at least a byte, and subscripts that depend on nothing the kernel computes or "
-             "writes");
+             "that needs subscripts that depend on nothing the kernel computes or writes, and 4-bit elements in "
+             "aligned words");
     }
     if (!plain) remark_staged(kernel_, context_, value);
     Copies copies;
     for (const Residence& residence : residences) {
-      const Layout layout = panel_layout(kernel_, kernel_.type(value), residence.order, residence.run);
-      copies.tiles.push_back(plain ? copy_in(value, *plain, layout) : store_shared(b_, value, {}, layout));
+      const auto& [order, run, uses] = residence;
+      copies.tiles.push_back(plain
+                                 ? copy_in(value, *plain, planner_.copied_layout(value, order, run))
+                                 : store_shared(b_, value, {}, panel_layout(kernel_, kernel_.type(value), order, run)));
     }
     if (plain || residences[0].uses.empty()) {
       copies.reloaded = b_.value(Opcode::SharedLoad, {copies.tiles[0]}, kernel_.type(value));

@@ -1,4 +1,5 @@
 #include "compiler/infer/tma.h"
+#include "compiler/ir/aliasing.h"
 
 #include <algorithm>
 
@@ -7,44 +8,49 @@ namespace {
 
 constexpr int kMostAxes = 5;
 constexpr int kLongestSide = 256;
+constexpr int kLongestStep = 8;
 constexpr int kMostBoxes = 32;
 constexpr int kBoxAlignment = 128;
 
 std::optional<Obstacle> tensor_obstacle(const Parameter& tensor, const TensorFacts& facts) {
-  if (bits_of(tensor.element) < 8) return Obstacle{"its elements are smaller than a byte"};
   if (std::ssize(tensor.dims) > kMostAxes) return Obstacle{"it has more than five axes", "merge some of them"};
   if (!facts.mappable || !facts.contiguous) return kNotContiguous;
   return is_vector_aligned(tensor, facts) ? std::nullopt : std::optional(kMisaligned);
 }
 
-/// The one axis that advances with `dim` throughout runs of `side`, while the others stand still.
-std::optional<int> axis_along(Indexing& indexing, const Op& access, DimId dim, int side) {
-  std::optional<int> found;
+/// Extends the box `side` times along `dim`, if a further axis then advances while the others stand still. Only a load
+/// can skip elements, and not within a row.
+bool extend_box(Indexing& indexing, const Op& access, Transfer& transfer, DimId dim, int side) {
+  const int done = transfer.box.contains(dim) ? transfer.box.at(dim) : 1;
+  const int longest_step = transfer.axes.empty() || writes_global(access.code) ? 1 : kLongestStep;
+  std::map<int, int64_t> steps;
   for (int axis = 0; axis < std::ssize(indices_of(access)); ++axis) {
-    const std::optional<int64_t> step = indexing.step_in_runs(indices_of(access)[axis], dim, side);
-    if (step == 0) continue;
-    if (step != 1 || found) return std::nullopt;
-    found = axis;
+    const int64_t step = indexing.step_in_runs(indices_of(access)[axis], dim, done * side, done).value_or(-1);
+    if (step < 0 || step > longest_step) return false;
+    if (step > 0) steps[axis] = step;
   }
-  return found;
+  if (steps.size() != 1) return false;
+  const auto [axis, step] = *steps.begin();
+  if ((step > 1 && side * step > kLongestSide) || std::ranges::count(transfer.axes, axis) > 0) return false;
+  transfer.box[dim] = done * side;
+  transfer.axes.push_back(axis);
+  transfer.sides.push_back(side);
+  transfer.steps.push_back(static_cast<int>(step));
+  return true;
 }
 
-/// The largest box that is one piece of the shared tile, and a box of the tensor.
+/// The largest box that is one piece of the shared tile, and a box of the tensor. A fused dimension takes several axes.
 Transfer largest_box(Indexing& indexing, const Op& access, const Layout& shared) {
   Transfer transfer{.method = Transfer::Method::Tma};
   for (const Factor& factor : shared[Axis::Offset]) {
-    if (factor.stride != 1) break;
-    int side = std::min(factor.size, kLongestSide);
-    for (; side > 1; --side) {
-      if (factor.size % side != 0) continue;
-      const std::optional<int> axis = axis_along(indexing, access, factor.dim, side);
-      if (!axis || std::ranges::any_of(transfer.axes, [&](const auto& taken) { return taken.second == *axis; }))
-        continue;
-      transfer.box[factor.dim] = side;
-      transfer.axes[factor.dim] = *axis;
-      break;
+    int packing = run_length(shared, Axis::Register, factor.dim);
+    if (factor.stride != packing) break;
+    for (int left = factor.size, side = 0; left > 1; left /= side, packing = 1) {
+      side = std::min(left, kLongestSide);
+      while (side > 1 && (left % side != 0 || !extend_box(indexing, access, transfer, factor.dim, side * packing)))
+        --side;
+      if (side == 1) return transfer;
     }
-    if (side < factor.size) break;
   }
   return transfer;
 }
@@ -63,10 +69,10 @@ bool is_vector_aligned(const Parameter& tensor, const TensorFacts& facts) {
   return all_aligned;
 }
 
-int box_volume(const Transfer& transfer) {
-  int volume = 1;
-  for (const auto& [dim, side] : transfer.box) volume *= side;
-  return volume;
+int box_bytes(const Transfer& transfer, Element element) {
+  int bits = bits_of(element);
+  for (const auto& [dim, side] : transfer.box) bits *= side;
+  return bits / 8;
 }
 
 TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing, const Op& access,
@@ -84,23 +90,25 @@ TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing,
     return {
         .obstacle = {"its subscripts do not describe a box", "subscript each dimension by a position plus a scalar"}};
   const Factor row = shared[Axis::Offset].front();
-  if (!transfer.box.contains(row.dim) || transfer.axes.at(row.dim) != facts.contiguous) {
+  if (!transfer.box.contains(row.dim) || transfer.axes[0] != facts.contiguous) {
     return {
         .obstacle = {
             "the tile's rows do not run along the tensor's contiguous axis",
             "make the dimension that the product sums over contiguous: only 16-bit operands can be read transposed"}};
   }
-  const int bytes = shared_bytes_of(tensor.element);
-  const int side = transfer.box.at(row.dim);
+  const int bits = bits_of(tensor.element);
+  const int vector = 8 * kVectorBytes / bits;
+  const int side = transfer.sides[0];
   const Expr start = indexing.at_run_start(indices_of(access)[*facts.contiguous], row.dim, side);
-  if (side * bytes % kVectorBytes != 0 || !start.is_multiple_of(kVectorBytes / bytes) ||
-      (shared.swizzle_bytes != 0 && side * bytes != shared.swizzle_bytes)) {
+  if (side % vector != 0 || !start.is_multiple_of(vector) ||
+      (shared.swizzle_bytes != 0 && side * bits / 8 != shared.swizzle_bytes)) {
     return {.obstacle = {"the tile's rows do not start and end on multiples of 16 bytes",
                          "make the tile size and any offset multiples of 16 bytes"}};
   }
-  const int boxes = shared.size(Axis::Offset) / box_volume(transfer);
+  const int bytes = box_bytes(transfer, tensor.element);
+  const int boxes = shared.size(Axis::Offset) * shared_bytes_of(tensor.element) / bytes;
   const int alignment = std::max(kBoxAlignment, 8 * shared.swizzle_bytes);
-  if (boxes > kMostBoxes || (boxes > 1 && box_volume(transfer) * bytes % alignment != 0)) {
+  if (boxes > kMostBoxes || (boxes > 1 && bytes % alignment != 0)) {
     return {.obstacle = {"its subscripts break the tile into too small boxes",
                          "gather in runs of a static length, of at least 8 rows"}};
   }

@@ -27,7 +27,6 @@ struct TmaFit {
 TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing, const Op& access,
                const Layout& shared);
 
-/// The elements in one box.
-int box_volume(const Transfer& transfer);
+int box_bytes(const Transfer& transfer, Element element);
 
 }  // namespace tkw::infer

@@ -6,6 +6,7 @@
 #include "compiler/infer/passes.h"
 #include "compiler/infer/remarks.h"
 #include "compiler/infer/shared_access.h"
+#include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/structure.h"
 
@@ -38,6 +39,19 @@ bool pays_to_shift(const Kernel& kernel, const Knowledge& known, Indexing& index
          kernel[transfer.dim].size >= kLongRow * whole;
 }
 
+/// The longest aligned runs along each dimension throughout which a load gives one element, as a block's scale does.
+PerDim repeats_of(const Kernel& kernel, Indexing& indexing, const Op& load) {
+  const Layout& layout = load.attributes.layout;
+  PerDim runs;
+  for (const DimId dim : layout.dims(Axis::Register)) {
+    if (dim == load.attributes.transfer.dim && load.attributes.transfer.vector > 1) continue;
+    for (int run = 2; kernel[dim].padded % run == 0 && indexing.uniform_in_runs(load.result(), dim, run); run *= 2) {
+      if (split_dim(layout, dim, run, dim, dim)) runs[dim] = run;
+    }
+  }
+  return runs;
+}
+
 void choose_global(const Kernel& kernel, const Context& context, Indexing& indexing, Op& op) {
   Transfer& transfer = op.attributes.transfer;
   const std::vector<DimId> order = memory_order(kernel, context.known, indexing, op);
@@ -50,14 +64,15 @@ void choose_global(const Kernel& kernel, const Context& context, Indexing& index
   transfer.shifted = pays_to_shift(kernel, context.known, indexing, op, whole);
   if (transfer.shifted) transfer.vector = whole;
   transfer.ragged = !indexing.uniform_in_runs(op.operands[kMaskOperand], order[0], transfer.vector);
+  if (op.code == Opcode::Load) transfer.box = repeats_of(kernel, indexing, op);
 }
 
 /// The threads of a role share out a copy in vectors that are contiguous at both of its ends.
 void choose_copy(const Kernel& kernel, const Context& context, Indexing& indexing, Op& op) {
   const Layout& shared = kernel[op.operands.back()].layout;
   const std::vector<DimId> order = memory_order(kernel, context.known, indexing, op);
-  const int vector = std::gcd(wanted_vector(kernel, context.known, indexing, op, order[0]),
-                              run_length(shared, Axis::Offset, order[0]));
+  const int vector =
+      std::gcd(wanted_vector(kernel, context.known, indexing, op, order[0]), shared_run(shared, order[0]));
   const Team& team = kernel.team;
   const int waves = team.producer_waves > 0 ? team.producer_waves : team.waves;
   Layout& layout = op.attributes.layout =

@@ -2,15 +2,36 @@
 
 #include <algorithm>
 
-namespace tkw::ir {
+#include "compiler/ir/aliasing.h"
+#include "compiler/target/target.h"
 
-bool has_whole_rows_if_mappable(const Kernel& kernel, ParamId tensor) {
+namespace tkw::ir {
+namespace {
+
+bool may_be_stored_by_tma(const Kernel& kernel, ParamId tensor) {
   if (kernel[tensor].access == Access::In || kernel[tensor].dims.size() < 2) return false;
   bool has_products = false;
   walk(kernel, kernel.body, [&](OpId id) { has_products = has_products || kernel[id].code == Opcode::Mma; });
   return has_products || std::ranges::any_of(kernel.schedule, [&](const Directive& directive) {
            return directive.kind == Directive::Kind::Copy && directive.names[0] == kernel[tensor].name;
          });
+}
+
+}  // namespace
+
+int row_unit_if_mappable(const Kernel& kernel, ParamId tensor) {
+  const int bits = bits_of(kernel[tensor].element);
+  return may_be_stored_by_tma(kernel, tensor) ? 8 * kVectorBytes / bits : std::max(8 / bits, 1);
+}
+
+std::vector<ParamId> apart_if_mappable(const Kernel& kernel, ParamId tensor) {
+  std::vector<ParamId> others;
+  if (!may_be_stored_by_tma(kernel, tensor)) return others;
+  for (const ParamId other : kernel.params.ids()) {
+    if (other != tensor && kernel[other].access != Access::In && may_alias(kernel, tensor, other))
+      others.push_back(other);
+  }
+  return others;
 }
 
 }  // namespace tkw::ir

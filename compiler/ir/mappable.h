@@ -9,8 +9,12 @@ namespace tkw::ir {
 inline constexpr symbolic::Range kMappableExtent = {1, (int64_t{1} << 31) - 1};
 inline constexpr symbolic::Range kMappableStride = {0, (int64_t{1} << 36) - 1};
 
-/// Whether `mappable` also says that the tensor's rows end on a multiple of 16 bytes. A TMA store clips only to those,
-/// so this is asked of each tensor that one might write.
-bool has_whole_rows_if_mappable(const Kernel& kernel, ParamId tensor);
+/// What `mappable` says that the length of the tensor's rows is a multiple of. TMA clips a load only to whole bytes,
+/// and a store to multiples of 16.
+int row_unit_if_mappable(const Kernel& kernel, ParamId tensor);
+
+/// The other written tensors that `mappable` says are not the same view, though the language would allow it. Nothing
+/// orders TMA stores among themselves.
+std::vector<ParamId> apart_if_mappable(const Kernel& kernel, ParamId tensor);
 
 }  // namespace tkw::ir

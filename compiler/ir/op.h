@@ -85,8 +85,12 @@ struct Transfer {
   bool ragged = false;     ///< The mask may change within a vector.
   bool shifted = false;    ///< A vector may be off alignment, and is cut out of the two aligned ones around it.
   bool multicast = false;  ///< The blocks of a cluster share out the boxes along `dim`, and each fetches for all.
-  PerDim box;              ///< What one TMA instruction moves.
-  PerDim axes;             ///< For TMA: the tensor's axis that each dimension of the box runs along.
+  /// What one TMA instruction moves; or the runs of a thread's registers that one element of a `Load` fills.
+  PerDim box;
+  // A TMA box as the tensor has it, innermost first: along each of `axes`, `sides` elements, `steps` apart.
+  std::vector<int> axes;
+  std::vector<int> sides;
+  std::vector<int> steps;
 
   auto operator<=>(const Transfer&) const = default;
 };

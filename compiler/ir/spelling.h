@@ -70,6 +70,8 @@ void fields_of(Attributes& a, const Field& field) {
   field("multicast", a.transfer.multicast, false);
   field("box", a.transfer.box, {});
   field("axes", a.transfer.axes, {});
+  field("sides", a.transfer.sides, {});
+  field("steps", a.transfer.steps, {});
   field("layout", a.layout, {});
   field("buffer", a.buffer, {});
   field("channel", a.channel, {});

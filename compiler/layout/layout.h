@@ -24,7 +24,8 @@
 /// The factors of one dimension, sorted by stride, are the digits of its coordinate: each stride is the product of
 /// the sizes before it. A factor with no dimension is *replicated*: positions that differ only there hold one element.
 ///
-/// A tile in shared memory has the single axis `Offset`, counted in elements, and may swizzle its byte addresses.
+/// A tile in shared memory has the single axis `Offset`, counted in elements, and may swizzle its byte addresses. If
+/// it is *packed*, a `Register` factor tells apart the two 4-bit elements that share each offset.
 namespace tkw {
 
 enum class Axis : uint8_t { Register, Lane, Wave, Block, Offset };

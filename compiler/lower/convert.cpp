@@ -1,6 +1,7 @@
 // Conversions. Each rounds once: on the way to a narrow float, a wide value passes through `f32` rounded to odd, which
 // keeps all that the second rounding needs to know.
 
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <algorithm>
@@ -112,7 +113,55 @@ Value* narrow(const Arithmetic& arithmetic, Value* x, Element to) {
   return extract(b, {narrow_pair(b, x, real(b, 0), to), 0, 8});
 }
 
+/// What makes a signed integer's bits count up from its least value.
+uint32_t excess_of(Element integer) { return is_signed(integer) ? 1U << (bits_of(integer) - 1) : 0; }
+
+/// `(word & kept) ^ flipped`. Left to itself, `ptxas` takes an instruction for each constant.
+Value* keep_and_flip(Builder& b, Value* word, uint32_t kept, uint32_t flipped) {
+  if (llvm::isa<llvm::Constant>(word)) return b.CreateXor(b.CreateAnd(word, kept), flipped);
+  llvm::Type* type = b.getInt32Ty();
+  llvm::CallInst* call = b.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, {type, type, type}, false),
+                                                           "lop3.b32 $0, $1, $2, $3, 0x6a;", "=r,r,r,r", false),
+                                      {word, b.getInt32(kept), b.getInt32(flipped)});
+  call->setDoesNotAccessMemory();
+  call->setDoesNotThrow();
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  return call;
+}
+
+/// Conversion instructions run at an eighth of the adder's rate for these types. So the bits become the end of a
+/// float's mantissa, where they lie, and a subtraction takes the rest away.
+Value* short_integer_to_f32(Builder& b, Value* x, Element from) {
+  const unsigned width = bits_of(from);
+  const BitField field = origin_of(x, width);
+  const unsigned offset = field.offset + width <= 16 ? field.offset : 0;
+  Value* word = field.offset == offset ? field.word : b.CreateLShr(field.word, field.offset);
+  const uint32_t zero = ((kF32Bias + kF32Mantissa - offset) << kF32Mantissa) | (excess_of(from) << offset);
+  word = keep_and_flip(b, b.CreateZExtOrTrunc(word, b.getInt32Ty()), ((1U << width) - 1) << offset, zero);
+  return b.CreateFSub(b.CreateBitCast(word, b.getFloatTy()), b.CreateBitCast(b.getInt32(zero), b.getFloatTy()));
+}
+
+int mantissa_of(Element half) { return half == Element::F16 ? 10 : 7; }
+
+Value* as_halves(Builder& b, Value* word, Element half) {
+  return b.CreateBitCast(word, llvm::FixedVectorType::get(half == Element::F16 ? b.getHalfTy() : b.getBFloatTy(), 2));
+}
+
+/// The same for two integers that fit the mantissas of a pair of 16-bit floats.
+Value* short_integers_to_halves(const Arithmetic& arithmetic, Value* first, Value* second, Element from, Element to) {
+  Builder& b = arithmetic.builder;
+  constexpr uint32_t kBoth = 0x10001;
+  const unsigned width = bits_of(from);
+  Value* pair = b.CreateZExt(arithmetic.pack(std::array{first, second}, from), b.getInt32Ty());
+  Value* apart = width == 8 ? b.CreateIntrinsic(intrinsic::nvvm_prmt, {pair, b.getInt32(0), b.getInt32(0x4140)})
+                            : b.CreateMul(pair, b.getInt32(0x1001));
+  const uint32_t zero = ((to == Element::F16 ? 0x6400 : 0x4300) | excess_of(from)) * kBoth;
+  Value* offset = keep_and_flip(b, apart, ((1U << width) - 1) * kBoth, zero);
+  return b.CreateBitCast(b.CreateFSub(as_halves(b, offset, to), as_halves(b, b.getInt32(zero), to)), b.getInt32Ty());
+}
+
 Value* integer_to_float(Builder& b, Value* x, Element from, llvm::Type* type) {
+  if (from != Element::Bool && bits_of(from) <= 16 && type->isFloatTy()) return short_integer_to_f32(b, x, from);
   return is_signed(from) ? b.CreateSIToFP(x, type) : b.CreateUIToFP(x, type);
 }
 
@@ -194,11 +243,23 @@ std::array<Value*, 2> Arithmetic::convert_pair(Value* first, Value* second, Elem
   Value* word = nullptr;
   if (is_fp8(from) && to == Element::F16 && native_fp8) {
     word = fp8_pair_to_f16(builder, pack(std::array{first, second}, from), from);
+  } else if (is_integer(from) && bits_of(to) == 16 && bits_of(from) <= mantissa_of(to)) {
+    word = short_integers_to_halves(*this, first, second, from, to);
   } else {
     Value* low = stand_in(*this, first, from, to);
     word = narrow_pair(builder, low, stand_in(*this, second, from, to), to);
   }
   return {unpack(word, to, 0), unpack(word, to, 1)};
+}
+
+bool Arithmetic::multiplies_in_pairs(Element factor, Element half) {
+  return is_float(half) && bits_of(half) == 16 && (factor == half || (is_integer(factor) && bits_of(factor) <= 8));
+}
+
+std::array<Value*, 2> Arithmetic::multiply_pair(std::array<Value*, 2> x, std::array<Value*, 2> y, Element half) const {
+  Value* product = builder.CreateFMul(as_halves(builder, pack(x, half), half), as_halves(builder, pack(y, half), half));
+  Value* word = builder.CreateBitCast(product, builder.getInt32Ty());
+  return {unpack(word, half, 0), unpack(word, half, 1)};
 }
 
 }  // namespace tkw::lower

@@ -48,16 +48,15 @@ void EntryArguments::add_map(const Kernel& kernel, OpId id) {
   const Op& copy = kernel[id];
   const Transfer& transfer = copy.attributes.transfer;
   const Layout& shared = kernel[copy.operands.back()].layout;
-  TensorMapSpec map{.parameter = copy.attributes.param.index, .swizzle_bytes = shared.swizzle_bytes};
-  const auto add_axis = [&](int axis, int side) {
-    if (std::ranges::count(map.axes, axis) > 0) return;
+  TensorMapSpec map{copy.attributes.param.index, transfer.axes, transfer.sides, transfer.steps, shared.swizzle_bytes};
+  map.box[0] /= shared.size(Axis::Register);
+  for (int axis = static_cast<int>(indices_of(copy).size()); axis-- > 0;) {
+    if (std::ranges::count(map.axes, axis) > 0) continue;
     map.axes.push_back(axis);
-    map.box.push_back(side);
-  };
-  for (const Factor& factor : shared[Axis::Offset]) {
-    if (transfer.box.contains(factor.dim)) add_axis(transfer.axes.at(factor.dim), transfer.box.at(factor.dim));
+    map.box.push_back(1);
+    map.steps.push_back(1);
   }
-  for (int axis = static_cast<int>(indices_of(copy).size()); axis-- > 0;) add_axis(axis, 1);
+  if (std::ranges::max(map.steps) == 1) map.steps.clear();
 
   const auto found =
       std::ranges::find_if(all_, [&](const EntryArgument& other) { return std::get<TensorMapSpec>(other) == map; });

@@ -98,7 +98,8 @@ Address GlobalAccess::address(const Point& point) {
 
 Address GlobalAccess::address_after(Address address, const Point& before, const Point& point) {
   const auto moves_in_row = [&](const auto& step) { return point[step.first] != before[step.first]; };
-  if (!other_axes_.empty() || std::ranges::any_of(steps_, moves_in_row)) return this->address(point);
+  if (bits_of(element_) == 4 || !other_axes_.empty() || std::ranges::any_of(steps_, moves_in_row))
+    return this->address(point);
   for (const auto& [dim, pitch] : pitches_) {
     Word step = e_.code.CreateMul(pitch, e_.code.i64(point[dim] - before[dim]));
     address.base = e_.code.pure_ptx("add.s64 $0, $1, $2;", std::array{address.base, step}, step->getType());

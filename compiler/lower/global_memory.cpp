@@ -14,9 +14,18 @@ void emit_load(Emitter& e, const Op& op) {
   GlobalAccess access(e, op, origin);
   Words registers(layout.size(Axis::Register));
   const std::vector<Point> firsts = register_points(layout, transfer.dim, transfer.vector);
-  const std::vector<Words> loaded = access.load(firsts, vector);
-  for (size_t i = 0; i < firsts.size(); ++i)
-    scatter(registers, layout, firsts[i], transfer.dim, vector.unpack(loaded[i]));
+  const auto source_of = [&](Point point) {
+    for (const auto& [dim, run] : transfer.box) point[dim] -= point[dim] % run;
+    return point;
+  };
+  std::vector<Point> distinct;
+  std::ranges::copy_if(firsts, std::back_inserter(distinct), [&](const Point& at) { return source_of(at) == at; });
+  const std::vector<Words> loaded = access.load(distinct, vector);
+  for (size_t i = 0; i < distinct.size(); ++i)
+    scatter(registers, layout, distinct[i], transfer.dim, vector.unpack(loaded[i]));
+  for (const Point& point : register_points(layout))
+    registers[position_of(layout, Axis::Register, point)] =
+        registers[position_of(layout, Axis::Register, source_of(point))];
   e.values.set(op.result(), std::move(registers));
 }
 

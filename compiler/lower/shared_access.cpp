@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "compiler/infer/shared_tiles.h"
+
 namespace tkw::lower {
 namespace {
 
@@ -122,7 +124,7 @@ void store_shared(Emitter& e, Word address, const Vector& vector, const Words& w
 SharedTransfer::SharedTransfer(Emitter& emitter, const Value& tile, Word base, const Layout& layout,
                                const Transfer& transfer, std::span<const Factor> preferred)
     : e_(emitter),
-      element_(widened(tile.type.element)),
+      element_(infer::is_packed(tile.layout) ? tile.type.element : widened(tile.type.element)),
       layout_(layout),
       transfer_(transfer),
       registers_(layout.size(Axis::Register)) {
@@ -161,11 +163,15 @@ void SharedTransfer::load_group(const Point& first) {
   const Vector vector(e_, element_, group_.size(Axis::Register));
   Word address = addresses_->at(first);
   const size_t count = vector.types().size();
-  const Words words =
+  Words words =
       by_matrices()
           ? e_.code.ptx(fmt::format("{} {}, [${}];", matrix_instruction("ldmatrix"), operand_list(0, count), count),
                         {&address, 1}, vector.types())
           : load_shared(e_, address, vector);
+  if (bits_of(element_) * vector.count() < 8) {
+    Word half = e_.code.CreateAnd(e_.threads.coordinate({e_.threads.origin(layout_), first}, transfer_.dim), 1);
+    words[0] = e_.code.CreateLShr(words[0], e_.code.CreateTrunc(e_.code.CreateShl(half, 2), words[0]->getType()));
+  }
   const Words elements = vector.unpack(words);
   for (int i = 0; i < vector.count(); ++i) {
     registers_[position_of(layout_, Axis::Register, first + coordinates(group_, Axis::Register, i))] = elements[i];

@@ -23,7 +23,8 @@ Words box_operands(Emitter& e, OpId id, const Site& site) {
       Word fits = code.CreateICmpEQ(code.CreateSExt(narrow, wide->getType()), wide);
       narrow = code.CreateSelect(fits, narrow, code.i32(loads ? -kOutside : kOutside));
     }
-    operands.push_back(narrow);
+    const bool counts_nibbles = operands.size() == 1 && bits_of(e.kernel[e.kernel[id].attributes.param].element) == 4;
+    operands.push_back(counts_nibbles ? code.CreateAShr(narrow, 1) : narrow);
   }
   return operands;
 }

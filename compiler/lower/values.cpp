@@ -20,6 +20,20 @@ DimId run_dim(const Layout& layout, int count) {
   return {};
 }
 
+/// The factors of `product` before they were widened to `f32`, if they can be multiplied as pairs of `half`.
+std::optional<std::array<ValueId, 2>> narrow_factors(const Kernel& kernel, ValueId product, Element half) {
+  const Op& op = kernel.def(product);
+  if (op.code != Opcode::Mul || kernel.type(product).element != Element::F32) return std::nullopt;
+  std::array<ValueId, 2> factors;
+  for (const int side : {0, 1}) {
+    const Op& widening = kernel.def(op.operands[side]);
+    if (widening.code != Opcode::Convert) return std::nullopt;
+    factors[side] = widening.operands[0];
+    if (!Arithmetic::multiplies_in_pairs(kernel.type(factors[side]).element, half)) return std::nullopt;
+  }
+  return factors;
+}
+
 }  // namespace
 
 Values::Values(const Kernel& kernel, const infer::Knowledge& known, Code& code, Threads& threads,
@@ -91,8 +105,17 @@ Word Values::in_register(ValueId value, const Site& site) {
   }
   const Point first = moved(site.offset, pairs, -(site.offset[pairs] % 2));
   const Point second = moved(first, pairs, 1);
-  Word low = at(op.operands[0], {site.origin, first});
-  const std::array<Word, 2> halves = arithmetic_.convert_pair(low, at(op.operands[0], {site.origin, second}), from, to);
+  const auto narrowed = [&](ValueId wide) {
+    Word low = at(wide, {site.origin, first});
+    return arithmetic_.convert_pair(low, at(wide, {site.origin, second}), kernel_.type(wide).element, to);
+  };
+  std::array<Word, 2> halves{};
+  if (const std::optional<std::array<ValueId, 2>> factors = narrow_factors(kernel_, op.operands[0], to)) {
+    halves = narrowed((*factors)[0]);
+    halves = arithmetic_.multiply_pair(halves, narrowed((*factors)[1]), to);
+  } else {
+    halves = narrowed(op.operands[0]);
+  }
   keep(first, halves[0]);
   keep(second, halves[1]);
   return slot(site.offset);

@@ -35,7 +35,7 @@ class Vector {
 /// Puts the elements from `first` along `dim` in their places among the registers of `layout`.
 void scatter(Words& registers, const Layout& layout, const Point& first, DimId dim, const Words& elements);
 
-/// The type that an element has in shared memory.
+/// The type that an element has in a shared tile that is not packed.
 constexpr Element widened(Element element) { return bits_of(element) == 4 ? Element::U8 : element; }
 
 }  // namespace tkw::lower

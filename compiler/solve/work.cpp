@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/infer/accesses.h"
 #include "compiler/infer/context.h"
 #include "compiler/support/arithmetic.h"
 
@@ -146,7 +147,7 @@ Work transfer(const Kernel& kernel, const Op& op) {
   const Element element = kernel.type(reads ? op.result() : op.operands[0]).element;
   const Transfer& how = op.attributes.transfer;
   const DimSet dims = op.code == Opcode::SharedLoad ? kernel.type(op.result()).dims : span_of(kernel, op);
-  const double pass = pass_over(kernel, dims, op.attributes.layout);
+  const double pass = pass_over(kernel, dims, op.attributes.layout) / infer::copies_per_element(op);
   const int bytes = infer::shared_bytes_of(element);
   const bool by_matrices = how.method == Transfer::Method::Matrix || how.method == Transfer::Method::MatrixTransposed;
   const double vector = !is_inferred(kernel) ? kVectorBytes / bytes
@@ -203,7 +204,10 @@ double bytes_spanned(const Kernel& kernel, const Op& access) {
   if (access.code == Opcode::CopyOut) dims = kernel.type(access.operands[kDataOperand]).dims;
   if (access.code == Opcode::CopyIn) dims = kernel.type(access.operands.back()).dims;
   const double blocks = access.attributes.layout.size(Axis::Block);
-  return volume(kernel, dims) * bits_of(kernel[access.attributes.param].element) / 8 / blocks;
+  double elements = volume(kernel, dims) / blocks;
+  for (const auto& [dim, run] : access.code == Opcode::Load ? access.attributes.transfer.box : PerDim())
+    elements /= run;
+  return elements * bits_of(kernel[access.attributes.param].element) / 8;
 }
 
 }  // namespace tkw::solve

@@ -205,12 +205,11 @@ std::unique_ptr<Program> Gpu::load(std::string_view ptx) {
 }
 
 TensorMap Gpu::encode(const TensorMapShape& shape) const {
-  static constexpr std::array<uint32_t, 5> kEveryElement = {1, 1, 1, 1, 1};
   const Scope scope(*this);
   const int type = map_type(shape.element);
   TensorMap map;
   check(driver().encode_tensor_map(&map, type, shape.rank, reinterpret_cast<void*>(shape.address), shape.extents.data(),
-                                   &shape.strides[1], shape.box.data(), kEveryElement.data(), kMapNoInterleave,
+                                   &shape.strides[1], shape.box.data(), shape.steps.data(), kMapNoInterleave,
                                    map_swizzle(shape.swizzle_bytes), kMapPromote128, kMapFillZero),
         "make a tensor map");
   return map;

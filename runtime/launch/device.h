@@ -19,8 +19,9 @@ struct TensorMapShape {
   uint64_t address = 0;
   int rank = 0;
   std::array<uint64_t, 5> extents{};
-  std::array<uint64_t, 5> strides{};  ///< In bytes. The first is the size of an element.
-  std::array<uint32_t, 5> box{};
+  std::array<uint64_t, 5> strides{};                ///< In bytes. The first is the size of an element.
+  std::array<uint32_t, 5> box{};                    ///< What it spans of the tensor,
+  std::array<uint32_t, 5> steps = {1, 1, 1, 1, 1};  ///< of which it moves the elements this far apart.
   int swizzle_bytes = 0;
 };
 

@@ -44,7 +44,8 @@ TensorMapShape shape_of(const TensorMapSpec& spec, const TensorView& tensor) {
   for (int i = 0; i < shape.rank; ++i) {
     shape.extents[i] = tensor.extents[spec.axes[i]];
     shape.strides[i] = (i == 0 ? 1 : tensor.strides[spec.axes[i]]) * storage_bytes(tensor.element);
-    shape.box[i] = spec.box[i];
+    if (!spec.steps.empty()) shape.steps[i] = spec.steps[i];
+    shape.box[i] = spec.box[i] * shape.steps[i];
   }
   return shape;
 }

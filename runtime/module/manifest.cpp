@@ -75,7 +75,9 @@ Json encode(const EntryArgument& argument) {
   if (const auto* scalar = std::get_if<ScalarArgument>(&argument)) return {{"scalar", scalar->parameter}};
   if (const auto* computed = std::get_if<FormulaArgument>(&argument)) return {{"formula", encode(computed->formula)}};
   const auto& map = std::get<TensorMapSpec>(argument);
-  return {{"tensor_map", map.parameter}, {"axes", map.axes}, {"box", map.box}, {"swizzle", map.swizzle_bytes}};
+  Json json = {{"tensor_map", map.parameter}, {"axes", map.axes}, {"box", map.box}, {"swizzle", map.swizzle_bytes}};
+  if (!map.steps.empty()) json["steps"] = map.steps;
+  return json;
 }
 
 Json encode(const Variant& variant);
@@ -183,6 +185,7 @@ EntryArgument decode_argument(const Json& json) {
   return TensorMapSpec{.parameter = decode_count(json.at("tensor_map")),
                        .axes = decode_list(json.at("axes"), decode_count),
                        .box = decode_list(json.at("box"), decode_count),
+                       .steps = decode_list(json.value("steps", Json::array()), decode_count),
                        .swizzle_bytes = decode_count(json.at("swizzle"))};
 }
 

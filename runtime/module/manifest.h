@@ -42,9 +42,10 @@ struct Signature {
 /// A TMA descriptor of a tensor parameter. Lists are innermost first.
 struct TensorMapSpec {
   int parameter = 0;
-  std::vector<int> axes;  ///< The tensor's axis behind each of the map's. The first is contiguous.
-  std::vector<int> box;
-  int swizzle_bytes = 0;  ///< 0, 32, 64 or 128.
+  std::vector<int> axes;   ///< The tensor's axis behind each of the map's. The first is contiguous.
+  std::vector<int> box;    ///< The elements that it moves along each,
+  std::vector<int> steps;  ///< which are this far apart. Empty if all are neighbours.
+  int swizzle_bytes = 0;   ///< 0, 32, 64 or 128.
 
   bool operator==(const TensorMapSpec&) const = default;
 };

@@ -58,6 +58,9 @@ void validate_tensor_map(const Signature& signature, const TensorMapSpec& map) {
   for (const int axis : map.axes) validate_axis(signature, map.parameter, axis);
   require_intact(std::ranges::all_of(map.box, [](int side) { return side >= 1 && side <= 256; }),
                  "a tensor map has an impossible box");
+  require_intact(map.steps.empty() || (map.steps.size() == map.box.size() && map.steps[0] == 1 &&
+                                       std::ranges::all_of(map.steps, [](int step) { return step >= 1 && step <= 8; })),
+                 "a tensor map has impossible steps");
   const int swizzle = map.swizzle_bytes;
   require_intact(swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128, "a swizzle is unknown");
 }

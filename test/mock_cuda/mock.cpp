@@ -189,7 +189,7 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuui
                             .rank = static_cast<int>(rank),
                             .swizzle_bytes = kSwizzles.at(swizzle)};
   for (cuuint32_t i = 0; i < rank; ++i) {
-    if (steps[i] != 1) return CUDA_ERROR_INVALID_VALUE;
+    shape.steps[i] = steps[i];
     shape.extents[i] = extents[i];
     shape.strides[i] = i == 0 ? tkw::bits_of(shape.element) / 8 : strides[i - 1];
     shape.box[i] = box[i];

@@ -84,6 +84,7 @@ class Builder {
       TensorView view = placed_view(parameter(i), shape(i, extents), placement(i));
       view.address = static_cast<uint64_t>(placement(i).offset) * storage_bytes(view.element);
       normalise_strides(view);
+      view.element = parameter(i).element;
       binding.arguments[i] = view;
     }
     return binding;

@@ -91,7 +91,8 @@ Plan plan_box(Warp& warp, int lane, const BulkCopy& copy) {
   const auto element = static_cast<int64_t>(shape.strides[0]);
   const auto tensor_row = static_cast<int64_t>(shape.extents[0]) * element;
   uint64_t bytes = element;
-  for (int i = 0; i < shape.rank; ++i) bytes *= shape.box[i];
+  std::array<uint64_t, 5> counts{};
+  for (int i = 0; i < shape.rank; ++i) bytes *= counts[i] = (shape.box[i] + shape.steps[i] - 1) / shape.steps[i];
   if (bytes > near.block->shared.size()) {
     fail(warp, lane_bit(lane), FaultKind::OutOfBounds, text("a box of {} bytes does not fit in shared memory", bytes));
   }
@@ -100,8 +101,8 @@ Plan plan_box(Warp& warp, int lane, const BulkCopy& copy) {
   for (uint64_t row = 0, offset = 0; offset < bytes; ++row) {
     uint64_t address = shape.address;
     bool inside = true;
-    for (uint64_t i = 1, rest = row; i < static_cast<uint64_t>(shape.rank); rest /= shape.box[i++]) {
-      const uint64_t position = corner[i] + rest % shape.box[i];
+    for (uint64_t i = 1, rest = row; i < static_cast<uint64_t>(shape.rank); rest /= counts[i++]) {
+      const uint64_t position = corner[i] + (rest % counts[i] * shape.steps[i]);
       inside &= position < shape.extents[i];
       address += position * shape.strides[i];
     }

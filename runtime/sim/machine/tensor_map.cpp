@@ -1,5 +1,6 @@
 #include "runtime/sim/machine/tensor_map.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/sim/simulator.h"
@@ -18,7 +19,8 @@ struct Encoding {
   uint64_t address;
   std::array<uint64_t, 5> extents;
   std::array<uint64_t, 5> strides;
-  std::array<uint32_t, 5> box;
+  std::array<uint16_t, 5> box;
+  std::array<uint8_t, 5> steps;
 };
 static_assert(sizeof(Encoding) <= sizeof(TensorMap));
 
@@ -36,6 +38,8 @@ void check(const TensorMapShape& shape) {
     require(shape.extents[i] >= 1 && shape.extents[i] <= uint64_t{1} << 32, "an extent must be 1 to 2^32",
             shape.extents[i]);
     require(shape.box[i] >= 1 && shape.box[i] <= 256, "a side of the box must be 1 to 256", shape.box[i]);
+    require(shape.steps[i] >= 1 && shape.steps[i] <= (i == 0 ? 1 : 8), "a step must be 1 to 8, and the first 1",
+            shape.steps[i]);
     require(i == 0 || (shape.strides[i] % 16 == 0 && shape.strides[i] < uint64_t{1} << 40),
             "a stride must be a multiple of 16 bytes below 2^40", shape.strides[i]);
   }
@@ -50,13 +54,14 @@ void check(const TensorMapShape& shape) {
 
 TensorMap encode_tensor_map(const TensorMapShape& shape) {
   check(shape);
-  const Encoding encoding{.element = shape.element,
-                          .rank = static_cast<uint8_t>(shape.rank),
-                          .swizzle_bytes = static_cast<uint8_t>(shape.swizzle_bytes),
-                          .address = shape.address,
-                          .extents = shape.extents,
-                          .strides = shape.strides,
-                          .box = shape.box};
+  Encoding encoding{.element = shape.element,
+                    .rank = static_cast<uint8_t>(shape.rank),
+                    .swizzle_bytes = static_cast<uint8_t>(shape.swizzle_bytes),
+                    .address = shape.address,
+                    .extents = shape.extents,
+                    .strides = shape.strides};
+  std::ranges::copy(shape.box, encoding.box.begin());
+  std::ranges::copy(shape.steps, encoding.steps.begin());
   TensorMap map;
   std::memcpy(map.bytes.data(), &encoding, sizeof encoding);
   return map;
@@ -66,13 +71,14 @@ std::optional<TensorMapShape> decode_tensor_map(const TensorMap& map) {
   Encoding encoding;
   std::memcpy(static_cast<void*>(&encoding), map.bytes.data(), sizeof encoding);
   if (encoding.marker != Encoding::kMarker) return std::nullopt;
-  const TensorMapShape shape{.element = encoding.element,
-                             .address = encoding.address,
-                             .rank = encoding.rank,
-                             .extents = encoding.extents,
-                             .strides = encoding.strides,
-                             .box = encoding.box,
-                             .swizzle_bytes = encoding.swizzle_bytes};
+  TensorMapShape shape{.element = encoding.element,
+                       .address = encoding.address,
+                       .rank = encoding.rank,
+                       .extents = encoding.extents,
+                       .strides = encoding.strides,
+                       .swizzle_bytes = encoding.swizzle_bytes};
+  std::ranges::copy(encoding.box, shape.box.begin());
+  std::ranges::copy(encoding.steps, shape.steps.begin());
   check(shape);
   return shape;
 }
