@@ -64,6 +64,12 @@ int vector_width(const Kernel& kernel, const Knowledge& known, Indexing& indexin
   return width;
 }
 
+bool knows_any_tensor(const Kernel& kernel, const Knowledge& known) {
+  bool any = false;
+  for (const ParamId param : kernel.params.ids()) any = any || known.tensor(param).contiguous;
+  return any;
+}
+
 int copies_per_element(const Op& access) {
   if (access.code != Opcode::Load) return 1;
   const PerDim& runs = access.attributes.transfer.box;

@@ -15,6 +15,9 @@ std::vector<DimId> memory_order(const Kernel& kernel, const Knowledge& known, In
 int vector_width(const Kernel& kernel, const Knowledge& known, Indexing& indexing, const Op& access, DimId dim,
                  int most);
 
+/// A variant that knows nothing of its tensors is a fallback, and should be short rather than fast.
+bool knows_any_tensor(const Kernel& kernel, const Knowledge& known);
+
 /// How many of a thread's registers each element that it loads fills.
 int copies_per_element(const Op& access);
 

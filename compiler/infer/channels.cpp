@@ -1,7 +1,8 @@
 #include <algorithm>
 #include <map>
-
 #include <set>
+
+#include "compiler/infer/channel_sharing.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
 #include "compiler/infer/remarks.h"
@@ -114,8 +115,7 @@ class ChannelBuilder {
     for (const OpId copy : delivery.copies) {
       const Value& tile = kernel_[tiles.emplace_back(tile_of(kernel_[copy]))];
       channel.tiles.push_back(buffer_of(kernel_, tiles.back()));
-      if (by_tma(kernel_[copy]))
-        channel.tma_bytes += tile.layout.size(Axis::Offset) * shared_bytes_of(tile.type.element);
+      if (by_tma(kernel_[copy])) channel.tma_bytes += tile_bytes(tile);
     }
     delivery.channel = kernel_.channels.add(std::move(channel));
     const std::vector<ValueId> slots = add_slot(b_, Opcode::Acquire, delivery, tiles);
@@ -207,6 +207,7 @@ void channels(Kernel& kernel, Context& context) {
     for (const BlockId region : kernel[id].regions) ChannelBuilder(kernel, structure, region).run();
   }
   remove_dead_code(kernel);
+  share_channels(kernel);
 }
 
 }  // namespace tkw::infer

@@ -90,6 +90,19 @@ ValueId fold_arithmetic(Indexing& indexing, const Kernel& kernel, Opcode code, O
   }
 }
 
+/// `abs(x) < c` is two comparisons that are linear wherever `x` is.
+ValueId unfold_magnitude(Builder& b, Indexing& indexing, Opcode code, Operands operands) {
+  const Op& left = b.kernel.def(operands[0]);
+  const Element element = b.kernel.type(operands[0]).element;
+  if ((code != Opcode::Lt && code != Opcode::Le) || left.code != Opcode::Abs || is_unsigned(element) ||
+      b.kernel[operands[0]].home != Home::None)
+    return {};
+  const ValueId x = left.operands[0];
+  if (!indexing.range(x).bounded() || indexing.range(x).min <= range_of(element).min) return {};
+  const ValueId above = b.apply(code, {x, operands[1]});
+  return b.apply(Opcode::And, {above, b.apply(code, {b.apply(Opcode::Neg, {x}), operands[1]})});
+}
+
 }  // namespace
 
 ValueId fold_elementwise(Builder& b, Indexing& indexing, Opcode code, Operands operands, Element result) {
@@ -103,7 +116,11 @@ ValueId fold_elementwise(Builder& b, Indexing& indexing, Opcode code, Operands o
   if (code >= Opcode::Eq && code <= Opcode::Le) {
     if (!is_integer(kernel.type(operands[0]).element)) return {};
     const std::optional<bool> outcome = indexing.decide(code, operands[0], operands[1]);
-    return outcome ? b.boolean(*outcome) : ValueId();
+    return outcome ? b.boolean(*outcome) : unfold_magnitude(b, indexing, code, operands);
+  }
+  if (code == Opcode::Div && result == Element::F32 && kernel.type(operands[1]).is_scalar() &&
+      !kernel.type(operands[0]).is_scalar()) {
+    return b.apply(Opcode::Mul, {operands[0], b.apply(Opcode::Div, {b.constant(result, 1.0), operands[1]})});
   }
   return fold_arithmetic(indexing, kernel, code, operands, result);
 }

@@ -129,10 +129,12 @@ class GridPlanner {
   }
 
   void choose_cluster() {
-    const auto asked = std::ranges::find_if(kernel_.schedule, [&](const Directive& directive) {
-      return directive.kind == Directive::Kind::Cluster && kernel_[directive.dims[0]].split;
-    });
-    if (asked != kernel_.schedule.end()) return cluster_as_asked(*asked);
+    const Directive* asked = nullptr;
+    for (const DimId dim : kernel_.grid) {
+      const Directive* along = find_directive(kernel_, Directive::Kind::Cluster, dim);
+      if (along != nullptr && (asked == nullptr || amount_of(*along) > 1)) asked = along;
+    }
+    if (asked != nullptr) return cluster_as_asked(*asked);
     if (kernel_.team.producer_waves == 0 || kernel_.grid.empty() || context_.target.max_cluster == 1) return;
     const auto saved = [&](DimId dim) { return uneven_.contains(dim) ? 0 : shared_along(dim); };
     const DimId best = std::ranges::max(kernel_.grid, {}, saved);

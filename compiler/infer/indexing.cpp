@@ -20,6 +20,7 @@ const int kRunNumber = variable_in(Band::Run, 0);
 const int kWithinRun = variable_in(Band::Run, 1);
 const int kWithinStride = variable_in(Band::Run, 2);
 constexpr int64_t kMostGroups = (int64_t{1} << 31) - 1;
+constexpr int64_t kLargestAlignment = 256;
 constexpr int64_t kMostPadding = (int64_t{1} << 26) - 1;
 
 bool fits(const Expr& expr, Element element) {
@@ -33,7 +34,14 @@ const Expr& Indexing::modular(ValueId value) {
   if (const auto found = exprs_.find(value); found != exprs_.end()) return found->second;
   const Element element = kernel_.type(value).element;
   std::optional<Expr> expr = is_integer(element) ? analyse(value) : std::nullopt;
-  if (!expr || !expr->valid() || (element != Element::I64 && !fits(*expr, element))) expr = opaque(value);
+  if (!expr || !expr->valid()) {
+    expr = opaque(value);
+  } else if (element != Element::I64 && !fits(*expr, element)) {
+    // A sum or product that wraps keeps its factors of two.
+    int64_t factor = bits_of(element) == 32 ? kLargestAlignment : 1;
+    while (factor > 1 && !expr->is_multiple_of(factor)) factor /= 2;
+    expr = floor_div(opaque(value), factor) * factor;
+  }
   return exprs_[value] = std::move(*expr);
 }
 

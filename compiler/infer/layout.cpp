@@ -57,9 +57,16 @@ class LayoutAssigner {
     const Op& op = kernel_[id];
     if (op.code == Opcode::Mma) return accumulator_layout(kernel_, op);
     const Layout& common = layouts_.at(webs_.of(id));
-    if (!is_access(op.code) || !wastes_sectors(id, common)) return common;
+    if (!is_access(op.code)) return common;
+    const Directive* asked = find_directive(kernel_, Directive::Kind::Vector, kernel_[op.attributes.param].name);
+    if (asked == nullptr && !wastes_sectors(id, common)) return common;
     const Layout own = coalesced_layout(kernel_, context_.known, indexing_, op);
     const DimId row = memory_order(kernel_, context_.known, indexing_, op)[0];
+    const auto allows_vector = [&](const Layout& layout) {
+      return run_length(layout, Axis::Register, row) % amount_of(*asked) == 0;
+    };
+    if (asked != nullptr && !allows_vector(common) && allows_vector(own)) return own;
+    if (!wastes_sectors(id, common)) return common;
     const bool worthwhile = wave_run(own, row) >= 4 * wave_run(common, row) &&
                             context_.choices.allow("coalesce through shared memory", {Diag::SharedMemoryExceeded});
     return worthwhile ? own : common;
@@ -73,8 +80,7 @@ class LayoutAssigner {
     if (!axis || layout.replicated(Axis::Lane) || kernel_.team.blocks > 1) return false;
     if (indexing_.step_in_runs(indices_of(access)[*axis], row, kernel_[row].padded) != 1) return false;
     // The fragments of a product fill half a sector at worst. That is worth staging only a last store for, in the
-    // memory
-    // of rings that have drained, and where TMA will not do it.
+    // memory of rings that have drained, and where TMA will not do it.
     const bool ends_kernel = access.code == Opcode::Store && structure_.loop_depth(id) == 0;
     if (is_fragment_layout(kernel_, structure_, layout) && (context_.target.tma || !ends_kernel)) return false;
     return wave_run(layout, row) * bits_of(kernel_[access.attributes.param].element) < kSectorBits;

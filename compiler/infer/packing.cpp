@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/structure.h"
@@ -17,7 +18,7 @@ constexpr int kForever = std::numeric_limits<int>::max();
 /// Sharing a buffer this small would save less than the barrier that it costs.
 constexpr int kSmallBuffer = 512;
 
-/// The positions of the first and last operations that a buffer matters to.
+/// The positions of the first and last operations that a buffer's contents matter to.
 struct Lifetime {
   OpId first;
   int begin = kForever;
@@ -26,11 +27,35 @@ struct Lifetime {
   bool meets(const Lifetime& other) const { return begin <= other.end && other.begin <= end; }
 };
 
-std::map<BufferId, Lifetime> find_lifetimes(const Kernel& kernel) {
+/// Each copy of a loop fills its buffers afresh, and so has lifetimes of its own.
+using Lifetimes = std::map<ValueId, Lifetime>;
+
+bool meet(const Lifetimes& some, const Lifetimes& others) {
+  return std::ranges::any_of(some, [&](const auto& one) {
+    return std::ranges::any_of(others, [&](const auto& other) { return one.second.meets(other.second); });
+  });
+}
+
+/// Those that a copy fills or empties, or that a loop or branch hands on, count as one content throughout.
+std::set<BufferId> find_continuous(const Kernel& kernel, const Structure& structure) {
+  std::set<BufferId> buffers;
+  for (const OpId id : structure.ops()) {
+    const Op& op = kernel[id];
+    for (const ValueId operand : op.operands) {
+      if (kernel[operand].home == Home::Shared &&
+          (kernel.def(operand).code != Opcode::Buffer || op.code == Opcode::CopyOut))
+        buffers.insert(buffer_of(kernel, operand));
+    }
+  }
+  return buffers;
+}
+
+std::map<BufferId, Lifetimes> find_lifetimes(const Kernel& kernel) {
   const Structure structure(kernel);
-  std::map<BufferId, Lifetime> lifetimes;
-  const auto touch = [&](BufferId buffer, OpId op, bool spans_steps) {
-    Lifetime& life = lifetimes[buffer];
+  const std::set<BufferId> continuous = find_continuous(kernel, structure);
+  std::map<BufferId, Lifetimes> lifetimes;
+  const auto touch = [&](BufferId buffer, ValueId tile, OpId op, bool spans_steps) {
+    Lifetime& life = lifetimes[buffer][continuous.contains(buffer) ? ValueId() : tile];
     if (!life.first) life.first = op;
     // Contents that come from outside a loop must survive all of it.
     OpId extent = op;
@@ -40,15 +65,17 @@ std::map<BufferId, Lifetime> find_lifetimes(const Kernel& kernel) {
     life.begin = std::min(life.begin, structure.position(extent));
     life.end = std::max(life.end, structure.last_position(extent));
   };
-  const auto keep_forever = [&](BufferId buffer) { lifetimes[buffer].begin = 0, lifetimes[buffer].end = kForever; };
+  const auto keep_forever = [&](BufferId buffer) {
+    lifetimes[buffer][{}].begin = 0, lifetimes[buffer][{}].end = kForever;
+  };
 
   for (const OpId id : structure.ops()) {
     const Op& op = kernel[id];
     for (const ValueId operand : op.operands) {
       if (kernel[operand].home != Home::Shared) continue;
       const BufferId buffer = buffer_of(kernel, operand);
-      touch(buffer, id, op.code == Opcode::CopyIn || op.code == Opcode::CopyOut);
-      if (op.code == Opcode::CopyOut) lifetimes[buffer].end = kForever;
+      touch(buffer, operand, id, op.code == Opcode::CopyIn || op.code == Opcode::CopyOut);
+      if (op.code == Opcode::CopyOut) lifetimes[buffer][{}].end = kForever;
       const bool written_unseen = op.code == Opcode::SharedStore && op.attributes.channel;
       if (written_unseen || kernel.buffers[buffer].bytes <= kSmallBuffer || kernel.team.crews > 1) keep_forever(buffer);
     }
@@ -57,7 +84,7 @@ std::map<BufferId, Lifetime> find_lifetimes(const Kernel& kernel) {
     keep_forever(channel.barriers);
     // A producer or a neighbour fills a slot whenever it is free, regardless of this block's place in the program.
     if (kernel.team.producer_waves > 0 || channel.multicast) std::ranges::for_each(channel.tiles, keep_forever);
-    for (const BufferId tile : channel.tiles) touch(tile, id, false);
+    for (const BufferId tile : channel.tiles) touch(tile, {}, id, false);
   }
   return lifetimes;
 }
@@ -76,7 +103,7 @@ Packing pack_buffers(const Kernel& kernel) {
   const auto bytes_of = [&](BufferId id) {
     return kernel.buffers[id].bytes + (int64_t{crew_stride(kernel, id)} * (kernel.team.crews - 1));
   };
-  const std::map<BufferId, Lifetime> lifetimes = find_lifetimes(kernel);
+  const std::map<BufferId, Lifetimes> lifetimes = find_lifetimes(kernel);
   std::multimap<std::pair<int, int>, BufferId, std::greater<>> order;
   for (const auto& [id, life] : lifetimes)
     order.emplace(std::pair(kernel.buffers[id].alignment, kernel.buffers[id].bytes), id);
@@ -87,7 +114,7 @@ Packing pack_buffers(const Kernel& kernel) {
     const Buffer& buffer = kernel.buffers[id];
     int64_t offset = 0;
     for (const auto& [start, other] : placed) {
-      if (!lifetimes.at(id).meets(lifetimes.at(other))) continue;
+      if (!meet(lifetimes.at(id), lifetimes.at(other))) continue;
       if (offset + bytes_of(id) <= start) break;
       offset = std::max(offset, round_up(start + bytes_of(other), buffer.alignment));
     }

@@ -13,6 +13,7 @@ std::span<const Pass> passes() {
       {"bounds", bounds},
       {"strength", strength},
       // By which threads.
+      {"directives", directives},
       {"fuse", fuse},
       {"instructions", instructions},
       {"expand", expand},
@@ -38,6 +39,7 @@ std::span<const Pass> passes() {
       {"unroll", unroll},
       // With what.
       {"transfers", transfers},
+      {"prefetch", prefetch},
       {"narrow", narrow},
       {"lag", lag},
       {"allocate", allocate},

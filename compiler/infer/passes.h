@@ -26,11 +26,14 @@ void index(Kernel& kernel, Context& context);
 /// Folds, merges equal operations, hoists what loops leave unchanged, and drops what is dead.
 void simplify(Kernel& kernel, Context& context);
 
-/// Trims each loop to the steps that its `Where` conditions leave.
+/// Trims each loop to the steps that its `Where` conditions leave, and skips those between that they leave empty.
 void bounds(Kernel& kernel, Context& context);
 
 /// Folds scalar factors into exponents and out of maxima, and sums into the products that they follow.
 void strength(Kernel& kernel, Context& context);
+
+/// Refuses the directives that nothing in the kernel could answer to, and names the tiles of tensors that one is about.
+void directives(Kernel& kernel, Context& context);
 
 /// Joins short dimensions that have one role in a product, such as the rows and columns of an image, into one.
 void fuse(Kernel& kernel, Context& context);
@@ -100,6 +103,9 @@ void unroll(Kernel& kernel, Context& context);
 
 /// Chooses the instruction and width of each access that threads make.
 void transfers(Kernel& kernel, Context& context);
+
+/// Issues each step's small loads during the step before, into registers that the loop carries.
+void prefetch(Kernel& kernel, Context& context);
 
 /// Moves comparisons, divisions and conversions of indices to 32 bits where their ranges allow.
 void narrow(Kernel& kernel, Context& context);

@@ -69,19 +69,30 @@ OpId served_by(const Kernel& kernel, const Structure& structure, OpId op) {
   return is_elementwise(kernel[user].code) && structure.position(user) == structure.position(op) + 1 ? user : op;
 }
 
-const Directive* directive_about_product(const Kernel& kernel, Directive::Kind kind, OpId product) {
-  if (!find_directive(kernel, kind)) return nullptr;
-  const Structure structure(kernel);
+std::vector<std::string> names_of_product(const Kernel& kernel, const Structure& structure, OpId product) {
+  std::vector<std::string> names;
   std::vector<ValueId> pending = {kernel[product].result()};
   std::set<ValueId> seen;
   while (!pending.empty()) {
     const ValueId value = pending.back();
     pending.pop_back();
     if (!seen.insert(value).second) continue;
-    if (const Directive* directive = find_directive(kernel, kind, kernel[value].name)) return directive;
+    if (!kernel[value].name.empty()) names.push_back(kernel[value].name);
     for (const OpId user : structure.users(value)) {
       if (is_elementwise(kernel[user].code)) pending.push_back(kernel[user].result());
+      if (kernel[user].code != Opcode::Yield || !structure.parent(user)) continue;
+      for (const Carried& carried : carried_by(kernel, structure.parent(user))) {
+        if (value_of(kernel, carried.sources.back()) == value) pending.push_back(carried.result);
+      }
     }
+  }
+  return names;
+}
+
+const Directive* directive_about_product(const Kernel& kernel, Directive::Kind kind, OpId product) {
+  if (!find_directive(kernel, kind)) return nullptr;
+  for (const std::string& name : names_of_product(kernel, Structure(kernel), product)) {
+    if (const Directive* directive = find_directive(kernel, kind, name)) return directive;
   }
   return nullptr;
 }

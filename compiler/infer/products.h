@@ -33,7 +33,9 @@ OpId lone_sum(const Kernel& kernel, const Structure& structure, OpId loop);
 /// one: a read is quick, and should not hold registers while products run.
 OpId served_by(const Kernel& kernel, const Structure& structure, OpId op);
 
-/// The directive that names the result of `product`, or what elementwise operations make of it.
+/// Those of its result, and then of what elementwise operations make of that, within its loop and after it.
+std::vector<std::string> names_of_product(const Kernel& kernel, const Structure& structure, OpId product);
+/// The directive about the first of those names that has one.
 const Directive* directive_about_product(const Kernel& kernel, Directive::Kind kind, OpId product);
 
 }  // namespace tkw::infer

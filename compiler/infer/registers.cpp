@@ -25,7 +25,14 @@ constexpr int kMostWithSpills = 1024;
 int registers_of(const Kernel& kernel, ValueId id) {
   const Value& value = kernel[id];
   if (value.home != Home::Registers && value.home != Home::InFlight) return 0;
-  const int64_t distinct = value.layout.size(Axis::Register) / copies_per_element(kernel.def(id));
+  const Op* source = &kernel.def(id);
+  if (source->code == Opcode::Loop) {
+    const std::vector<ValueId>& arguments = kernel[source->regions[0]].arguments;
+    const auto place = std::ranges::find(arguments, id) - arguments.begin();
+    if (place < std::ssize(arguments))
+      source = &kernel.def(kernel[kernel[source->regions[0]].ops.back()].operands[place - 1]);
+  }
+  const int64_t distinct = value.layout.size(Axis::Register) / copies_per_element(*source);
   return static_cast<int>(ceil_div(distinct * shared_bytes_of(value.type.element), 4));
 }
 

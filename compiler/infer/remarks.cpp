@@ -88,7 +88,8 @@ void remark_staged(const Kernel& kernel, Context& context, ValueId value) {
 }
 
 void remark_exchange(const Kernel& kernel, Context& context, ValueId value) {
-  if (volume_of(kernel, kernel.type(value).dims) < kSmallTile) return;
+  // The partial results of waves have to meet somewhere.
+  if (volume_of(kernel, kernel.type(value).dims) < kSmallTile || kernel.def(value).code == Opcode::Partial) return;
   context.remark(kernel.def(value).loc, fmt::format("{} changes layout through shared memory", describe(kernel, value)),
                  {"the threads that hold it are not those that need it",
                   "give the tensors that meet here one contiguous dimension, unless a transpose is the point"});

@@ -148,14 +148,17 @@ bool ResidencePlanner::allows_tma(ValueId load) {
 }
 
 /// Products leave few waves to hide a load's latency, and a reduction stops them all. So such a loop fetches a large
-/// tile ahead. It does so for a small one if that is a single instruction, or if there is only one wave group.
+/// tile ahead. It does so for a small one if that is a single instruction, or if there is only one wave group. Other
+/// loops gain only if there are too few workgroups to hide each other's loads, which the solver can tell.
 bool ResidencePlanner::stalls_step(ValueId load, OpId loop) {
   const DimSet dims = kernel_.type(load).dims;
   const bool large = volume_of(kernel_, dims) >= kLargeTile;
   const bool by_threads = allows_cp_async(kernel_.def(load), arrival_order(load)[0]);
   if (!holds_any(kernel_, loop, on_tensor_cores)) {
     const auto reduces = [](const Op& op) { return op.code == Opcode::Reduce; };
-    return large && by_threads && kernel_.team.blocks == 1 && holds_any(kernel_, loop, reduces);
+    if (!by_threads || kernel_.team.blocks > 1) return false;
+    return (large && holds_any(kernel_, loop, reduces)) ||
+           context_.choices.pick("ring for every load", {0, 1}, {}) == 1;
   }
   if (large && dims.size() > 1) return by_threads;
   return holds_any(kernel_, loop, is_group_product) &&

@@ -34,6 +34,7 @@ class Budget {
     for (const OpId id : structure_.ops()) {
       if (kernel_[id].code == Opcode::Wait) classify(id);
     }
+    std::erase_if(others_, [&](ChannelId channel) { return std::ranges::count(streams_, channel) > 0; });
     check_asked();
     if (!fits()) refuse_packing(kernel_, context_.target, pack_buffers(kernel_));
     for (const auto& [channel, directive] : asked_) pin(channel, *directive);
@@ -49,7 +50,7 @@ class Budget {
     deepen(streams_, kDeepestWithout);
     if (producer) deepen(others_, 2);
     add_pieces(kMostPieces);
-    if (producer) deepen(streams_, kDeepestWithProducer);
+    deepen(streams_, producer ? kDeepestWithProducer : deepest_for_small_steps());
   }
 
  private:
@@ -70,6 +71,18 @@ class Budget {
     };
     if (!asked_.contains(channel))
       (std::ranges::any_of(structure_.ops(), deeper) ? others_ : streams_).push_back(channel);
+  }
+
+  /// Small steps need many in flight to cover a load's latency.
+  int deepest_for_small_steps() const {
+    constexpr int kBytesInFlight = 16384;
+    constexpr int kDeepest = 16;
+    int bytes = 1;
+    for (const ChannelId id : streams_) {
+      for (const BufferId tile : kernel_.channels[id].tiles)
+        bytes += kernel_.buffers[tile].bytes / kernel_.channels[id].depth;
+    }
+    return std::min(kBytesInFlight / bytes, kDeepest);
   }
 
   void check_asked() const {

@@ -1,10 +1,12 @@
 #include <algorithm>
-
 #include <set>
+
+#include "compiler/infer/accesses.h"
 #include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/products.h"
 #include "compiler/infer/steps.h"
+#include "compiler/infer/tma.h"
 #include "compiler/ir/rewriter.h"
 
 namespace tkw::infer {
@@ -125,15 +127,29 @@ void split_loops(Kernel& kernel, const Knowledge& known) {
   }
 }
 
+/// A producer's threads copy a tile only for the sake of its mask, so TMA can take the steps that need none.
+void prefer_tma(const Kernel& kernel, Context& context, Indexing& indexing, Op& copy) {
+  const std::string& tensor = kernel[copy.attributes.param].name;
+  if (kernel.team.producer_waves == 0 || find_directive(kernel, Directive::Kind::Copy, tensor) != nullptr ||
+      find_directive(kernel, Directive::Kind::Vector, tensor) != nullptr)
+    return;
+  const TmaFit fit = fit_tma(kernel, context, indexing, copy, kernel[copy.operands.back()].layout);
+  if (!fit.transfer) return;
+  copy.attributes.transfer = *fit.transfer;
+  std::erase_if(context.remarks,
+                [&](const Remark& remark) { return remark.loc == copy.loc && remark.cause == kMasked.cause; });
+}
+
 /// Gives an operation a branch without the mask in `operand`, for the tiles that lie wholly inside it.
-void split_op(Rewriter& b, Indexing& indexing, OpId id, int operand) {
+void split_op(Rewriter& b, Context& context, Indexing& indexing, OpId id, int operand) {
   Kernel& kernel = b.kernel;
   const auto [inside, rest, sheds_any] = interior_of(b, indexing, kernel[id].operands[operand]);
   if (!sheds_any) return b.append(id);
   const auto copy_with = [&](ValueId mask) {
-    return [&b, id, operand, mask](std::span<const ValueId>) {
+    return [&, mask](std::span<const ValueId>) {
       Op& copy = b.kernel[Cloner(b).clone(id)];
       copy.operands[operand] = mask;
+      if (is_thread_copy(copy) && is_true(b.kernel, mask)) prefer_tma(b.kernel, context, indexing, copy);
       return copy.results;
     };
   };
@@ -166,27 +182,25 @@ bool masks_shared_tile(const Kernel& kernel, const Structure& structure, const O
   return last->code == Opcode::SharedStore && kernel[op.operands[1]].home == Home::Registers;
 }
 
-void split_ops(Kernel& kernel, const Knowledge& known) {
+void split_ops(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
   std::map<OpId, int> masks;
   for (const OpId id : structure.ops()) {
     if (masks_product(kernel, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
     if (has_many_checks(kernel, kernel[id])) masks[id] = kMaskOperand;
   }
-  Indexing indexing(kernel, known);
+  Indexing indexing(kernel, context.known);
   Rewriter rewriter(kernel);
-  rewriter.run([&](OpId id) { masks.contains(id) ? split_op(rewriter, indexing, id, masks[id]) : rewriter.keep(id); });
+  rewriter.run(
+      [&](OpId id) { masks.contains(id) ? split_op(rewriter, context, indexing, id, masks[id]) : rewriter.keep(id); });
 }
 
 }  // namespace
 
 void split(Kernel& kernel, Context& context) {
-  // A variant that knows nothing of its tensors is a fallback, and should be short rather than fast.
-  bool knows_any = false;
-  for (const ParamId param : kernel.params.ids()) knows_any = knows_any || context.known.tensor(param).contiguous;
-  if (!knows_any) return;
+  if (!knows_any_tensor(kernel, context.known)) return;
   split_loops(kernel, context.known);
-  split_ops(kernel, context.known);
+  split_ops(kernel, context);
   simplify(kernel, context);
 }
 

@@ -91,6 +91,18 @@ class StageFinder {
     }
   }
 
+  /// Whether `id` copies into a slot that the early stage acquires or commits.
+  bool holds_early_fill(const Stages& stages, OpId id) const {
+    return holds_any(kernel_, id, [&](const Op& copy) {
+      const auto brackets = [&](OpId other) {
+        const Op& op = kernel_[other];
+        return (op.code == Opcode::Acquire || op.code == Opcode::Commit) && !stages.late.contains(other) &&
+               op.attributes.channel == copy.attributes.channel;
+      };
+      return copy.code == Opcode::CopyIn && std::ranges::any_of(ops_, brackets);
+    });
+  }
+
   const char* obstacle_to(const Stages& stages) const {
     const auto touches_memory = [&](const Op& op) {
       const bool changeable = op.code == Opcode::Load && !is_constant(kernel_, op.attributes.param);
@@ -101,6 +113,7 @@ class StageFinder {
       const Op& op = kernel_[id];
       const bool late = stages.late.contains(id);
       if (holds_any(kernel_, id, touches_memory)) touched[late ? 1 : 0] = true;
+      if (late && holds_early_fill(stages, id)) return "that would hold back a load that runs ahead";
       if (late && op.code == Opcode::Release && kernel_.channels[op.attributes.channel].depth < 2)
         return "a ring has only one stage";
       for (const ValueId input : inputs_of(kernel_, structure_, id)) {
@@ -190,6 +203,13 @@ std::optional<Stages> delay_awaits(Kernel& kernel, const StageFinder& finder) {
 std::optional<Stages> delay_last_product(const Kernel& kernel, Context& context, const StageFinder& finder) {
   const std::vector<OpId>& ops = finder.ops();
   const auto last = std::find_if(ops.rbegin(), ops.rend(), [&](OpId id) { return is_group_product(kernel[id]); });
+  for (const OpId id : ops) {
+    if (kernel[id].code == Opcode::If && holds_any(kernel, id, is_group_product)) {
+      remark_no_overlap(
+          context, kernel[id],
+          {"not every step runs it", "loop over a list of the steps that do, and subscript by its entries"});
+    }
+  }
   if (std::none_of(last, ops.rend(), [&](OpId id) { return kernel[id].code == Opcode::Await; })) return std::nullopt;
   // It overlaps something already if threads go on to work on another product's result.
   const auto worked_on = [&](ValueId operand) {

@@ -59,6 +59,11 @@ class Reducer {
     return number && std::isfinite(std::get<double>(*number)) && std::get<double>(*number) > 0;
   }
 
+  bool is_only_products(ValueId value) const {
+    const Op& op = kernel_.def(value);
+    return op.code == Opcode::Mma && (is_zero(kernel_, op.operands[2]) || is_only_products(op.operands[2]));
+  }
+
   /// `exp(x * c - t)` is `exp2(fma(x, c', -t'))` with the factors scaled once for a whole row. That rounds `x * c`
   /// and `t` differently, which ruins their difference if both are huge, as masks such as -1e30 in memory are. So `x`
   /// must be a product's result, which has errors of that size already.
@@ -73,8 +78,10 @@ class Reducer {
     const Op& difference = kernel_.def(op.operands[0]);
     if (difference.code != Opcode::Sub) return {};
     const std::optional<Scaled> scaled = as_scaled(difference.operands[0]);
-    if (!scaled || kernel_.def(scaled->tile).code != Opcode::Mma) return {};
+    if (!scaled || !is_only_products(scaled->tile)) return {};
     if (kernel_.type(difference.operands[1]).dims == kernel_.type(op.result()).dims) return {};
+    // A schedule may name the scaled tile, which is now never formed.
+    if (kernel_[scaled->tile].name.empty()) kernel_[scaled->tile].name = kernel_[difference.operands[0]].name;
     const ValueId offset = b_.apply(Opcode::Neg, {in_base_two(difference.operands[1])});
     const ValueId power =
         b_.apply(Opcode::Exp2, {b_.apply(Opcode::Fma, {scaled->tile, in_base_two(scaled->factor), offset})});
@@ -151,8 +158,9 @@ class Reducer {
       if (kernel_.def(masked).operands[0] == mask && stays_in_rows(select.result(), *found->second)) {
         const std::vector<ValueId>& scaling = kernel_.def(kernel_.def(wide).operands[0]).operands;
         b_.loc = kernel_.def(wide).loc;
-        return b_.convert(b_.apply(Opcode::Exp2, {b_.apply(Opcode::Fma, {masked, scaling[1], scaling[2]})}),
-                          type.element);
+        const ValueId power = b_.apply(Opcode::Exp2, {b_.apply(Opcode::Fma, {masked, scaling[1], scaling[2]})});
+        kernel_[power].name = kernel_[wide].name;
+        return b_.convert(power, type.element);
       }
     }
     if (!narrowed || kernel_.def(wide).code == Opcode::Load) return {};

@@ -1,7 +1,8 @@
 #include "compiler/infer/tma.h"
-#include "compiler/ir/aliasing.h"
 
 #include <algorithm>
+
+#include "compiler/ir/aliasing.h"
 
 namespace tkw::infer {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 namespace tkw::ir {
 namespace {
@@ -44,6 +45,24 @@ double tolerance_of(const Kernel& kernel, const Op& op) {
   return tolerance;
 }
 
+bool holds_rounded_floats(const Kernel& kernel, ParamId tensor) {
+  std::vector<ValueId> pending;
+  walk(kernel, kernel.body, [&](OpId id) {
+    if (kernel[id].code == Opcode::Store && kernel[id].attributes.param == tensor)
+      pending.push_back(kernel[id].operands[kDataOperand]);
+  });
+  std::set<ValueId> seen;
+  while (!pending.empty()) {
+    const ValueId value = pending.back();
+    pending.pop_back();
+    const Op& op = kernel.def(value);
+    if (!seen.insert(value).second || !is_elementwise(op.code) || kernel.type(value).element == Element::Bool) continue;
+    if (is_float(kernel.type(value).element) && op.code != Opcode::Convert && op.code != Opcode::Broadcast) return true;
+    pending.insert(pending.end(), op.operands.begin(), op.operands.end());
+  }
+  return false;
+}
+
 }  // namespace
 
 double tolerance_of(const Kernel& kernel) {
@@ -52,8 +71,10 @@ double tolerance_of(const Kernel& kernel) {
   return tolerance;
 }
 
-Allowance allowance_of(Element element, double tolerance, double typical) {
-  if (!is_float(element) || tolerance == 0) return {};
+Allowance allowance_of(const Kernel& kernel, ParamId tensor, double tolerance, double typical) {
+  const Element element = kernel[tensor].element;
+  if (tolerance == 0) return {};
+  if (!is_float(element)) return {.absolute = holds_rounded_floats(kernel, tensor) ? 1.0 : 0.0};
   return {.relative = tolerance + epsilon_of(element), .absolute = (tolerance * typical) + least_step_of(element)};
 }
 

@@ -17,9 +17,9 @@ struct Allowance {
   double absolute = 0;
 };
 
-/// Integers must be equal. A float may be off by one step of its type, and by `tolerance` times the sum of its own
-/// magnitude and the tensor's `typical` one, since a sum that cancels keeps the errors of its terms. A tolerance of 0
-/// asks for equal values.
-Allowance allowance_of(Element element, double tolerance, double typical);
+/// A float may be off by one step of its type, and by `tolerance` times the sum of its own magnitude and the tensor's
+/// `typical` one, since a sum that cancels keeps the errors of its terms. An integer may be off by one if it is rounded
+/// from a float that was computed. A tolerance of 0 asks for equal values.
+Allowance allowance_of(const Kernel& kernel, ParamId tensor, double tolerance, double typical);
 
 }  // namespace tkw::ir

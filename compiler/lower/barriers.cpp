@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "compiler/infer/shared_tiles.h"
 #include "compiler/lower/global_access.h"
 
 namespace tkw::lower {
@@ -83,9 +84,8 @@ bool uses_cp_async(const Emitter& e, ChannelId channel) {
   });
 }
 
-void expect_bytes(Emitter& e, ChannelId id) {
-  e.code.ptx(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, [$0], {};", e.kernel.channels[id].tma_bytes),
-             {full_barrier(e, id)});
+void expect_bytes(Emitter& e, ChannelId id, int bytes) {
+  e.code.ptx(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, [$0], {};", bytes), {full_barrier(e, id)});
 }
 
 /// Those that take turns: the crews if there are several, and otherwise the wave groups.
@@ -120,11 +120,15 @@ void open_channels(Emitter& e) {
     for (const auto& [id, state] : e.channels) initialise_barriers(e, e.kernel.channels[id]);
     // A channel that the cluster's threads store into is filled once, and nobody acquires it.
     for (const OpId id : e.structure.ops()) {
-      if (e.kernel[id].code == Opcode::SharedStore && e.kernel[id].attributes.channel)
-        expect_bytes(e, e.kernel[id].attributes.channel);
+      const ChannelId channel = e.kernel[id].attributes.channel;
+      if (e.kernel[id].code == Opcode::SharedStore && channel)
+        expect_bytes(e, channel, e.kernel.channels[channel].tma_bytes);
     }
-    const auto counts_bytes = [](const Channel& channel) { return channel.tma_bytes > 0; };
-    if (std::ranges::any_of(e.kernel.channels, counts_bytes)) code.ptx("fence.mbarrier_init.release.cluster;", {});
+    const auto counts_bytes = [&](OpId id) {
+      const Attributes& of = e.kernel[id].attributes;
+      return of.channel && (e.kernel.channels[of.channel].tma_bytes > 0 || of.transfer.method == Transfer::Method::Tma);
+    };
+    if (std::ranges::any_of(e.structure.ops(), counts_bytes)) code.ptx("fence.mbarrier_init.release.cluster;", {});
   });
   if (e.kernel.team.neighbours > 1) return emit_barrier(e, infer::Reach::Meeting);
   code.ptx("bar.sync 0;", {});
@@ -159,7 +163,9 @@ void emit_channel_op(Emitter& e, const Op& op) {
         // A ring of one slot cannot load ahead.
         if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0) prefetch_slot(e, op);
         wait_for(e, channel, state.filling, false);
-        expect_bytes(e, id);
+        int bytes = 0;
+        for (const ValueId tile : op.results) bytes += infer::tile_bytes(e.kernel[tile]);
+        expect_bytes(e, id, bytes);
       });
     case Opcode::Commit:
       if (channel.tma_bytes == 0) {

@@ -65,14 +65,23 @@ Value* fusable(Value* value) {
   return value;
 }
 
+/// In `exp(s - max(s))`, both must be the same rounding of `s`: where a mask makes it huge, the error would overflow.
+Value* unfused(Value* exponent) {
+  auto* instruction = llvm::dyn_cast<llvm::BinaryOperator>(exponent);
+  if (instruction == nullptr) return exponent;
+  if (instruction->getOpcode() == llvm::Instruction::FSub) instruction->setHasAllowContract(false);
+  if (instruction->getOpcode() == llvm::Instruction::FMul) std::ranges::for_each(instruction->operands(), unfused);
+  return exponent;
+}
+
 Value* apply_inexact(const Maths& maths, Opcode code, Value* x, Value* y) {
   ensure(x->getType()->isFloatTy(), "inexact functions take f32");
   switch (code) {
     case Opcode::Div: return fusable(maths.builder.CreateFMul(x, maths.reciprocal(y)));
     case Opcode::Sqrt: return maths.sqrt(x);
     case Opcode::Rsqrt: return maths.rsqrt(x);
-    case Opcode::Exp: return maths.exp(x);
-    case Opcode::Exp2: return maths.exp2(x);
+    case Opcode::Exp: return maths.exp(unfused(x));
+    case Opcode::Exp2: return maths.exp2(unfused(x));
     case Opcode::Log: return maths.log(x);
     case Opcode::Log2: return maths.log2(x);
     case Opcode::Pow: return maths.pow(x, y);
@@ -140,7 +149,9 @@ Value* Arithmetic::constant(Element element, Number number) const {
 
 Value* Arithmetic::apply(Opcode code, Element element, std::span<Value* const> operands) const {
   if (code == Opcode::Select) return builder.CreateSelect(operands[0], operands[1], operands[2]);
-  if (code == Opcode::Uniform) return philox_uniform(builder, operands[0], operands[1]);
+  if (code == Opcode::Uniform)
+    return uniform_from(builder, philox(builder, operands[0], operands[1]),
+                        builder.CreateTrunc(operands[1], builder.getInt32Ty()));
   if (is_float(element)) return apply_to_floats(builder, code, operands);
   return apply_to_integers(builder, code, is_integer(element) && !is_unsigned(element), operands);
 }

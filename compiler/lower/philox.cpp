@@ -30,7 +30,7 @@ Value* mix(Builder& b, Value* x, Value* y, Value* key) { return b.CreateXor(b.Cr
 
 }  // namespace
 
-Value* philox_uniform(Builder& builder, Value* seed, Value* n) {
+std::array<Value*, 4> philox(Builder& builder, Value* seed, Value* n) {
   Builder& b = builder;
   Words key = split(b, seed);
   const Words counter = split(b, b.CreateAShr(n, 2));
@@ -41,11 +41,15 @@ Value* philox_uniform(Builder& builder, Value* seed, Value* n) {
     state = {mix(b, second.high, state[1], key.low), second.low, mix(b, first.high, state[3], key.high), first.low};
     key = {b.CreateAdd(key.low, b.getInt32(kKeySteps[0])), b.CreateAdd(key.high, b.getInt32(kKeySteps[1]))};
   }
+  return state;
+}
 
-  Value* odd = b.CreateIsNotNull(b.CreateAnd(n, 1));
-  Value* lower = b.CreateSelect(odd, state[1], state[0]);
-  Value* upper = b.CreateSelect(odd, state[3], state[2]);
-  Value* word = b.CreateSelect(b.CreateIsNotNull(b.CreateAnd(n, 2)), upper, lower);
+Value* uniform_from(Builder& builder, std::span<Value* const, 4> words, Value* index) {
+  Builder& b = builder;
+  Value* odd = b.CreateIsNotNull(b.CreateAnd(index, 1));
+  Value* lower = b.CreateSelect(odd, words[1], words[0]);
+  Value* upper = b.CreateSelect(odd, words[3], words[2]);
+  Value* word = b.CreateSelect(b.CreateIsNotNull(b.CreateAnd(index, 2)), upper, lower);
   Value* top_bits = b.CreateUIToFP(b.CreateLShr(word, 8), b.getFloatTy());
   return b.CreateFMul(top_bits, llvm::ConstantFP::get(b.getFloatTy(), 0x1p-24));
 }

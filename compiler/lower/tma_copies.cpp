@@ -94,6 +94,12 @@ void emit_tma_load(Emitter& e, OpId id) {
   const Op& op = e.kernel[id];
   const PerDim sizes = infer::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
   e.threads.in_one_thread([&] {
+    // Threads fill this channel at other steps, so nothing has announced the bytes.
+    if (e.kernel.channels[op.attributes.channel].tma_bytes == 0) {
+      e.code.ptx(
+          fmt::format("mbarrier.expect_tx.shared.b64 [$0], {};", infer::tile_bytes(e.kernel[op.operands.back()])),
+          {full_barrier(e, op.attributes.channel)});
+    }
     const auto alone = [&] {
       for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) load_box(e, id, {{}, corner}, nullptr);
     };

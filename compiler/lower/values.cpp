@@ -132,6 +132,7 @@ Word Values::compute(ValueId value, const Site& site) {
   if (const std::optional<bool> outcome = decide(value, site)) return code_.getInt1(*outcome);
 
   if (Word outcome = compare_with_constant(value, site)) return outcome;
+  if (Word drawn = op.code == Opcode::Uniform ? draw_in_run(op, site) : nullptr) return drawn;
 
   Words operands;
   for (const ValueId operand : op.operands) {

@@ -70,6 +70,8 @@ class Values {
   Word in_register(ValueId value, const Site& site);
   Word inline_ptx(const Op& op, Words operands);
   std::optional<bool> decide(ValueId comparison, const Site& site);
+  /// Nothing, unless the numbers drawn run consecutively along some dimension.
+  Word draw_in_run(const Op& op, const Site& site);
   Word compare_with_constant(ValueId comparison, const Site& site);
   Word over_run(ValueId mask, const Site& first, DimId dim, int count, bool every);
   std::vector<std::vector<int>> word_groups(ValueId value) const;
@@ -80,6 +82,7 @@ class Values {
   const Arithmetic& arithmetic_;
   std::vector<Words> words_;
   std::map<Key, Word> computed_;
+  std::map<std::tuple<Word, Word, int>, std::array<Word, 4>> draws_;  ///< By seed, first number, and offset from it.
   std::map<ValueId, std::optional<Linear>> linear_;
   std::function<void(SourceLoc)> locate_;
 };

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "compiler/infer/choices.h"
@@ -27,8 +28,21 @@ class Search {
         extents_(extents),
         most_(most),
         reach_(kernel.symbols.size() + 1) {
+    for (const ir::Symbol& symbol : kernel.symbols) domains_.push_back(symbol.domain);
     for (int i = kernel.symbols.size() - 1; i >= 0; --i)
       reach_[i] = reach_[i + 1] + std::ssize(kernel.symbols[ir::SymbolId(i)].domain) - 1;
+  }
+
+  /// Where there are too many combinations to try, a long domain should offer its roundest values first.
+  void prefer_round_values() {
+    constexpr size_t kLong = 8;
+    constexpr int64_t kRound = 64;
+    for (std::vector<int64_t>& domain : domains_) {
+      if (domain.size() <= kLong) continue;
+      std::multimap<int64_t, int64_t, std::greater<>> by_roundness;
+      for (const int64_t value : domain) by_roundness.emplace(std::gcd(value % kRound, kRound), value);
+      std::ranges::transform(by_roundness, domain.begin(), [](const auto& entry) { return entry.second; });
+    }
   }
 
   Combinations in_written_order() {
@@ -73,7 +87,7 @@ class Search {
     if (breaks_any()) return;
     const size_t next = chosen_.size();
     if (next + 1 == reach_.size()) return found_.push_back(chosen_);
-    const std::vector<int64_t>& domain = kernel_.symbols[ir::SymbolId(next)].domain;
+    const std::vector<int64_t>& domain = domains_[next];
     const int64_t last = std::min(std::ssize(domain) - 1, distance.value_or(INT64_MAX));
     for (int64_t place = std::max<int64_t>(distance.value_or(0) - reach_[next + 1], 0); place <= last && !done();
          ++place) {
@@ -87,6 +101,7 @@ class Search {
   std::span<const ir::Condition> requirements_;
   const std::map<DimId, int64_t>& extents_;
   size_t most_;
+  Combinations domains_;
   std::vector<int64_t> reach_;  ///< The greatest sum of places, for the symbols from each on.
   std::vector<int64_t> chosen_;
   Combinations found_;
@@ -144,6 +159,7 @@ Combinations candidate_symbols(const ir::Kernel& kernel, const std::map<DimId, i
   if (written.empty()) refuse(kernel, least_conflict(kernel, extents), "no values");
   // This search prunes less, so it may give up where the other did not.
   Search near(kernel, kernel.requirements, extents, written.size());
+  if (written.size() == most) near.prefer_round_values();
   Combinations nearest = near.nearest_first();
   return nearest.empty() ? written : nearest;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "compiler/infer/context.h"
 #include "compiler/solve/visits.h"
@@ -42,7 +43,7 @@ class Counter {
     tally_.multicasts_alone = kernel_.team.neighbours > 1 && visits_.cluster_size == 1;
     tally_.skew = visits_.skew;
     for (const Param& param : kernel_.params) {
-      double bytes = bits_of(param.declared.element) / 8.0;
+      double bytes = bits_of(param.declared.element) / 8.0 * (param.declared.access == Access::InOut ? 2 : 1);
       for (const int dim : param.declared.dims) bytes *= static_cast<double>(shape_.extents[dim]);
       tally_.traffic.push_back({.footprint = bytes});
     }
@@ -56,6 +57,7 @@ class Counter {
     const double times = visits_.counts[block.index];
     Work work;
     double loaded_registers = 0;
+    double waits = 0;
     for (const OpId id : kernel_[block].ops) {
       const Op& op = kernel_[id];
       for (const BlockId region : op.regions) {
@@ -63,33 +65,43 @@ class Counter {
               producer || (op.code == Opcode::Roles && region == op.regions[0]));
       }
       work.add(work_of(kernel_, target_, op), 1);
+      const std::vector<ValueId>& handed_on = kernel_[kernel_[block].ops.back()].operands;
+      const bool is_ahead =
+          op.code == Opcode::Load && is_inferred(kernel_) && std::ranges::count(handed_on, op.result()) > 0;
       if (is_access(op.code)) count_access(op, looped, times, work);
+      // A step of products covers a load for the next one, and any other step about half of it.
+      if (op.code == Opcode::Load && !kernel_.type(op.result()).is_scalar() && !will_be_copied(op))
+        waits = std::max(waits, !is_ahead ? 1 : multiplies_ ? 0 : 0.5);
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
+      if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
       if (op.code == Opcode::Mma) note_product(op);
       if (op.code == Opcode::Await && looped && op.attributes.integer() > 0) tally_.overlaps = true;
     }
     // The loads of a block go out together, and nothing waits for the producer but through a channel.
-    work[Count::LoadWaits] = producer ? 0 : std::min(work[Count::LoadWaits], 1.0);
+    work[Count::LoadWaits] = producer ? 0 : waits;
     loaded_registers_ = std::max(loaded_registers_, loaded_registers);
     (looped ? tally_.looped : tally_.once).add(work, times);
+  }
+
+  bool will_be_copied(const Op& op) const {
+    return !is_inferred(kernel_) && multiplies_ && span_of(kernel_, op).size() > 1;
   }
 
   void count_access(const Op& op, bool looped, double times, Work& work) {
     const double spanned = bytes_spanned(kernel_, op);
     const double bytes = spanned * present_part(span_of(kernel_, op)) * sector_waste(op);
-    const bool will_be_copied = !is_inferred(kernel_) && multiplies_ && span_of(kernel_, op).size() > 1;
-    if (op.code == Opcode::CopyIn || (op.code == Opcode::Load && will_be_copied)) {
+    const bool as_copy = will_be_copied(op);
+    if (op.code == Opcode::CopyIn || (op.code == Opcode::Load && as_copy)) {
       work[Count::CopiedIn] += spanned;
       work[Count::Filled] += spanned * (1 - present_part(span_of(kernel_, op)));
-      if (will_be_copied) work[Count::SharedBytes] += spanned;
-      if (will_be_copied && looped) step_bytes_ += spanned;
+      if (as_copy) work[Count::SharedBytes] += spanned;
+      if (as_copy && looped) step_bytes_ += spanned;
     } else if (op.code == Opcode::Load) {
       work[Count::Loaded] += bytes;
-      if (!kernel_.type(op.result()).is_scalar()) work[Count::LoadWaits] += 1;
     } else {
-      work[op.code == Opcode::CopyOut || will_be_copied ? Count::CopiedOut : Count::Stored] += bytes;
+      work[op.code == Opcode::CopyOut || as_copy ? Count::CopiedOut : Count::Stored] += bytes;
     }
-    if (will_be_copied && target_.tma) work[Count::Instructions] -= work_of(kernel_, target_, op)[Count::Instructions];
+    if (as_copy && target_.tma) work[Count::Instructions] -= work_of(kernel_, target_, op)[Count::Instructions];
     const int sharers = op.attributes.transfer.multicast ? visits_.cluster_size : 1;
     Tally::Traffic& traffic = tally_.traffic[op.attributes.param.index];
     traffic.requested += times * bytes / sharers;
@@ -164,7 +176,8 @@ class Counter {
             : std::min(team.registers, likely_registers(loaded_registers_) + (multiplies_ ? kFragmentRegisters : 0));
     tally_.shared_bytes = team.shared_bytes;
     tally_.persistent = team.persistent;
-    for (const Channel& channel : kernel_.channels) {
+    for (const ChannelId id : channels_) {
+      const Channel& channel = kernel_.channels[id];
       for (const BufferId tile : channel.tiles) {
         tally_.bytes_ahead += static_cast<double>(kernel_.buffers[tile].bytes) * (channel.depth - 1) / channel.depth;
       }
@@ -188,6 +201,7 @@ class Counter {
   const Shape& shape_;
   Visits visits_;
   Tally tally_;
+  std::set<ChannelId> channels_;  ///< Those in use.
   bool multiplies_ = false;
   double loaded_registers_ = 0;            ///< The most that one block's loads fill.
   std::map<DimSet, double> accumulators_;  ///< The registers of products' results.

@@ -60,6 +60,18 @@ double pass_over(const Kernel& kernel, DimSet dims, const Layout& layout) {
   return layout.size(Axis::Register) * kernel.team.waves;
 }
 
+/// Index arithmetic mostly folds away, but a random draw does not.
+double homeless_instructions(const Kernel& kernel, ValueId value, int depth) {
+  const Op& op = kernel.def(value);
+  if (op.code == Opcode::Uniform) return weight_of(kernel, op).instructions;
+  double most = 1;
+  for (const ValueId operand : op.operands) {
+    if (depth > 0 && is_elementwise(op.code) && !kernel.type(operand).is_scalar())
+      most = std::max(most, homeless_instructions(kernel, operand, depth - 1));
+  }
+  return most;
+}
+
 Work elementwise(const Kernel& kernel, const Op& op) {
   Work work;
   const Value& result = kernel[op.result()];
@@ -69,7 +81,7 @@ Work elementwise(const Kernel& kernel, const Op& op) {
   for (const ValueId operand : op.operands) {
     if (is_inferred(kernel) && kernel[operand].home == Home::None && !kernel.type(operand).is_scalar() &&
         !constant_of(kernel, operand)) {
-      weight.instructions += 1;
+      weight.instructions += homeless_instructions(kernel, operand, 4);
     }
   }
   const double pass = pass_over(kernel, result.type.dims, result.layout);

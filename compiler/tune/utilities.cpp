@@ -74,10 +74,11 @@ double Utilities::magnitude(const TensorView& tensor) {
 }
 
 int64_t Utilities::count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance) {
-  const std::string body = fmt::format(R"(
+  const std::string body = fmt::format(
+      R"(
     let wrong = sum(i64(!(x == y{})), N);
     atomic sums[S: 0] += wrong if wrong > 0;)",
-                                       !is_float(actual.element) ? "" : R"(
+      !is_float(actual.element) ? (allowance.absolute == 0 ? "" : " || abs(f64(x) - f64(y)) <= absolute") : R"(
     || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + absolute))");
   const TensorView x = as_rows(actual);
   return accumulate<int64_t>(over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64", body),

@@ -59,7 +59,8 @@ def _pingpong(c: Choices, case: Case) -> str | None:
 
 
 def _delay(c: Choices, case: Case) -> str | None:
-    return f"delay {c.pick(case.products)} by {c.pick([1, 0])};" if case.products and case.loops else None
+    names = [*case.products, *(x.text for x in case.tiles if x.dims)]
+    return f"delay {c.pick(names)} by {c.pick([1, 0])};" if names and case.loops else None
 
 
 def _order(c: Choices, case: Case) -> str | None:

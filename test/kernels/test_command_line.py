@@ -102,6 +102,14 @@ def test_check_reports_a_difference(sim):
         sim.check(source, sizes={"N": 500}, flags=["--tolerance", 0])
 
 
+def test_check_allows_few_integers_to_round_the_other_way(sim):
+    source = "kernel k(x: f32[N], out y: i32[N]) {{ workgroup N by 256; y = i32(tanh(x) * {}); }}"
+    sim.check(source.format("2e4"), sizes={"N": 20000})
+    assert "the largest error is 1.00 of that allowed" in sim.output
+    with pytest.raises(KernelError, match="'y' is wrong in"):
+        sim.check(source.format("4e6"), sizes={"N": 20000})
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -117,3 +117,39 @@ def test_attention_with_masked_steps_and_rows(device, rng, rows, keys, window):
     expected = p @ v / np.maximum(p.sum(2, keepdims=True), 1e-30)
     # Rounding each probability to bf16 moves it by 2^-8 of itself at most.
     assert_allclose(device.run(ATTENTION, q=q, k=k, v=v, window=window), expected, atol=2**-8 * np.abs(v).max())
+
+
+@pytest.mark.parametrize(
+    ("condition", "present"),
+    [
+        ("abs(@M - @N) < 20", lambda m, n: abs(m - n) < 20),
+        ("@N < 8 || (@N <= @M && @N > @M - 30)", lambda m, n: (n < 8) | ((n <= m) & (n > m - 30))),
+        ("@N <= @M || @N < 100", lambda m, n: (n <= m) | (n < 100)),
+        ("@N == @M || @N == N - 1 - @M", lambda m, n: (n == m) | (n == 329 - m)),
+        ("(group(M) + amin(@N, N) / 64) % 2 == 0 || @N < 3", lambda m, n: ((m // 64 + n // 64) % 2 == 0) | (n < 3)),
+    ],
+    ids=["band", "sink", "prefix", "cross", "blocks"],
+)
+def test_masks_that_leave_gaps(device, rng, condition, present):
+    source = f"""kernel k(q: f16[M, D], k: f16[N, D], v: f16[N, E], out o: f32[M, E]) {{
+      workgroup M by 64;
+      tile N by 64;
+      var acc: f32[M, E] = 0;
+      for N where {condition} {{ acc = mma(f16(dot(q, k, D)), v, acc); }}
+      o = acc;
+    }}"""
+    q, k, v = (rng.integers(-2, 3, (rows, 16)) for rows in (300, 330, 330))
+    assert_array_equal(device.run(source, q=q, k=k, v=v), (q @ k.T * present(*np.indices((300, 330)))) @ v)
+
+
+def test_a_huge_finite_mask_in_memory(device, rng):
+    """Scaling -1e30 and the row's maximum apart would leave a difference of 1e22."""
+    source = """kernel k(q: f16[M, D], k: f16[N, D], bias: f32[M, N], out p: f32[M, N]) {
+      workgroup M by 64;
+      let s = (dot(q, k, D) + bias) * 0.3;
+      p = exp(s - amax(s, N));
+    }"""
+    q, k = rng.integers(-1, 2, (2, 64, 16))
+    bias = np.where(np.arange(64)[:, None] % 2 == 0, -1e30, np.zeros((64, 64))).astype(np.float32)
+    s = (q @ k.T + bias).astype(np.float32) * np.float32(0.3)
+    assert_allclose(device.run(source, q=q, k=k, bias=bias), np.exp(s - s.max(1, keepdims=True)), atol=1e-5)

@@ -152,3 +152,57 @@ def test_into_shares_the_tiles_of_a_ragged_extent(device, rng):
     x = integers(rng, 64)
     parts = device.run(source, x=x, length=np.array(18), sizes={"S": 4})
     assert_array_equal(parts - 100, [x[:8].sum(), x[8:16].sum(), x[16:18].sum(), 0])
+
+
+@pytest.mark.parametrize(("element", "low"), [("i4", -8), ("u4", 0)])
+@pytest.mark.parametrize(("k", "skipped"), [(256, 0), (255, 0), (190, 1), (192, 16)])
+def test_packed_operands(device, rng, element, low, k, skipped):
+    """The rows start `skipped` bytes into their buffer, and an odd one ends in half a byte of something else."""
+    source = f"""kernel k(a: f16[M, K], w: {element}[N, K], out c: f32[M, N]) {{
+      workgroup M by 16, N by 64;
+      tile K by 128;
+      var acc: f32[M, N] = 0;
+      for K {{ acc = mma(a, f16(w), acc); }}
+      c = acc;
+    }}"""
+    a, w = rng.integers(-3, 4, (9, k)), rng.integers(low, low + 16, (70, 320))
+    nibbles = w.astype(np.int8).view(np.uint8) & 15
+    packed = (nibbles[:, ::2] | nibbles[:, 1::2] << 4)[:, skipped : skipped + (k + 1) // 2]
+    assert_array_equal(device.run(source, a=a, w=packed), a @ w[:, 2 * skipped : 2 * skipped + k].T)
+
+
+def test_patches_that_do_not_overlap(device, rng):
+    source = """kernel k(x: f16[H, W, C], w: f16[F, R, S, C], out y: f32[P, Q, F]) {
+      dim P = H / 4, Q = W / 4;
+      workgroup Q by 8, P by 8, F by 32;
+      tile R, S;
+      var acc: f32[P, Q, F] = 0;
+      for R, S { acc = mma(x[H: @P * 4 + @R, W: @Q * 4 + @S], w, acc); }
+      y = acc;
+    }"""
+    x, w = rng.integers(-3, 4, (38, 45, 16)), rng.integers(-3, 4, (40, 4, 4, 16))
+    expected = np.einsum("prqsc,frsc->pqf", x[:36, :44].reshape(9, 4, 11, 4, 16), w)
+    assert_array_equal(device.run(source, x=x, w=w), expected)
+
+
+@pytest.mark.parametrize("length", [0, 1, 256, 1000])
+def test_loads_a_step_ahead_stop_at_the_last_step(device, rng, length):
+    source = """kernel k(x: f32[B, N], out y: f32[B, N]) {
+      workgroup B;
+      tile N by 256;
+      var before: f32 = 0;
+      for N { y = before + cumsum(x, N); before += sum(x, N); }
+    }"""
+    x = rng.integers(-3, 4, (2, length)).astype(np.float32)
+    assert_array_equal(device.run(source, x=x), x.cumsum(1))
+
+
+def test_an_offset_that_wraps_in_32_bits(device):
+    source = """kernel k(x: f32[L], page: i32[B], out y: f32[B, N]) {
+      dim N = 512;
+      workgroup B;
+      y = x[L: page * 512 + @N] else -1;
+    }"""
+    x = np.arange(1500, dtype=np.float32)
+    expected = np.pad(x, (0, 548), constant_values=-1).reshape(4, 512)[[1, 2, 1, 3]]
+    assert_array_equal(device.run(source, x=x, page=np.array([1, 2, 2**23 + 1, 2**22])), expected)

@@ -179,3 +179,52 @@ def test_tiles_taken_in_pairs_are_each_taken_once(device, rng, tiles):
     }"""
     a, b = integers(rng, 64 * tiles, 96), integers(rng, 16, 96)
     np.testing.assert_array_equal(device.run(source, a=a, b=b, c=np.ones((64 * tiles, 16))), np.tril(a) @ b.T + 1)
+
+
+@seeds
+@pytest.mark.parametrize("schedule", ["", "grid persistent;"])
+@pytest.mark.parametrize(("k", "j"), [(320, 192), (64, 0)])
+def test_loops_in_turn_share_a_ring(device, rng, k, j, schedule, seed):
+    source = f"""kernel k(a: f16[M, K], b: f16[N, K], u: f16[M, J], v: f16[N, J], out c: f32[M, N]) {{
+      workgroup M by 128, N by 64;
+      tile K by 64, J by 32;
+      var acc: f32[M, N] = 0;
+      for K {{ acc = mma(a, b, acc); }}
+      for J {{ acc = mma(u, v, acc); }}
+      c = acc;
+      schedule {{ {schedule} }}
+    }}"""
+    (a, b), (u, v) = integers(rng, 2, 400, k), integers(rng, 2, 400, j)
+    np.testing.assert_array_equal(device.run(source, a=a, b=b, u=u, v=v, flags=["--seed", seed]), a @ b.T + u @ v.T)
+
+
+@seeds
+def test_tma_and_threads_fill_one_ring_in_turn(device, rng, seed):
+    source = """kernel k(a: f16[M, K], b: f16[N, K], out c: f32[M, N], length: i64) {
+      assume length >= 0 && length < 4096;
+      workgroup M by 128, N by 64;
+      tile K by 64;
+      var acc: f32[M, N] = 0;
+      for K where @K >= 8 * length { acc = mma(a, b, acc); }
+      c = acc;
+    }"""
+    a, b = integers(rng, 2, 136, 456)
+    a[:, :72] = np.nan
+    c = device.run(source, a=a, b=b, length=9, flags=["--seed", seed])
+    np.testing.assert_array_equal(c, a[:, 72:] @ b[:, 72:].T)
+
+
+@seeds
+def test_two_results_leave_by_tma(device, rng, seed):
+    source = """kernel k(a: f16[M, K], b: f16[N, K], out c: f16[M, N], out d: f16[M, N]) {
+      workgroup M by 128, N by 64;
+      tile K by 64;
+      var acc: f32[M, N] = 0;
+      for K { acc = mma(a, b, acc); }
+      c = acc;
+      d = max(acc, 0);
+    }"""
+    a, b = integers(rng, 2, 136, 128)
+    c, d = device.run(source, a=a, b=b, flags=["--seed", seed])
+    np.testing.assert_array_equal(c, a @ b.T)
+    np.testing.assert_array_equal(d, np.maximum(a @ b.T, 0))

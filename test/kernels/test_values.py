@@ -121,6 +121,17 @@ def test_uniform_is_philox(device):
     assert_array_equal(y, [(philox(seed, i) >> 8) / 2**24 for i in n])
 
 
+@pytest.mark.parametrize("start", ["0", "@M * 64", "@M * N", "offset - @M"])
+def test_neighbours_share_a_run_of_philox(device, start):
+    source = f"""kernel k(out y: f32[M, N], offset: i64) {{
+      workgroup M by 2, N by 512;
+      y = uniform(9, {start} + @N);
+    }}"""
+    starts = [eval(start.replace("@", ""), {"M": m, "N": 524, "offset": -6}) for m in range(3)]
+    expected = [[(philox(9, first + n) >> 8) / 2**24 for n in range(524)] for first in starts]
+    assert_array_equal(device.run(source, sizes={"M": 3, "N": 524}, offset=-6), expected)
+
+
 @pytest.mark.parametrize(("element", "expected"), [("u4", [1, 15, 8, 7]), ("i4", [1, -1, -8, 7])])
 def test_four_bit_tensors(device, element, expected):
     assert_array_equal(device.run(mapped("x", element, "i32"), x=np.array([0xF1, 0x78], np.uint8)), expected)

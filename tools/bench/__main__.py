@@ -66,7 +66,8 @@ def find_install(given: str | None, scratch: str) -> Path:
 def run_job(job: str, settings: Settings) -> bool:
     family, _, only = job.partition(":")
     print(f"\n== {job}", flush=True)
-    return bool(importlib.import_module(FAMILIES[family]).run(dataclasses.replace(settings, only=only or settings.only)))
+    settings = dataclasses.replace(settings, only=only or settings.only)
+    return bool(importlib.import_module(FAMILIES[family]).run(settings))
 
 
 def run_jobs(jobs: list[str], settings: Settings, together: bool) -> bool:

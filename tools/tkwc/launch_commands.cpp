@@ -77,7 +77,9 @@ void check(const Options& options) {
   for (const auto& [index, tensor] : actual.result.tensors) {
     const Parameter& parameter = subject.signature().parameters[index];
     if (parameter.access == Access::In) continue;
-    const Comparison found = compare(tensor, expected.result.tensors.at(index), tolerance);
+    const HostTensor& wanted = expected.result.tensors.at(index);
+    const Comparison found = compare(
+        tensor, wanted, ir::allowance_of(subject.source(), ir::ParamId(index), tolerance, typical_magnitude(wanted)));
     all.elements += found.elements;
     all.worst = std::max(all.worst, found.worst);
     if (found.wrong == 0) continue;

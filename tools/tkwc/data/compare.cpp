@@ -10,8 +10,10 @@ namespace tkw::tool {
 namespace {
 
 constexpr int kExamples = 5;
+constexpr int kElementsPerTie = 100;
 
-/// The root mean square of the values, without those such as -1e30 that stand for infinity.
+}  // namespace
+
 double typical_magnitude(const HostTensor& tensor) {
   double sum = 0;
   double count = 0;
@@ -24,23 +26,25 @@ double typical_magnitude(const HostTensor& tensor) {
   return count > 0 ? std::sqrt(sum / count) : 0;
 }
 
-}  // namespace
-
-Comparison compare(const HostTensor& actual, const HostTensor& expected, double tolerance) {
-  const auto [relative, absolute] = ir::allowance_of(expected.element(), tolerance, typical_magnitude(expected));
+Comparison compare(const HostTensor& actual, const HostTensor& expected, ir::Allowance allowance) {
+  const auto [relative, absolute] = allowance;
   Comparison result;
+  int64_t excused = 0;
   for (Cursor at = expected.cursor(); at; ++at, ++result.elements) {
     const Number got = actual.get(at);
     const Number want = expected.get(at);
     if (got == want || (std::isnan(to_real(got)) && std::isnan(to_real(want)))) continue;
     const double error = std::abs(to_real(got) - to_real(want)) / ((relative * std::abs(to_real(want))) + absolute);
     if (error <= 1) {
+      ++excused;
       result.worst = std::max(result.worst, error);
     } else if (++result.wrong <= kExamples) {
       result.examples += fmt::format("\n  [{}] is {}, but should be {}", fmt::join(at.position(), ", "), to_string(got),
                                      to_string(want));
     }
   }
+  if (!is_float(expected.element()) && excused > 1 + (result.elements / kElementsPerTie))
+    return compare(actual, expected, {});
   return result;
 }
 

@@ -15,7 +15,10 @@ struct Comparison {
   std::string examples;  ///< A line for each of the first wrong elements.
 };
 
-/// Within `ir::allowance_of` that tolerance.
-Comparison compare(const HostTensor& actual, const HostTensor& expected, double tolerance);
+/// The root mean square of the values, without those such as -1e30 that stand for infinity.
+double typical_magnitude(const HostTensor& tensor);
+
+/// Few integers lie near enough to a tie to use their allowance, so it counts only if few do.
+Comparison compare(const HostTensor& actual, const HostTensor& expected, ir::Allowance allowance);
 
 }  // namespace tkw::tool
