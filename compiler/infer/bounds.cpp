@@ -78,7 +78,7 @@ class Trimmer {
     for (const Expr& slack : slacks) {
       const std::optional<Expr> best = indexing_.highest(slack);
       const bool usable = best && is_linear_in(kernel_, structure_, loop_, *best);
-      if (usable) reach.steps = steps_where(b_, indexing_, loop_, *best, reach.steps);
+      if (usable && best->range().min < 0) reach.steps = steps_where(b_, indexing_, loop_, *best, reach.steps);
       reach.exact = reach.exact && usable;
     }
     reach.gaps = scalar && !reach.exact;

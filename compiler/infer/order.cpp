@@ -42,15 +42,25 @@ bool sink(const Kernel& kernel, std::vector<OpId>& ops, std::ptrdiff_t from, std
   return true;
 }
 
+bool defines(const Kernel& kernel, const Op& op, const std::string& name) {
+  return op.results.size() == 1 && kernel[op.result()].name == name;
+}
+
 void apply_order(Kernel& kernel, const Directive& directive, BlockId block) {
   std::vector<OpId>& ops = kernel[block].ops;
   // A name is issued by the first operation that defines it.
   const auto place_of = [&](const std::string& name) {
-    const auto named = [&](OpId id) {
-      return kernel[id].results.size() == 1 && kernel[kernel[id].result()].name == name;
-    };
-    return std::ranges::find_if(ops, named) - ops.begin();
+    return std::ranges::find_if(ops, [&](OpId id) { return defines(kernel, kernel[id], name); }) - ops.begin();
   };
+  // What stands before and after a rotated loop belongs to different steps.
+  const auto holds_the_steps = [&](OpId loop) {
+    return is_loop(kernel[loop].code) && std::ranges::all_of(directive.names, [&](const std::string& name) {
+             return place_of(name) == std::ssize(ops) || holds_any(kernel, loop, [&](const Op& op) {
+                      return op.regions.empty() && defines(kernel, op, name);
+                    });
+           });
+  };
+  if (std::ranges::any_of(ops, holds_the_steps)) return;
   const std::string* previous = nullptr;
   for (const std::string& name : directive.names) {
     if (place_of(name) == std::ssize(ops)) continue;

@@ -9,15 +9,17 @@
 namespace tkw::infer {
 namespace {
 
-/// The elements of each thread that a loop may hold for its next step.
+/// The elements of each thread that a loop may hold for its next step. Products leave few registers to spare.
 constexpr int kMostElements = 16;
+constexpr int kMostBesideProducts = 4;
 
 class Prefetcher {
  public:
   Prefetcher(Rewriter& builder, const Structure& structure, OpId loop)
       : b_(builder), kernel_(builder.kernel), structure_(structure), loop_(loop) {
     Foresight foresight(kernel_, structure);
-    int room = kMostElements;
+    const bool multiplies = holds_any(kernel_, loop, [](const Op& op) { return op.code == Opcode::Mma; });
+    int room = multiplies ? kMostBesideProducts : kMostElements;
     for (const OpId id : kernel_[kernel_[loop].regions[0]].ops) {
       const Op& op = kernel_[id];
       if (op.code != Opcode::Load || !is_stable(kernel_, structure, id)) continue;

@@ -19,6 +19,8 @@ constexpr int kWorkingRegisters = 22;
 /// `mma.sync` also holds a step's fragments.
 constexpr int kFragmentRegisters = 40;
 constexpr int kLaggingRegisters = 72;
+/// And throughout, the addresses that they are read from.
+constexpr int kFragmentAddresses = 12;
 /// Past this, the spilled code is too long to compile in reasonable time.
 constexpr int kMostWithSpills = 1024;
 
@@ -160,11 +162,13 @@ void check_length(const Kernel& kernel) {
 void registers(Kernel& kernel, Context& context) {
   Pressure pressure(kernel);
   bool has_products = false;
+  bool has_fragments = false;
   bool crosses_waves = false;
   // A tile that streams through a thread still costs it an instruction for each element.
   walk(kernel, kernel.body, [&](OpId id) {
     const Op& op = kernel[id];
     has_products = has_products || op.code == Opcode::Mma;
+    has_fragments = has_fragments || (op.code == Opcode::Mma && !is_group_product(op));
     crosses_waves = crosses_waves || op.code == Opcode::Partial;
     const int elements = op.code == Opcode::CopyIn ? 0 : op.attributes.layout.size(Axis::Register);
     if (elements <= kMostWithSpills) return;
@@ -174,7 +178,7 @@ void registers(Kernel& kernel, Context& context) {
                   "choose smaller tiles");
   });
   kernel.team.tile_registers = pressure.peak;
-  const int needed = pressure.peak + kWorkingRegisters;
+  const int needed = pressure.peak + kWorkingRegisters + (has_fragments ? kFragmentAddresses : 0);
   divide_registers(kernel, context.target, needed);
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))
     refuse_registers(kernel, pressure, needed);

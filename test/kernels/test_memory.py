@@ -1,6 +1,7 @@
 """Subscripts, conditional writes, atomics, and derived, ragged and twin dimensions."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 

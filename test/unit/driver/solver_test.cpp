@@ -80,7 +80,7 @@ TEST_CASE("the estimate names what bounds a launch") {
 
   Solved copy("kernel k(x: f32[N], out y: f32[N]) { workgroup N by 2048; y = x; }");
   CHECK(copy.estimate({64}).seconds < 5e-6);
-  CHECK(copy.estimate({0}).seconds == 0);
+  CHECK(copy.estimate({0}).seconds == copy.estimate({1}).seconds);  // This variant takes no empty tensor.
   CHECK(copy.estimate({1 << 27}).bound() == Term::Memory);
   CHECK(near(copy.estimate({1 << 27}).seconds, 8.0 * (1 << 27) / 3e12, 0.1));
 }
@@ -134,12 +134,19 @@ TEST_CASE("classes of extents tile the integers") {
 
 TEST_CASE("candidates come nearest the start of every domain first") {
   const Compilation compilation({.path = "test.tkw", .text = R"(kernel k(out y: f32[]) {
-    tune A in 1..1000, B in 1..1000;
+    tune A in 1..8, B in 1..8;
     require A != 2 || B != 1;
     y = A * B;
   })"});
   CHECK(solve::candidate_symbols(compilation.kernels()[0], {}, 5) ==
         std::vector<std::vector<int64_t>>{{1, 1}, {1, 2}, {1, 3}, {2, 2}, {3, 1}});
+}
+
+TEST_CASE("of too many candidates, the round ones come first") {
+  const Compilation compilation(
+      {.path = "test.tkw", .text = "kernel k(out y: f32[]) { tune A in 1..1000, B in 1..1000; y = A * B; }"});
+  CHECK(solve::candidate_symbols(compilation.kernels()[0], {}, 3) ==
+        std::vector<std::vector<int64_t>>{{64, 64}, {64, 128}, {128, 64}});
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ Words counting(size_t size) {
 
 /// 20 rows of 39 words, 40 apart, in boxes of 8 rows.
 TensorMapShape rows_of(uint32_t box_words, int swizzle) {
-  return {Element::U32, 0, 2, {39, 20}, {4, 160}, {box_words, 8}, swizzle};
+  return {Element::U32, 0, 2, {39, 20}, {4, 160}, {box_words, 8}, {1, 1}, swizzle};
 }
 
 TEST_CASE("cp.async fills with zeros, and owns its target until its group is waited for") {
