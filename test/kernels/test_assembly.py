@@ -19,7 +19,6 @@ CASES.append((EXAMPLES / "attention/attention.tkw", {"CAUSAL": True}))
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]
 # These are sized for Hopper's registers and shared memory, and only their variant for dense, aligned tensors is judged.
 FOR_HOPPER = {"sequence", "convolution", "layers", "experts", "latent_decode", "evoformer"}
-UNCLEAN = {"based"}
 
 # Each is only a note, with exit status 0: wgmma serialised, a wait or fence inserted, or setmaxnreg ignored.
 TRAPS = re.compile(r"\(C75\d\d\).*")
@@ -44,8 +43,6 @@ def static_extents(path):
     ],
 )
 def test_assembles_cleanly(tmp_path, path, defines, target):
-    if path.stem in UNCLEAN:
-        pytest.xfail("it spills")
     module = Device("ref", target, tmp_path).compile(path, defines={**static_extents(path), **defines})
     command = ["ptxas", "--verbose", "--gpu-name", target, module, "-o", tmp_path / "module.cubin"]
     if is_for_hopper(path):
