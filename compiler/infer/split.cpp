@@ -12,15 +12,16 @@
 namespace tkw::infer {
 namespace {
 
-/// Masking a product's result costs a branch at most, since nothing can be scheduled across its `Await` anyway.
-bool masks_product(const Kernel& kernel, const Op& op) {
+/// Masking a product's result costs a branch at most, since nothing can be scheduled across its `Await` anyway. But
+/// if the result is used unmasked too, the branch would hold it twice.
+bool masks_product(const Kernel& kernel, const Structure& structure, const Op& op) {
   return op.code == Opcode::Select && kernel.def(op.operands[1]).code == Opcode::Await &&
-         kernel[op.operands[0]].home == Home::None;
+         kernel[op.operands[0]].home == Home::None && structure.users(op.operands[1]).size() == 1;
 }
 
 /// The mask that `op` applies to a tile in registers, if a branch round it would get in the way of what is near it.
-ValueId register_mask(const Kernel& kernel, const Op& op) {
-  if (masks_product(kernel, op)) return {};
+ValueId register_mask(const Kernel& kernel, const Structure& structure, const Op& op) {
+  if (masks_product(kernel, structure, op)) return {};
   if (op.code == Opcode::Select && kernel[op.result()].home == Home::Registers) return op.operands[0];
   return is_access(op.code) && op.attributes.layout != Layout() ? op.operands[kMaskOperand] : ValueId();
 }
@@ -44,7 +45,7 @@ class LoopSplitter {
     const int counter = Indexing::variable_of(counter_of(kernel_, kernel_[loop]));
     const bool lags = static_cast<bool>(lone_sum(kernel_, structure, loop));
     walk(kernel_, loop, [&](OpId inner) {
-      ValueId mask = register_mask(kernel_, kernel_[inner]);
+      ValueId mask = register_mask(kernel_, structure, kernel_[inner]);
       const bool refills = !mask && lags;
       if (refills) mask = refill_condition(kernel_, inner);
       for (const ValueId conjunct : mask ? conjuncts_of(kernel_, mask) : std::vector<ValueId>()) {
@@ -186,7 +187,7 @@ void split_ops(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
   std::map<OpId, int> masks;
   for (const OpId id : structure.ops()) {
-    if (masks_product(kernel, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
+    if (masks_product(kernel, structure, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
     if (has_many_checks(kernel, kernel[id])) masks[id] = kMaskOperand;
   }
   Indexing indexing(kernel, context.known);

@@ -204,7 +204,8 @@ std::optional<Stages> delay_last_product(const Kernel& kernel, Context& context,
   const std::vector<OpId>& ops = finder.ops();
   const auto last = std::find_if(ops.rbegin(), ops.rend(), [&](OpId id) { return is_group_product(kernel[id]); });
   for (const OpId id : ops) {
-    if (kernel[id].code == Opcode::If && holds_any(kernel, id, is_group_product)) {
+    const auto loops = [](const Op& op) { return is_loop(op.code); };
+    if (kernel[id].code == Opcode::If && holds_any(kernel, id, is_group_product) && !holds_any(kernel, id, loops)) {
       remark_no_overlap(
           context, kernel[id],
           {"not every step runs it", "loop over a list of the steps that do, and subscript by its entries"});

@@ -13,6 +13,8 @@ constexpr int kReservedSharedBytes = 1024;
 constexpr double kPartInLargeClusters = 0.93;
 /// Blocks of unequal length end raggedly, by about this part of a round.
 constexpr double kRaggedEnd = 0.3;
+/// Requests beyond this many times a block's part of a tensor are for the same data, not just for padding.
+constexpr double kReadAgain = 1.5;
 /// The units of a multiprocessor hardly get in each other's way.
 constexpr double kUnitSharpness = 10;
 
@@ -147,11 +149,16 @@ class Model {
   }
 
   /// The average block's share of the bytes that global memory moves. A tensor too large for the L2 is read again by
-  /// each round that needs it, and the blocks of a round form a square.
+  /// each round that needs it, and the blocks of a round form a square. What blocks have to themselves stays only if
+  /// the parts of a whole round fit.
   double memory_bytes() const {
     double bytes = 0;
-    for (const auto& [footprint, requested, straddled] : tally_.traffic) {
+    for (const auto& [footprint, requested, straddled, partitioned] : tally_.traffic) {
       const double least = std::min(requested, footprint / tally_.blocks);
+      if (partitioned && requested > kReadAgain * least) {
+        bytes += least * std::min(slots_, tally_.blocks) <= costs_.cache_bytes ? least : requested;
+        continue;
+      }
       const double shared_out =
           costs_.refetched * requested * tally_.cluster_size / std::sqrt(std::min(slots_, tally_.blocks));
       bytes += footprint <= costs_.cache_bytes ? least : std::max(least, std::min(requested, shared_out));

@@ -45,7 +45,8 @@ class Counter {
     for (const Param& param : kernel_.params) {
       double bytes = bits_of(param.declared.element) / 8.0 * (param.declared.access == Access::InOut ? 2 : 1);
       for (const int dim : param.declared.dims) bytes *= static_cast<double>(shape_.extents[dim]);
-      tally_.traffic.push_back({.footprint = bytes});
+      const auto has = [&](DimId dim) { return std::ranges::count(param.declared.dims, dim.index) > 0; };
+      tally_.traffic.push_back({.footprint = bytes, .partitioned = std::ranges::all_of(kernel_.grid, has)});
     }
     count(kernel_.body, false, false);
     is_inferred(kernel_) ? read_team() : guess_team();
@@ -72,6 +73,7 @@ class Counter {
       // A step of products covers a load for the next one, and any other step about half of it.
       if (op.code == Opcode::Load && !kernel_.type(op.result()).is_scalar() && !will_be_copied(op))
         waits = std::max(waits, !is_ahead ? 1 : multiplies_ ? 0 : 0.5);
+      if (op.code == Opcode::CopyIn && op.attributes.transfer.method == Transfer::Method::Plain) waits = 1;
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
       if (op.code == Opcode::Mma) note_product(op);

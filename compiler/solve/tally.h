@@ -10,9 +10,10 @@ namespace tkw::solve {
 /// All that the cost model knows of one launch. It holds counts, and no rate.
 struct Tally {
   struct Traffic {
-    double footprint = 0;  ///< The tensor's bytes.
-    double requested = 0;  ///< From or to the L2, by the average block.
-    double straddled = 0;  ///< The further lines that those requests touch where rows are not aligned to them.
+    double footprint = 0;      ///< The tensor's bytes.
+    double requested = 0;      ///< From or to the L2, by the average block.
+    double straddled = 0;      ///< The further lines that those requests touch where rows are not aligned to them.
+    bool partitioned = false;  ///< No two workgroups use the same part of it.
   };
 
   double blocks = 0;  ///< As if the grid were not persistent.

@@ -55,6 +55,6 @@ def fft_conv(batch: int, channels: int, side: int) -> Task:
 
 def run(settings: Settings) -> bool:
     tasks = [conv2d(order, 64, 32, 256, 256, 1) for order in ("nhwc", "nchw")]
-    # The output is 28 x 28, which only small patches cover without waste.
-    tasks += [conv2d("nhwc", 64, 56, 128, 256, 2, BN=8, BP=4, BQ=4), conv2d("nchw", 64, 56, 128, 256, 2, BP=4, BQ=32)]
+    # The solver does not know that short rows of a channel-first image waste most of each sector.
+    tasks += [conv2d("nhwc", 64, 56, 128, 256, 2), conv2d("nchw", 64, 56, 128, 256, 2, BP=4, BQ=32)]
     return run_tasks([*tasks, fft_conv(32, 1024, 32), fft_conv(16, 1024, 64)], settings)
