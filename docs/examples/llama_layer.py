@@ -21,8 +21,6 @@ import tkw
 OWN = Path(__file__).resolve().with_suffix(".tkw")
 EXAMPLES = OWN.parents[2] / "dsl-examples"
 PAGE_ROWS = 64
-SPLITS = 2
-"""The workgroups that share each sequence's keys in a decode step."""
 MULTIPROCESSORS = 132
 FEW_ROWS = 32
 """With so few tokens a product waits for its weights, so each multiprocessor gets one narrow tile of them."""
@@ -38,8 +36,10 @@ def kernel(name: str, **defines: Any) -> Any:
 def product(name: str, x: Tensor, w: Tensor, *more: Tensor) -> Tensor:
     y = x.new_empty(len(x), len(w))
     width = min(128, 16 * math.ceil(len(w) / MULTIPROCESSORS / 16))
-    tiles = {"BM": FEW_ROWS, "BN": width, "BK": 128} if len(x) <= FEW_ROWS else {}
-    kernel(name, **tiles)(x, w, *more, y)
+    # The narrowest tiles starve the tensor cores. Half as many, in longer steps, are faster.
+    tiles = {"BN": width, "BK": 128} if width > FEW_ROWS else {"BN": 64, "BK": 256}
+    main = kernel(name, BM=FEW_ROWS, **tiles) if len(x) <= FEW_ROWS else kernel(name)
+    main(x, w, *more, y)
     return y
 
 
@@ -86,7 +86,9 @@ class FusedLayer:
 
     def decode(self, q: Tensor, lengths: Tensor, o: Tensor) -> None:
         k, v = self.cache.view(2, -1, PAGE_ROWS, *self.cache.shape[3:])
-        parts = q.new_empty(*q.shape[:2], SPLITS, q.shape[2], dtype=torch.float32)
+        # A small batch fills the GPU only if several workgroups share each sequence's keys.
+        splits = min(8, math.ceil(MULTIPROCESSORS / (len(q) * self.key_heads)))
+        parts = q.new_empty(*q.shape[:2], splits, q.shape[2], dtype=torch.float32)
         lse = parts.new_empty(parts.shape[:3])
         attend = kernel("attention/paged_decode", ROW=PAGE_ROWS)
         attend(q, k, v, self.pages, lengths, parts, lse, scale=self.layer.self_attn.scaling)
