@@ -12,8 +12,11 @@ constexpr int kFirstCrewBarrier = 1;
 
 Word read(Emitter& e, Word variable) { return e.code.CreateLoad(e.code.getInt32Ty(), variable); }
 
-Cursor new_cursor(Emitter& e, int parity) {
-  return {e.code.variable(e.code.i32(0)), e.code.variable(e.code.i32(parity))};
+Cursor new_cursor(Emitter& e) { return {e.code.variable(e.code.i32(0)), e.code.variable(e.code.i32(0))}; }
+
+void rewind(Emitter& e, const Cursor& cursor, int parity) {
+  e.code.CreateStore(e.code.i32(0), cursor.slot);
+  e.code.CreateStore(e.code.i32(parity), cursor.parity);
 }
 
 void advance(Emitter& e, const Cursor& cursor, int depth) {
@@ -103,21 +106,35 @@ Takers takers_of(Emitter& e) {
 
 }  // namespace
 
+void start_cursors(Emitter& e, OpId op) {
+  walk(e.kernel, op, [&](OpId id) {
+    const ChannelId channel = e.kernel[id].attributes.channel;
+    if (!channel || e.channels.contains(channel)) return;
+    // LLVM's time grows with variables times blocks, so those of a channel that is done with serve again.
+    const auto done = std::ranges::find_if(
+        e.channels, [&](const auto& entry) { return e.last_uses.at(entry.first) < e.structure.position(op); });
+    const ChannelState state = done == e.channels.end() ? ChannelState{new_cursor(e), new_cursor(e), new_cursor(e)}
+                                                        : e.channels.extract(done).mapped();
+    // A fresh barrier counts as having completed a phase of parity 1, so every slot starts out free.
+    rewind(e, state.filling, 1);
+    rewind(e, state.waiting, 0);
+    rewind(e, state.releasing, 0);
+    e.channels[channel] = state;
+  });
+}
+
 void open_channels(Emitter& e) {
   Code& code = e.code;
   for (const OpId id : e.structure.ops()) {
-    const ChannelId channel = e.kernel[id].attributes.channel;
-    // A fresh barrier counts as having completed a phase of parity 1, so every slot starts out free.
-    if (channel && !e.channels.contains(channel))
-      e.channels[channel] = {new_cursor(e, 1), new_cursor(e, 0), new_cursor(e, 0)};
+    if (e.kernel[id].attributes.channel) e.last_uses[e.kernel[id].attributes.channel] = e.structure.position(id);
   }
-  if (e.channels.empty()) return;
+  if (e.last_uses.empty()) return;
   code.when(e.threads.owns({}, std::span(kThreadAxes).first(2)), [&] {
     for (size_t i = 0; i < e.arguments.all().size() && std::holds_alternative<TensorMapSpec>(e.arguments.all()[i]);
          ++i) {
       code.ptx("prefetch.tensormap [$0];", {code.CreatePtrToInt(e.argument(static_cast<int>(i)), code.getInt64Ty())});
     }
-    for (const auto& [id, state] : e.channels) initialise_barriers(e, e.kernel.channels[id]);
+    for (const auto& [id, position] : e.last_uses) initialise_barriers(e, e.kernel.channels[id]);
     // A channel that the cluster's threads store into is filled once, and nobody acquires it.
     for (const OpId id : e.structure.ops()) {
       const ChannelId channel = e.kernel[id].attributes.channel;

@@ -126,6 +126,7 @@ void emit_block(Emitter& e, BlockId block) {
   bool has_worked = false;  // Since the last product or wait for one.
   for (const OpId id : e.kernel[block].ops) {
     const Op& op = e.kernel[id];
+    if (block == e.kernel.body) start_cursors(e, id);
     if (goes_among_products(e, block, id)) {
       e.refills.emplace_back([&e, id] { emit_op(e, id); });
       continue;

@@ -40,6 +40,7 @@ struct Emitter {
   Structure structure{kernel};
   Word shared_base = nullptr;
   std::map<ChannelId, ChannelState> channels;
+  std::map<ChannelId, int> last_uses;  ///< As positions in the kernel.
   /// The registers that a product in flight reads for each of its A operands.
   std::map<ValueId, Words> lent;
   /// The refills that the next product issues among its instructions, as it lags.
@@ -89,6 +90,8 @@ void emit_copy_out(Emitter& e, OpId id);
 // barriers.cpp
 /// Initialises every channel, at the start of the entry.
 void open_channels(Emitter& e);
+/// Of the channels that an operation of the kernel's body is the first to use.
+void start_cursors(Emitter& e, OpId op);
 /// Ends a producer. A block must outlive the arrivals that its neighbours make on its barriers.
 void close_channels(Emitter& e);
 void emit_channel_op(Emitter& e, const Op& op);

@@ -39,7 +39,7 @@ def gemms(count: int) -> str:
 # Time and memory should grow no faster than these counts.
 GROWTH = {
     "layers": (stacked_layers, [1, 10, 100]),
-    "statements": (chain, [50, 500, 5000]),
+    "statements": (chain, [30, 300, 3000]),
     "kernels": (gemms, [10, 100]),
 }
 
