@@ -87,8 +87,8 @@ bool uses_cp_async(const Emitter& e, ChannelId channel) {
   });
 }
 
-void expect_bytes(Emitter& e, ChannelId id, int bytes) {
-  e.code.ptx(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, [$0], {};", bytes), {full_barrier(e, id)});
+void expect_bytes(Emitter& e, Word barrier, int bytes) {
+  e.code.ptx(fmt::format("mbarrier.arrive.expect_tx.shared.b64 _, [$0], {};", bytes), {barrier});
 }
 
 /// Those that take turns: the crews if there are several, and otherwise the wave groups.
@@ -137,9 +137,9 @@ void open_channels(Emitter& e) {
     for (const auto& [id, position] : e.last_uses) initialise_barriers(e, e.kernel.channels[id]);
     // A channel that the cluster's threads store into is filled once, and nobody acquires it.
     for (const OpId id : e.structure.ops()) {
-      const ChannelId channel = e.kernel[id].attributes.channel;
-      if (e.kernel[id].code == Opcode::SharedStore && channel)
-        expect_bytes(e, channel, e.kernel.channels[channel].tma_bytes);
+      if (e.kernel[id].code != Opcode::SharedStore || !e.kernel[id].attributes.channel) continue;
+      const Channel& channel = e.kernel.channels[e.kernel[id].attributes.channel];
+      expect_bytes(e, barrier_of(e, channel, code.i32(0), true), channel.tma_bytes);
     }
     const auto counts_bytes = [&](OpId id) {
       const Attributes& of = e.kernel[id].attributes;
@@ -182,7 +182,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
         wait_for(e, channel, state.filling, false);
         int bytes = 0;
         for (const ValueId tile : op.results) bytes += infer::tile_bytes(e.kernel[tile]);
-        expect_bytes(e, id, bytes);
+        expect_bytes(e, full_barrier(e, id), bytes);
       });
     case Opcode::Commit:
       if (channel.tma_bytes == 0) {
