@@ -162,7 +162,7 @@ Work transfer(const Kernel& kernel, const Op& op) {
   const double pass = pass_over(kernel, dims, op.attributes.layout) / infer::copies_per_element(op);
   const int bytes = infer::shared_bytes_of(element);
   const bool by_matrices = how.method == Transfer::Method::Matrix || how.method == Transfer::Method::MatrixTransposed;
-  const double vector = !is_inferred(kernel) ? kVectorBytes / bytes
+  const double vector = !is_inferred(kernel) ? static_cast<double>(kVectorBytes) / bytes
                         : by_matrices        ? how.vector * 4.0 / bytes
                                              : how.vector;
   if (op.code == Opcode::SharedLoad || op.code == Opcode::SharedStore) {

@@ -15,7 +15,7 @@ CHUNK = 64
 
 
 def chunks(x: Tensor) -> Tensor:
-    return x.unflatten(2, (-1, CHUNK))
+    return torch.unflatten(x, 2, (-1, CHUNK))
 
 
 def earlier(x: Tensor, by: int = 1) -> Tensor:
@@ -74,7 +74,7 @@ def based(*shape: int, key_size: int = 16) -> Task:
         q, k, v = map(chunks, (q, k, v))
         s = q @ k.mT * scale
         past = features(q) @ earlier((features(k).mT @ v).cumsum(2))
-        return ((1 + s + s * s / 2).tril() @ v + past).flatten(2, 3)
+        return torch.flatten((1 + s + s * s / 2).tril() @ v + past, 2, 3)
 
     def draw() -> Operands:
         return [*normal(2, *shape[:3], key_size), normal(*shape)]
@@ -100,7 +100,7 @@ def hedgehog(*shape: int, size: int = 64) -> Task:
         s = (q @ torch.cat([earlier(k), k], 3).mT * scale).where(seen, -torch.inf)
         p = (s - s.amax(-1, keepdim=True)).exp()
         total = p.sum(-1, keepdim=True) + (q_features * totals).sum(-1, keepdim=True)
-        return ((p @ torch.cat([earlier(v), v], 3) + q_features @ states) / total).flatten(2, 3)
+        return torch.flatten((p @ torch.cat([earlier(v), v], 3) + q_features @ states) / total, 2, 3)
 
     def draw() -> Operands:
         return [*normal(3, *shape), *normal(2, heads, head, size, scale=scale), torch.rand(heads, device=DEVICE)]
