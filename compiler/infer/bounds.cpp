@@ -107,9 +107,7 @@ class Trimmer {
     ValueId all = b.boolean(true);
     for (const Expr& slack : slacks_of(kernel_, indexing_, condition)) {
       const std::optional<Expr> best = indexing_.highest(slack);
-      if (!best) continue;
-      const ValueId margin = indexing_.materialise(b, *best);
-      all = b.apply(Opcode::And, {all, b.apply(Opcode::Le, {b.i64(0), margin})});
+      if (best) all = b.apply(Opcode::And, {all, indexing_.is_non_negative(b, *best)});
     }
     return all;
   }

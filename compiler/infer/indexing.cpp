@@ -271,6 +271,11 @@ ValueId Indexing::materialise(Builder& builder, const Expr& expr, Element elemen
   return sum;
 }
 
+ValueId Indexing::is_non_negative(Builder& builder, const Expr& expr) {
+  const ValueId margin = materialise(builder, expr);
+  return builder.apply(Opcode::Le, {builder.i64(0), margin});
+}
+
 ValueId Indexing::materialise(Builder& builder, const symbolic::Atom& atom, Element element) {
   using Kind = symbolic::Atom::Kind;
   if (atom.kind == Kind::Variable) {

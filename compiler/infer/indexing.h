@@ -49,6 +49,8 @@ class Indexing {
 
   /// Computes `expr`. If `element` is narrower than `I64`, it must hold the result.
   ValueId materialise(Builder& builder, const Expr& expr, Element element = Element::I64);
+  /// Computes whether `expr` is at least zero.
+  ValueId is_non_negative(Builder& builder, const Expr& expr);
 
   /// A stand-in for a variable, to compare workgroups by: extents are large and equal, and the workgroup is number
   /// `group` along `dim` and the first along the others.

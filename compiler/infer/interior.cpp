@@ -16,8 +16,7 @@ ValueId throughout(Builder& b, Indexing& indexing, ValueId condition) {
   const std::optional<Expr> slack = indexing.slack(condition);
   const std::optional<Expr> worst = slack ? indexing.lowest(*slack) : std::nullopt;
   if (!worst || worst->range().max < 0) return {};
-  const ValueId margin = indexing.materialise(b, *worst);
-  return b.apply(Opcode::Le, {b.i64(0), margin});
+  return indexing.is_non_negative(b, *worst);
 }
 
 }  // namespace

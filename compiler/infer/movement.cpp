@@ -162,7 +162,7 @@ class Mover {
     copy.operands[kMaskOperand] = b_.boolean(true);
     const TmaFit fit = fit_tma(kernel_, context_, indexing_, copy, *piece);
     if (!fit.transfer) return fit.obstacle;
-    if (box_bytes(*fit.transfer, element) != piece->size(Axis::Offset) * shared_bytes_of(element)) return kNoBox;
+    if (box_bytes(*fit.transfer, element) != tile_bytes(element, *piece)) return kNoBox;
 
     copy.operands.push_back(slots_for(element, *piece));
     copy.attributes.number = int64_t{op.code == Opcode::Atomic ? 1 : 0};

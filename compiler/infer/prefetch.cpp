@@ -105,10 +105,9 @@ void prefetch(Kernel& kernel, Context& context) {
   // A producer is ahead already, and an outer loop would hold the registers throughout the inner.
   const auto is_candidate = [&](OpId id) {
     const Op& loop = kernel[id];
-    const auto rules_out = [&](const Op& op) {
-      return (&op != &loop && is_loop(op.code)) || (op.code == Opcode::Acquire && kernel.team.producer_waves > 0);
-    };
-    return loop.code == Opcode::Loop && !loop.attributes.dims.empty() && !holds_any(kernel, id, rules_out);
+    const auto produces = [&](const Op& op) { return op.code == Opcode::Acquire && kernel.team.producer_waves > 0; };
+    return loop.code == Opcode::Loop && !loop.attributes.dims.empty() && !encloses_loop(kernel, id) &&
+           !holds_any(kernel, id, produces);
   };
   bool changed = false;
   Rewriter rewriter(kernel);

@@ -97,7 +97,9 @@ Layout exchange_layout(const Kernel& kernel, Type type, const Layout& from, cons
   return normalise(std::move(layout));
 }
 
-int tile_bytes(const Value& tile) { return tile.layout.size(Axis::Offset) * shared_bytes_of(tile.type.element); }
+int tile_bytes(Element element, const Layout& layout) { return layout.size(Axis::Offset) * shared_bytes_of(element); }
+
+int tile_bytes(const Value& tile) { return tile_bytes(tile.type.element, tile.layout); }
 
 int slot_alignment(const Layout& layout) { return std::max(kBankRowBytes, 8 * layout.swizzle_bytes); }
 

@@ -20,6 +20,7 @@ int shared_run(const Layout& shared, DimId dim);
 /// A layout that threads can write as `from` and read as `to`, in vectors and without bank conflicts where possible.
 Layout exchange_layout(const Kernel& kernel, Type type, const Layout& from, const Layout& to);
 
+int tile_bytes(Element element, const Layout& layout);
 int tile_bytes(const Value& tile);
 /// From one tile of a ring to the next, each aligned for its swizzle and for TMA.
 int slot_bytes(Element element, const Layout& layout);

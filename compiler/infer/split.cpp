@@ -118,8 +118,7 @@ void split_loops(Kernel& kernel, const Knowledge& known) {
   const std::vector<OpId> ops = Structure(kernel).ops();
   for (const OpId loop : ops) {
     // Only innermost loops: each level that is split multiplies the code.
-    const auto nested = [&](const Op& op) { return &op != &kernel[loop] && is_loop(op.code); };
-    if (kernel[loop].code != Opcode::Loop || kernel[loop].attributes.dims.empty() || holds_any(kernel, loop, nested))
+    if (kernel[loop].code != Opcode::Loop || kernel[loop].attributes.dims.empty() || encloses_loop(kernel, loop))
       continue;
     Rewriter rewriter(kernel);
     LoopSplitter splitter(rewriter, known, Structure(kernel), loop);

@@ -204,8 +204,7 @@ std::optional<Stages> delay_last_product(const Kernel& kernel, Context& context,
   const std::vector<OpId>& ops = finder.ops();
   const auto last = std::find_if(ops.rbegin(), ops.rend(), [&](OpId id) { return is_group_product(kernel[id]); });
   for (const OpId id : ops) {
-    const auto loops = [](const Op& op) { return is_loop(op.code); };
-    if (kernel[id].code == Opcode::If && holds_any(kernel, id, is_group_product) && !holds_any(kernel, id, loops)) {
+    if (kernel[id].code == Opcode::If && holds_any(kernel, id, is_group_product) && !encloses_loop(kernel, id)) {
       remark_no_overlap(
           context, kernel[id],
           {"not every step runs it", "loop over a list of the steps that do, and subscript by its entries"});

@@ -20,8 +20,7 @@ Steps steps_where(Builder& b, Indexing& indexing, OpId loop, const Expr& slack, 
   } else if (slope < 0) {
     steps.end = b.apply(Opcode::Min, {steps.end, indexing.materialise(b, floor_div(rest, -slope) + 1)});
   } else {
-    const ValueId margin = indexing.materialise(b, rest);
-    steps.end = b.apply(Opcode::Select, {b.apply(Opcode::Le, {b.i64(0), margin}), steps.end, steps.begin});
+    steps.end = b.apply(Opcode::Select, {indexing.is_non_negative(b, rest), steps.end, steps.begin});
   }
   return steps;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/infer/shared_tiles.h"
 #include "compiler/ir/aliasing.h"
 
 namespace tkw::infer {
@@ -107,7 +108,7 @@ TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing,
                          "make the tile size and any offset multiples of 16 bytes"}};
   }
   const int bytes = box_bytes(transfer, tensor.element);
-  const int boxes = shared.size(Axis::Offset) * shared_bytes_of(tensor.element) / bytes;
+  const int boxes = tile_bytes(tensor.element, shared) / bytes;
   const int alignment = std::max(kBoxAlignment, 8 * shared.swizzle_bytes);
   if (boxes > kMostBoxes || (boxes > 1 && bytes % alignment != 0)) {
     return {.obstacle = {"its subscripts break the tile into too small boxes",

@@ -93,4 +93,9 @@ bool holds_any(const Kernel& kernel, OpId op, const Predicate& wanted) {
   return found;
 }
 
+/// Whether a loop lies within `op`.
+inline bool encloses_loop(const Kernel& kernel, OpId op) {
+  return holds_any(kernel, op, [&](const Op& inner) { return &inner != &kernel[op] && is_loop(inner.code); });
+}
+
 }  // namespace tkw::ir

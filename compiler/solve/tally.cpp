@@ -66,14 +66,8 @@ class Counter {
               producer || (op.code == Opcode::Roles && region == op.regions[0]));
       }
       work.add(work_of(kernel_, target_, op), 1);
-      const std::vector<ValueId>& handed_on = kernel_[kernel_[block].ops.back()].operands;
-      const bool is_ahead =
-          op.code == Opcode::Load && is_inferred(kernel_) && std::ranges::count(handed_on, op.result()) > 0;
       if (is_access(op.code)) count_access(op, looped, times, work);
-      // A step of products covers a load for the next one, and any other step about half of it.
-      if (op.code == Opcode::Load && !kernel_.type(op.result()).is_scalar() && !will_be_copied(op))
-        waits = std::max(waits, !is_ahead ? 1 : multiplies_ ? 0 : 0.5);
-      if (op.code == Opcode::CopyIn && op.attributes.transfer.method == Transfer::Method::Plain) waits = 1;
+      waits = std::max(waits, exposed_latency(op, block));
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
       if (op.code == Opcode::Mma) note_product(op);
@@ -83,6 +77,16 @@ class Counter {
     work[Count::LoadWaits] = producer ? 0 : waits;
     loaded_registers_ = std::max(loaded_registers_, loaded_registers);
     (looped ? tally_.looped : tally_.once).add(work, times);
+  }
+
+  /// The part of a load's latency that the threads wait out at `op`.
+  double exposed_latency(const Op& op, BlockId block) const {
+    if (op.code == Opcode::CopyIn) return op.attributes.transfer.method == Transfer::Method::Plain ? 1 : 0;
+    if (op.code != Opcode::Load || kernel_.type(op.result()).is_scalar() || will_be_copied(op)) return 0;
+    const std::vector<ValueId>& handed_on = kernel_[kernel_[block].ops.back()].operands;
+    if (!is_inferred(kernel_) || std::ranges::count(handed_on, op.result()) == 0) return 1;
+    // A step of products covers a load for the next one, and any other step about half of it.
+    return multiplies_ ? 0 : 0.5;
   }
 
   bool will_be_copied(const Op& op) const {

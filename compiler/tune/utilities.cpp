@@ -74,12 +74,17 @@ double Utilities::magnitude(const TensorView& tensor) {
 }
 
 int64_t Utilities::count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance) {
-  const std::string body = fmt::format(
-      R"(
+  const char* or_close = "";
+  if (is_float(actual.element)) {
+    or_close = R"(
+    || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + absolute))";
+  } else if (allowance.absolute > 0) {
+    or_close = " || abs(f64(x) - f64(y)) <= absolute";
+  }
+  const std::string body = fmt::format(R"(
     let wrong = sum(i64(!(x == y{})), N);
     atomic sums[S: 0] += wrong if wrong > 0;)",
-      !is_float(actual.element) ? (allowance.absolute == 0 ? "" : " || abs(f64(x) - f64(y)) <= absolute") : R"(
-    || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + absolute))");
+                                       or_close);
   const TensorView x = as_rows(actual);
   return accumulate<int64_t>(over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64", body),
                              {x, as_rows(expected), Number(allowance.relative), Number(allowance.absolute)})[0];
