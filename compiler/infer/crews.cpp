@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/infer/passes.h"
+#include "compiler/infer/team.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
 
@@ -27,16 +28,6 @@ void take_turns(Kernel& kernel, BlockId block) {
   const auto last = std::find_if(ops.rbegin(), ops.rend(), [&](OpId id) { return holds_any(kernel, id, waits); });
   ops.insert(last.base(), kernel.ops.add({.code = Opcode::PassTurn, .loc = kernel.loc}));
   ops.insert(ops.begin(), kernel.ops.add({.code = Opcode::TakeTurn, .loc = kernel.loc}));
-}
-
-/// The loop that hands out workgroups, if it is just one.
-OpId workgroup_loop(const Kernel& kernel) {
-  if (!kernel.team.persistent || kernel.team.producer_waves == 0) return {};
-  const auto find = [&](BlockId block, Opcode code) {
-    return *std::ranges::find(kernel[block].ops, code, [&](OpId id) { return kernel[id].code; });
-  };
-  const OpId loop = find(kernel[find(kernel.body, Opcode::Roles)].regions[1], Opcode::Loop);
-  return kernel[loop].results.empty() ? loop : OpId();
 }
 
 }  // namespace

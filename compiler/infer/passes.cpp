@@ -37,6 +37,7 @@ std::span<const Pass> passes() {
       {"pingpong", pingpong},
       {"split", split},
       {"unroll", unroll},
+      {"trail", trail},
       // With what.
       {"transfers", transfers},
       {"prefetch", prefetch},

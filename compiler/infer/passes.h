@@ -101,6 +101,9 @@ void split(Kernel& kernel, Context& context);
 /// Unrolls the loops that the schedule names.
 void unroll(Kernel& kernel, Context& context);
 
+/// Keeps the result of a persistent block's workgroup in registers, and sends a piece at each step of the next one.
+void trail(Kernel& kernel, Context& context);
+
 /// Chooses the instruction and width of each access that threads make.
 void transfers(Kernel& kernel, Context& context);
 

@@ -1,3 +1,5 @@
+#include "compiler/infer/registers.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -24,25 +26,14 @@ constexpr int kFragmentAddresses = 12;
 /// Past this, the spilled code is too long to compile in reasonable time.
 constexpr int kMostWithSpills = 1024;
 
-int registers_of(const Kernel& kernel, ValueId id) {
-  const Value& value = kernel[id];
-  if (value.home != Home::Registers && value.home != Home::InFlight) return 0;
-  const Op* source = &kernel.def(id);
-  if (source->code == Opcode::Loop) {
-    const std::vector<ValueId>& arguments = kernel[source->regions[0]].arguments;
-    const auto place = std::ranges::find(arguments, id) - arguments.begin();
-    if (place < std::ssize(arguments))
-      source = &kernel.def(kernel[kernel[source->regions[0]].ops.back()].operands[place - 1]);
-  }
-  const int64_t distinct = value.layout.size(Axis::Register) / copies_per_element(*source);
-  return static_cast<int>(ceil_div(distinct * shared_bytes_of(value.type.element), 4));
-}
-
 /// The most registers that tiles take at once. Elementwise work, accesses and the start of a reduction go an element
 /// at a time, so only what is live around the other operations counts.
 class Pressure {
  public:
-  explicit Pressure(const Kernel& kernel) : kernel_(kernel), structure_(kernel) { visit(kernel.body, {}); }
+  /// Up to the end of `last`, if there is one.
+  explicit Pressure(const Kernel& kernel, OpId last = {}) : kernel_(kernel), structure_(kernel), last_(last) {
+    visit(kernel.body, {});
+  }
 
   int peak = 0;
   int peak_with_loads = 0;  ///< If no load were put off until its use.
@@ -50,7 +41,9 @@ class Pressure {
   SourceLoc loc;
 
  private:
-  void measure(const std::set<ValueId>& live, const Op& op) {
+  void measure(const std::set<ValueId>& live, OpId id) {
+    if (last_ && structure_.position(id) > structure_.last_position(last_)) return;
+    const Op& op = kernel_[id];
     const bool fragments = op.code == Opcode::Mma && !is_group_product(op);
     int total = !fragments ? 0 : lags(op) ? kLaggingRegisters : kFragmentRegisters;
     for (const ValueId value : live) total += registers_of(kernel_, value);
@@ -68,13 +61,13 @@ class Pressure {
       const bool collective = op.code == Opcode::Reduce || op.code == Opcode::Partial || op.code == Opcode::Scan;
       const bool loads = op.code == Opcode::Load || op.code == Opcode::SharedLoad;
       if (collective || loads || op.code == Opcode::Mma || op.code == Opcode::Await || op.code == Opcode::Barrier)
-        measure(live, op);
+        measure(live, *id);
       for (const ValueId result : op.results) live.erase(result);
       if (!op.regions.empty()) visit_regions(*id, live);
       // An `Await` without a result only names its product.
       const bool names_only = op.code == Opcode::Await && op.results.empty();
       live.insert(op.operands.begin() + (names_only ? 1 : 0), op.operands.end());
-      if (op.code == Opcode::Yield || op.code == Opcode::Await) measure(live, op);
+      if (op.code == Opcode::Yield || op.code == Opcode::Await) measure(live, *id);
     }
   }
 
@@ -96,11 +89,11 @@ class Pressure {
 
   const Kernel& kernel_;
   Structure structure_;
+  OpId last_;
 };
 
 /// With a producer, wave groups can trade registers: it keeps the fewest that its copies need.
-void divide_registers(Kernel& kernel, const Target& target, int needed) {
-  Team& team = kernel.team;
+void divide_registers(Team& team, const Kernel& kernel, const Target& target, int needed) {
   const int waves = team.block_waves();
   team.registers = target.registers_for(waves);
   if (team.producer_waves == 0 || !target.moves_registers || team.waves % kGroupWaves != 0) return;
@@ -159,6 +152,27 @@ void check_length(const Kernel& kernel) {
 
 }  // namespace
 
+int registers_of(const Kernel& kernel, ValueId id) {
+  const Value& value = kernel[id];
+  if (value.home != Home::Registers && value.home != Home::InFlight) return 0;
+  const Op* source = &kernel.def(id);
+  if (source->code == Opcode::Loop) {
+    const std::vector<ValueId>& arguments = kernel[source->regions[0]].arguments;
+    const auto place = std::ranges::find(arguments, id) - arguments.begin();
+    if (place < std::ssize(arguments))
+      source = &kernel.def(kernel[kernel[source->regions[0]].ops.back()].operands[place - 1]);
+  }
+  const int64_t distinct = value.layout.size(Axis::Register) / copies_per_element(*source);
+  return static_cast<int>(ceil_div(distinct * shared_bytes_of(value.type.element), 4));
+}
+
+int spare_registers(const Kernel& kernel, const Target& target, OpId op) {
+  const Pressure pressure(kernel, op);
+  Team team = kernel.team;
+  divide_registers(team, kernel, target, 0);
+  return team.registers - pressure.peak_with_loads - kWorkingRegisters;
+}
+
 void registers(Kernel& kernel, Context& context) {
   Pressure pressure(kernel);
   bool has_products = false;
@@ -179,7 +193,7 @@ void registers(Kernel& kernel, Context& context) {
   });
   kernel.team.tile_registers = pressure.peak;
   const int needed = pressure.peak + kWorkingRegisters + (has_fragments ? kFragmentAddresses : 0);
-  divide_registers(kernel, context.target, needed);
+  divide_registers(kernel.team, kernel, context.target, needed);
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))
     refuse_registers(kernel, pressure, needed);
   check_length(kernel);

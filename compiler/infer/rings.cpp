@@ -121,7 +121,7 @@ class Budget {
       const Op& op = kernel_[id];
       if (op.code != Opcode::CopyOut) continue;
       const Value& piece = kernel_[op.operands.back()];
-      const int pieces = op.attributes.layout.size(Axis::Register) * kLanes / piece.layout.size(Axis::Offset);
+      const int pieces = pieces_of(op).size(Axis::Register);
       Buffer& buffer = kernel_.buffers[buffer_of(kernel_, op.operands.back())];
       const int round = static_cast<int>(round_up(slot_bytes(piece.type.element, piece.layout), buffer.alignment)) *
                         kernel_.team.waves;

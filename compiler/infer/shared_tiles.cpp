@@ -134,6 +134,14 @@ ValueId in_registers(Kernel& kernel, ValueId value, const Layout& layout) {
   return value;
 }
 
+Layout within_piece(const Op& copy) {
+  Layout lanes;
+  lanes[Axis::Lane] = copy.attributes.layout[Axis::Lane];
+  return complete(lanes, copy.attributes.transfer.box).value();
+}
+
+Layout pieces_of(const Op& copy) { return divide(copy.attributes.layout, within_piece(copy)).value(); }
+
 BufferId buffer_of(const Kernel& kernel, ValueId tile) {
   const Op& op = kernel.def(tile);
   if (op.code == Opcode::Buffer) return op.attributes.buffer;

@@ -36,6 +36,10 @@ ValueId store_shared(Builder& builder, ValueId value, const Layout& from, const 
 /// which threads perform it, those do.
 ValueId in_registers(Kernel& kernel, ValueId value, const Layout& layout);
 
+/// The lanes and registers of one piece of a `CopyOut`, and what tells its pieces apart.
+Layout within_piece(const Op& copy);
+Layout pieces_of(const Op& copy);
+
 /// The buffer behind a shared tile.
 BufferId buffer_of(const Kernel& kernel, ValueId tile);
 

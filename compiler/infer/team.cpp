@@ -101,4 +101,13 @@ PerDim wave_shares(const Kernel& kernel, DimSet dims, std::string_view name) {
   return shares;
 }
 
+OpId workgroup_loop(const Kernel& kernel) {
+  if (!kernel.team.persistent || kernel.team.producer_waves == 0) return {};
+  const auto find = [&](BlockId block, Opcode code) {
+    return *std::ranges::find(kernel[block].ops, code, [&](OpId id) { return kernel[id].code; });
+  };
+  const OpId loop = find(kernel[find(kernel.body, Opcode::Roles)].regions[1], Opcode::Loop);
+  return kernel[loop].results.empty() ? loop : OpId();
+}
+
 }  // namespace tkw::infer

@@ -41,6 +41,7 @@ llvm::Function* declare_entry(llvm::Module& module, const Kernel& kernel, const 
     argument.addAttr(llvm::Attribute::getWithAlignment(context, llvm::Align(kTensorMapBytes)));
     argument.addAttr(llvm::Attribute::get(context, "nvvm.grid_constant"));
   }
+  entry->addFnAttr("no-jump-tables", "true");  // A table costs a read of constant memory.
   entry->addFnAttr("nvvm.reqntid", std::to_string(kernel.team.block_waves() * kLanes));
   // Products should have every register rather than share the multiprocessor, and `setmaxnreg` needs the count fixed.
   if (kernel.team.producer_waves > 0 || any_op(kernel, infer::on_tensor_cores)) {

@@ -83,7 +83,7 @@ bool fill_slots_in_turn(const Emitter& e, int bytes, int slots) {
     const Op& op = e.kernel[id];
     if (op.code != Opcode::CopyOut) return true;
     const Value& piece = e.kernel[op.operands.back()];
-    const int count = op.attributes.layout.size(Axis::Register) * kLanes / piece.layout.size(Axis::Offset);
+    const int count = infer::pieces_of(op).size(Axis::Register);
     return infer::slot_bytes(piece.type.element, piece.layout) == bytes && count % slots == 0;
   });
 }
@@ -136,11 +136,8 @@ void emit_copy_out(Emitter& e, OpId id) {
   const int slots = own_bytes / bytes;
   const bool cycles = fill_slots_in_turn(e, bytes, slots);
 
-  // The lanes and registers of one piece, and what tells the pieces apart.
-  Layout within;
-  within[Axis::Lane] = layout[Axis::Lane];
-  within = complete(within, op.attributes.transfer.box).value();
-  const Layout pieces = divide(layout, within).value();
+  const Layout within = infer::within_piece(op);
+  const Layout pieces = infer::pieces_of(op);
   const Transfer transfer = infer::shared_transfer(within, piece, true);
 
   code.when(e.threads.owns(layout), [&] {
@@ -149,18 +146,22 @@ void emit_copy_out(Emitter& e, OpId id) {
     Word own_slots = code.CreateNUWAdd(e.values.scalar(op.operands.back()),
                                        code.CreateNUWMul(e.threads.wave(), code.i32(own_bytes)));
     int index = 0;
-    for (const Point& corner : register_points(pieces)) {
+    const auto send = [&](const Point& corner) {
       if (index == 0 || index >= slots || cycles) {
         code.ptx(fmt::format("cp.async.bulk.wait_group.read {};", index == 0 && !cycles ? 0 : slots - 1), {});
         code.ptx("bar.warp.sync 0xffffffff;", {});
       }
-      Word slot = code.CreateNUWAdd(own_slots, code.i32(int64_t{index++ % slots} * bytes));
+      Word slot = code.CreateNUWAdd(own_slots, code.i32(int64_t{index % slots} * bytes));
       SharedTransfer(e, piece, slot, within, transfer).write([&](const Point& point) {
         return e.values.at(op.operands[kDataOperand], {origin, corner + point});
       });
       code.ptx("fence.proxy.async.shared::cta;", {});
       code.ptx("bar.warp.sync 0xffffffff;", {});
       e.threads.in_one_lane([&] { send_piece(e, id, {wave_origin, corner}, slot); });
+    };
+    for (const Point& corner : register_points(pieces)) {
+      code.when(e.values.at(op.operands[kMaskOperand], {wave_origin, corner}), [&] { send(corner); });
+      ++index;
     }
   });
 }

@@ -58,8 +58,8 @@ class Model {
     estimate.fullness = rounds / taken * usable_ / multiprocessors_;
     // No launch is shorter than its longest workgroup.
     if (!shape_.typical) estimate.seconds = std::max(estimate.seconds, tally_.longest * block_cycles() / costs_.hertz);
-    const double last_crew = tally_.crews > 1 ? chain(tally_.once, false) : 0;
-    const double fill = tally_.persistent ? (start_cycles() + last_crew) / costs_.hertz : 0;
+    const double last = tally_.crews > 1 ? chain(tally_.once, false) : tally_.trails ? sending(tally_.once) : 0;
+    const double fill = tally_.persistent ? (start_cycles() + last) / costs_.hertz : 0;
     estimate[Term::Latency] += fill;
     estimate[Term::Launch] = costs_.launch_seconds;
     estimate.seconds += fill + costs_.launch_seconds;
@@ -91,6 +91,11 @@ class Model {
     return (work[Count::CopiedOut] + work[Count::Stored]) / costs_.stored_bytes;
   }
 
+  /// The cycles that threads wait for their copies out.
+  double sending(const Work& work) const {
+    return costs_.exposed_copy_out * work[Count::CopiedOut] / costs_.stored_bytes;
+  }
+
   /// The cycles that a block alone on a multiprocessor takes over some work, once its copies in have landed. Neither
   /// its units nor any one of its waves can go faster.
   double chain(const Work& work, bool looped) const {
@@ -108,9 +113,9 @@ class Model {
     const double wave = own_products + (issuing / tally_.waves) + (work[Count::Drains] * costs_.drain_cycles) +
                         (work[Count::Slots] * slot);
 
-    const double stored = work[Count::Stored] + (costs_.exposed_copy_out * work[Count::CopiedOut]);
-    return overlapped({units, wave}) + loading(work) + (stored / costs_.stored_bytes) +
-           (work[Count::LoadWaits] * costs_.load_cycles) + (work[Count::Barriers] * costs_.barrier_cycles);
+    const double stores = (work[Count::Stored] / costs_.stored_bytes) + (tally_.trails && !looped ? 0 : sending(work));
+    return overlapped({units, wave}) + loading(work) + stores + (work[Count::LoadWaits] * costs_.load_cycles) +
+           (work[Count::Barriers] * costs_.barrier_cycles);
   }
 
   /// A ring delivers no more than it has on request in each round trip.

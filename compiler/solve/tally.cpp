@@ -70,6 +70,7 @@ class Counter {
       waits = std::max(waits, exposed_latency(op, block));
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
+      if (op.code == Opcode::CopyOut && !constant_of(kernel_, op.operands[kMaskOperand])) tally_.trails = true;
       if (op.code == Opcode::Mma) note_product(op);
       if (op.code == Opcode::Await && looped && op.attributes.integer() > 0) tally_.overlaps = true;
     }
@@ -197,7 +198,7 @@ class Counter {
     const double stages = std::max(2.0, std::floor(target_.shared_bytes / std::max(step_bytes_, 1.0)));
     tally_.shared_bytes = static_cast<int>(std::clamp(stages * step_bytes_, 0.75 * target_.shared_bytes, 1e9));
     tally_.bytes_ahead = (stages - 1) * step_bytes_;
-    tally_.persistent = tally_.overlaps = target_.tma;
+    tally_.persistent = tally_.overlaps = tally_.trails = target_.tma;
     tally_.looped[Count::Slots] = tally_.looped[Count::CopiedIn] / std::max(step_bytes_, 1.0);
   }
 

@@ -36,6 +36,7 @@ struct Tally {
   double bytes_ahead = 0;  ///< That its rings can have on request while it computes.
   bool persistent = false;
   bool overlaps = false;  ///< Products stay in flight under other work.
+  bool trails = false;    ///< A block sends each workgroup's result during its next one.
 };
 
 /// The kernel has been through `bind`, and perhaps through the rest of inference. If not, the tally is rough: it

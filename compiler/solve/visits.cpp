@@ -66,7 +66,12 @@ class Walker {
     };
     if (!is_source_loop(kernel_, loop)) {
       value(counter_of(kernel_, loop)) = value(loop.operands[0]).value_or(cluster_);
-      return visit(loop.regions[0], times, depth);
+      // The workgroup stands for its block's first and last.
+      const std::vector<Carried> carried = carried_by(kernel_, kernel_[counter_of(kernel_, loop)].def);
+      for (const Carried& each : carried) value(each.arguments[0]) = value(value_of(kernel_, each.sources[0]));
+      visit(loop.regions[0], times, depth);
+      for (const Carried& each : carried) value(each.result) = value(value_of(kernel_, each.sources[1]));
+      return;
     }
     const double begin = real(0, 0);
     const double step = std::max(real(2, 1), 1.0);
