@@ -134,8 +134,15 @@ int decode_count(const Json& json) {
   return json.get<int>();
 }
 
+int64_t decode_integer(const Json& json) {
+  require_intact(json.is_number_unsigned() ? json.get<uint64_t>() <= std::numeric_limits<int64_t>::max()
+                                           : json.is_number_integer(),
+                 "an integer is out of range");
+  return json.get<int64_t>();
+}
+
 Number decode_number(const Json& json) {
-  if (json.is_number_integer()) return json.get<int64_t>();
+  if (json.is_number()) return decode_integer(json);
   const auto text = json.get<std::string>();
   double real = 0;
   const auto [end, code] = std::from_chars(text.data(), text.data() + text.size(), real);
@@ -189,10 +196,17 @@ EntryArgument decode_argument(const Json& json) {
                        .swizzle_bytes = decode_count(json.at("swizzle"))};
 }
 
+std::map<std::string, int64_t> decode_symbols(const Json& json) {
+  require_intact(json.is_object(), "the symbols are not an object");
+  std::map<std::string, int64_t> symbols;
+  for (const auto& item : json.items()) symbols[item.key()] = decode_integer(item.value());
+  return symbols;
+}
+
 Variant decode_variant(const Json& json) {
   return {.entry = json.at("entry"),
           .conditions = decode_list(json.at("conditions"), decode_formula),
-          .symbols = json.at("symbols"),
+          .symbols = decode_symbols(json.at("symbols")),
           .clusters = decode_formula(json.at("clusters")),
           .cluster_size = decode_formula(json.at("cluster_size")),
           .persistent = json.at("persistent"),

@@ -84,6 +84,8 @@ TEST_CASE("a manifest that a launch could not follow is refused") {
                                                                     {R"("dims":[0])", R"("dims":[-1])"},
                                                                     {R"("box":[64])", R"("box":[64,64])"},
                                                                     {R"("threads":128)", R"("threads":0)"},
+                                                                    {R"("BN":128)", R"("BN":1e300)"},
+                                                                    {R"("BN":128)", R"("BN":9223372036854775808)"},
                                                                     {R"("target":"sm_90a")", R"("target":[])"}}));
   CHECK_THROWS_WITH(read_manifest(edited(from, to)), has_text("the module is damaged"));
 }
