@@ -22,4 +22,7 @@ struct Allowance {
 /// from a float that was computed. A tolerance of 0 asks for equal values.
 Allowance allowance_of(const Kernel& kernel, ParamId tensor, double tolerance, double typical);
 
+/// Few integers lie near enough to a tie to use their allowance, so it counts only if at most this many do.
+constexpr int64_t most_ties(int64_t elements) { return 1 + (elements / 100); }
+
 }  // namespace tkw::ir

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/support/arithmetic.h"
 
@@ -82,8 +83,14 @@ void Scratch::expect(const Compiled& code) {
 std::string Scratch::disagreement(const Compiled& code) {
   run_afresh(code, copies_[0]);
   for (const auto& [index, allowance] : allowances_) {
-    const int64_t wrong =
-        utilities_.count_differences(copies_[0].binding.tensor(index), expected_.binding.tensor(index), allowance);
+    const TensorView& actual = copies_[0].binding.tensor(index);
+    const TensorView& expected = expected_.binding.tensor(index);
+    int64_t wrong = utilities_.count_differences(actual, expected, allowance);
+    if (wrong == 0 && !is_float(actual.element) && allowance.absolute > 0) {
+      const int64_t unequal = utilities_.count_differences(actual, expected, {});
+      const int64_t elements = std::reduce(actual.shape().begin(), actual.shape().end(), int64_t{1}, std::multiplies());
+      if (unequal > 2 * ir::most_ties(elements)) wrong = unequal;
+    }
     if (wrong > 0)
       return fmt::format("'{}' differs from the untuned result in {} elements", kernel_[ir::ParamId(index)].name,
                          wrong);

@@ -168,6 +168,13 @@ def test_a_variant_that_disagrees_is_left_out():
     assert entries()[0]["settings"]["BN"] != 32
 
 
+@pytest.mark.parametrize(("condition", "is_left_out"), [("@N == 5", False), ("@N % 4 == 1", True)])
+def test_few_rounded_integers_may_differ_by_one(condition, is_left_out):
+    body = f"i32(round(50 * x)) + (BN == 32 && {condition} ? 1 : 0)"
+    Path("scale.tkw").write_text(SCALE.replace("y: f32", "y: i32").replace("2 * x", body))
+    assert ("BN=32: left out" in launch("tune", "scale.tkw", {"N": 30}).stderr) == is_left_out
+
+
 def test_processes_share_a_record():
     sizes = [8, 64, 512, 4096]
     command = [TKWC, "tune", "scale.tkw", "--device", "sim", "--size"]

@@ -10,7 +10,6 @@ namespace tkw::tool {
 namespace {
 
 constexpr int kExamples = 5;
-constexpr int kElementsPerTie = 100;
 
 }  // namespace
 
@@ -43,8 +42,7 @@ Comparison compare(const HostTensor& actual, const HostTensor& expected, ir::All
                                      to_string(want));
     }
   }
-  if (!is_float(expected.element()) && excused > 1 + (result.elements / kElementsPerTie))
-    return compare(actual, expected, {});
+  if (!is_float(expected.element()) && excused > ir::most_ties(result.elements)) return compare(actual, expected, {});
   return result;
 }
 

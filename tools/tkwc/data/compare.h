@@ -18,7 +18,6 @@ struct Comparison {
 /// The root mean square of the values, without those such as -1e30 that stand for infinity.
 double typical_magnitude(const HostTensor& tensor);
 
-/// Few integers lie near enough to a tie to use their allowance, so it counts only if few do.
 Comparison compare(const HostTensor& actual, const HostTensor& expected, ir::Allowance allowance);
 
 }  // namespace tkw::tool
