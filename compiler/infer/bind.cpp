@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "compiler/infer/passes.h"
+#include "compiler/infer/thin.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/rewriter.h"
 
@@ -85,6 +86,10 @@ void bind_schedule(Kernel& kernel, const Context& context) {
 }  // namespace
 
 void bind(Kernel& kernel, Context& context) {
+  for (const DimId id : thinnable_dims(kernel, context.known)) {
+    const int64_t tile = context.choices.pick(thin_key(kernel[id]), {0, kThinTiles[0], kThinTiles[1]}, {});
+    if (tile > 0) kernel[id].split_by = Formula::integer(tile);
+  }
   bind_dims(kernel, context.known);
   bind_schedule(kernel, context);
   for (const SymbolId id : kernel.symbols.ids()) kernel.symbols[id].domain = {context.known.symbols()[id.index]};

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/infer/passes.h"
+#include "compiler/infer/thin.h"
 #include "compiler/ir/verifier.h"
 #include "compiler/solve/model.h"
 #include "compiler/solve/symbols.h"
@@ -25,6 +26,8 @@ constexpr double kSymbolsMargin = 1.015;
 constexpr double kOptionMargin = 1.04;
 /// Without sizes, only the symbols whose rough estimates are this near the best are inferred.
 constexpr double kTypicalReach = 1.06;
+/// A shorter launch has too little to gain to be worth a variant with a thin tile.
+constexpr double kLeastSecondsToThin = 5e-6;
 
 /// The choices that take the next option of one decision that could relieve `refusal`, the latest decision first.
 std::vector<Choice> reliefs(const Choice& choice, const infer::Choices& choices, Diag refusal) {
@@ -60,6 +63,7 @@ Solver::Solver(Problem problem) : problem_(std::move(problem)) {
   for (const DimId dim : problem_.kernel.dims.ids()) {
     if (known.extent(dim).min == known.extent(dim).max) static_extents_[dim] = known.extent(dim).min;
   }
+  thinnable_ = infer::thinnable_dims(problem_.kernel, known);
   symbol_sets_ = candidate_symbols(problem_.kernel, static_extents_, kMostSymbolSets);
   const size_t most_runs = std::max(problem_.patience / std::max(problem_.kernel.ops.size(), 1), kFewestRunsToFit);
   for (const bool last_resort : {false, true}) {
@@ -67,7 +71,7 @@ Solver::Solver(Problem problem) : problem_(std::move(problem)) {
     before_first_.clear();
     for (size_t i = 0; i < std::min(symbol_sets_.size(), kMostSetsToFit) && before_first_.size() < most_runs; ++i) {
       const size_t runs = std::min(kMostRunsToFit, most_runs - before_first_.size());
-      if (std::optional<Choice> choice = fit(symbol_sets_[i], runs, before_first_)) {
+      if (std::optional<Choice> choice = fit({symbol_sets_[i]}, runs, before_first_)) {
         first_ = std::move(*choice);
         before_first_.pop_back();
         return;
@@ -108,8 +112,8 @@ const Solver::Outcome& Solver::infer(const Choice& choice, bool last_resort) {
   return (found != outcomes_.end() ? found : outcomes_.emplace(key, run(choice, last_resort)).first)->second;
 }
 
-std::optional<Choice> Solver::fit(const std::vector<int64_t>& symbols, size_t most_runs, std::vector<Choice>& tried) {
-  std::vector<Choice> queue = {{.symbols = symbols}};
+std::optional<Choice> Solver::fit(const Choice& start, size_t most_runs, std::vector<Choice>& tried) {
+  std::vector<Choice> queue = {start};
   for (size_t i = 0; i < std::min(queue.size(), most_runs); ++i) {
     const Choice& choice = tried.emplace_back(queue[i]);
     const Outcome& outcome = infer(choice, last_resort_);
@@ -152,14 +156,40 @@ Candidate Solver::consider(const Choice& choice, const Shape& shape) {
   return candidate;
 }
 
+std::vector<Choice> Solver::thin_choices(const Shape& shape) {
+  const ir::Kernel& kernel = problem_.kernel;
+  // Directives and pins are meant for the tiles that their author knows of.
+  if (thinnable_.empty() || !kernel.schedule.empty() || !problem_.pins.empty()) return {};
+  const DimId dim = std::ranges::min(thinnable_, {}, [&](DimId id) { return shape.extents[id.index]; });
+  const int symbol = kernel[dim].split_by.value().index;
+  const std::vector<int64_t>& domain = kernel.symbols[ir::SymbolId(symbol)].domain;
+  const int64_t least = std::ranges::min(domain);
+  const auto* tile = std::ranges::lower_bound(infer::kThinTiles, shape.extents[dim.index]);
+  if (domain.size() == 1 || tile == infer::kThinTiles.end() || *tile >= least ||
+      consider(first_, shape).estimate->seconds < kLeastSecondsToThin)
+    return {};
+  std::vector<Choice> choices;
+  for (const std::vector<int64_t>& symbols : symbol_sets_) {
+    if (symbols[symbol] == least) choices.push_back({symbols, {{infer::thin_key(kernel[dim]), *tile}}});
+  }
+  return choices;
+}
+
+bool Solver::thins(const std::string& key) const {
+  return std::ranges::any_of(thinnable_, [&](DimId dim) { return infer::thin_key(problem_.kernel[dim]) == key; });
+}
+
 std::vector<Candidate> Solver::rank_roughly(const Shape& shape) {
-  for (size_t i = bound_.size(); i < symbol_sets_.size(); ++i) bound_.push_back(run({symbol_sets_[i]}, false, "bind"));
+  std::vector<Choice> starts = thin_choices(shape);
+  for (const std::vector<int64_t>& symbols : symbol_sets_) starts.push_back({symbols});
   std::vector<Candidate> likely;
   std::vector<Candidate> unlikely;
-  for (const Outcome& bound : bound_) {
+  for (const Choice& choice : starts) {
+    if (!bound_.contains(choice)) bound_.emplace(choice, run(choice, false, "bind"));
+    const Outcome& bound = bound_.at(choice);
     if (bound.refusal) continue;
     const Tally rough = tally(*bound.kernel, bound.known, problem_.target, shape);
-    Candidate candidate{{bound.known.symbols()}, estimate(rough, shape, problem_.target, costs_of(problem_.target))};
+    Candidate candidate{choice, estimate(rough, shape, problem_.target, costs_of(problem_.target))};
     (overflows(rough, problem_.target) ? unlikely : likely).push_back(std::move(candidate));
   }
   sort_by(likely, [](const Candidate& each) { return each.estimate->seconds; });
@@ -169,8 +199,9 @@ std::vector<Candidate> Solver::rank_roughly(const Shape& shape) {
 
 double Solver::score(const Candidate& candidate) const {
   if (!candidate.fits()) return HUGE_VAL;
+  const auto options = std::ranges::count_if(candidate.pins, [&](const auto& pin) { return !thins(pin.first); });
   return candidate.estimate->seconds * (candidate.symbols == first_.symbols ? 1 : kSymbolsMargin) *
-         std::pow(kOptionMargin, candidate.pins.size());
+         std::pow(kOptionMargin, options);
 }
 
 std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
@@ -184,11 +215,11 @@ std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
     std::vector<Candidate> roughly = rank_roughly(shape);
     const double reach = shape.typical ? kTypicalReach * roughly.front().estimate->seconds : HUGE_VAL;
     for (Candidate& rough : roughly) {
-      if (rough.symbols == first_.symbols || holds(before_first_, rough)) continue;
+      if (rough == Choice{first_.symbols} || holds(before_first_, rough)) continue;
       if (fitted >= effort.symbol_sets || refused >= effort.symbol_sets || rough.estimate->seconds > reach) {
         rest.push_back(std::move(rough));
       } else {
-        ++(fit(rough.symbols, kMostRunsToImprove, tried) ? fitted : refused);
+        ++(fit(rough, kMostRunsToImprove, tried) ? fitted : refused);
       }
     }
   }
@@ -215,7 +246,8 @@ std::vector<Choice> Solver::neighbours(const Choice& choice, bool concessions) {
   // A concession is seldom a gain, and neither is an option far down its list.
   std::multimap<std::pair<bool, size_t>, Choice> by_promise;
   for (const infer::Choices::Decision& decision : infer(choice, last_resort_).choices.decisions()) {
-    if (problem_.pins.contains(decision.key) || (!concessions && !decision.relieves.empty())) continue;
+    if (problem_.pins.contains(decision.key) || thins(decision.key) || (!concessions && !decision.relieves.empty()))
+      continue;
     for (size_t i = 0; i < decision.options.size(); ++i) {
       if (decision.options[i] == decision.taken) continue;
       Choice& other = by_promise.emplace(std::pair(!decision.relieves.empty(), i), choice)->second;

@@ -106,7 +106,10 @@ class Solver {
   Outcome run(const Choice& choice, bool last_resort, std::string_view last = {}) const;
   const Outcome& infer(const Choice& choice, bool last_resort);
   /// Backtracks over the options that could relieve each refusal, and adds what it tries to `tried`.
-  std::optional<Choice> fit(const std::vector<int64_t>& symbols, size_t most_runs, std::vector<Choice>& tried);
+  std::optional<Choice> fit(const Choice& start, size_t most_runs, std::vector<Choice>& tried);
+  /// Those with a thin tile along the shortest extent, if that fits in one.
+  std::vector<Choice> thin_choices(const Shape& shape);
+  bool thins(const std::string& key) const;
   std::vector<Candidate> rank_roughly(const Shape& shape);
   double score(const Candidate& candidate) const;
   void improve(std::vector<Candidate>& candidates, const Shape& shape, size_t most_runs);
@@ -114,7 +117,8 @@ class Solver {
   Problem problem_;
   std::map<DimId, int64_t> static_extents_;
   std::vector<std::vector<int64_t>> symbol_sets_;
-  std::vector<Outcome> bound_;  ///< Each of those after `bind`.
+  std::vector<DimId> thinnable_;
+  std::map<Choice, Outcome> bound_;  ///< As far as `bind`.
   std::map<std::pair<Choice, bool>, Outcome> outcomes_;
   bool last_resort_ = false;
   Choice first_;

@@ -34,6 +34,22 @@ def scales(rng, shape, block):
     return values, np.kron(values, np.ones(block, np.float32))[: shape[0], : shape[1]]
 
 
+@pytest.mark.parametrize("k", [8, 64, 136, 328, 776])
+def test_a_result_sent_during_the_next_tile(device, rng, k):
+    """From fewer steps than the result has pieces, to more. Each block takes several tiles."""
+    a, b = operands(device, rng, (1160 if device.name == "sim" else 9992, 520, k))
+    c = run(device, "gemm", a=a, b=b, defines={"BM": 128, "BN": 256, "BK": 64})
+    np.testing.assert_array_equal(c, round_to_bf16(a @ b.T))
+
+
+@pytest.mark.parametrize("tile", [16, 32])
+@pytest.mark.parametrize(("dim", "shape"), [("M", (9, 264, 328)), ("M", (40, 67, 133)), ("N", (264, 16, 328))], ids=str)
+def test_a_thin_tile(device, rng, dim, shape, tile):
+    a, b = operands(device, rng, shape)
+    c = run(device, "gemm", a=a, b=b, defines={f"schedule.thin_{dim}": tile})
+    np.testing.assert_array_equal(c, round_to_bf16(a @ b.T))
+
+
 # K shared among workgroups. 133 is three tiles, so four of seven splits are empty. 300 is five, so the last of four is.
 
 each_split = pytest.mark.parametrize(

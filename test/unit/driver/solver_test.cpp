@@ -101,6 +101,25 @@ TEST_CASE("tiles shrink until a small product fills the GPU") {
   CHECK(gemm.best({16, 4096, 14336}).symbols[0] == 64);
 }
 
+TEST_CASE("a short extent gets a thin tile, unless its symbol means more than the tile") {
+  const auto thin = [](const std::string& source, const std::vector<int64_t>& extents, const char* key) {
+    const solve::Candidate best = Solved(source).best(extents);
+    return best.pins.contains(key) ? best.pins.at(key) : 0;
+  };
+  CHECK(thin(kGemm, {16, 4096, 14336}, "thin_M") == 16);
+  CHECK(thin(kGemm, {17, 4096, 14336}, "thin_M") == 32);
+  CHECK(thin(kGemm, {33, 4096, 14336}, "thin_M") == 0);
+  CHECK(thin(kGemm, {14336, 4096, 9}, "thin_N") == 16);
+  CHECK(thin(kGemm, {16, 64, 64}, "thin_M") == 0);
+  for (const char* use :
+       {"var acc: f32[M, N] = BM", "var acc: f32[M, N] = f32(group(M))", "require BM >= 64; var acc: f32[M, N] = 0"}) {
+    const std::string start = "var acc: f32[M, N] = 0";
+    std::string source = kGemm;
+    source.replace(source.find(start), start.size(), use);
+    CHECK(thin(source, {16, 4096, 14336}, "thin_M") == 0);
+  }
+}
+
 TEST_CASE("an answer does not depend on earlier questions, and many shapes need few runs of inference") {
   Solved used(kGemm);
   std::set<solve::Choice> winners;

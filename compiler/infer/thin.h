@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "compiler/infer/context.h"
+
+/// A short extent would leave most of a product's tile empty, so a variant may have a thinner tile than its symbol
+/// says.
+namespace tkw::infer {
+
+/// The options besides 0, which leaves the tile alone.
+inline constexpr std::array<int64_t, 2> kThinTiles = {16, 32};
+
+/// Those that workgroups split by a `tune` symbol that means nothing else. The kernel has not been through `bind`.
+std::vector<DimId> thinnable_dims(const Kernel& kernel, const Knowledge& known);
+
+/// The key of a dimension's choice.
+inline std::string thin_key(const Dim& dim) { return "thin_" + dim.name; }
+
+}  // namespace tkw::infer
