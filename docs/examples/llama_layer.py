@@ -88,11 +88,12 @@ class FusedLayer:
         k, v = self.cache.view(2, -1, PAGE_ROWS, *self.cache.shape[3:])
         # A small batch fills the GPU only if several workgroups share each sequence's keys.
         splits = min(8, math.ceil(MULTIPROCESSORS / (len(q) * self.key_heads)))
-        parts = q.new_empty(*q.shape[:2], splits, q.shape[2], dtype=torch.float32)
-        lse = parts.new_empty(parts.shape[:3])
-        attend = kernel("attention/paged_decode", ROW=PAGE_ROWS)
+        lse = q.new_empty(*q.shape[:2], splits, dtype=torch.float32)
+        parts = lse.new_empty(*lse.shape, q.shape[2]) if splits > 1 else o.unsqueeze(2)
+        attend = kernel("attention/paged_decode", ROW=PAGE_ROWS, PART=parts.dtype)
         attend(q, k, v, self.pages, lengths, parts, lse, scale=self.layer.self_attn.scaling)
-        kernel("attention/paged_combine")(parts, lse, o)
+        if splits > 1:
+            kernel("attention/paged_combine")(parts, lse, o)
 
 
 def random_layer(device: str, **sizes: int) -> tuple[Any, Any]:
