@@ -1,6 +1,7 @@
 #include "compiler/infer/foresight.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/ir/aliasing.h"
 
@@ -36,6 +37,18 @@ bool Foresight::knows_control_of(OpId op) {
       return false;
   }
   return true;
+}
+
+bool reads_memory(const Kernel& kernel, std::vector<ValueId> pending) {
+  std::set<ValueId> seen;
+  while (!pending.empty()) {
+    const Op& op = kernel.def(pending.back());
+    const bool fresh = seen.insert(pending.back()).second;
+    pending.pop_back();
+    if (op.code == Opcode::Load) return true;
+    if (fresh && op.regions.empty()) pending.insert(pending.end(), op.operands.begin(), op.operands.end());
+  }
+  return false;
 }
 
 }  // namespace tkw::infer

@@ -26,4 +26,7 @@ class Foresight {
 /// The operands of a `Loop` or an `If` that decide what runs.
 std::span<const ValueId> control_operands(const Op& op);
 
+/// Whether one of `pending` is worked out from a load, other than through a loop or a branch.
+bool reads_memory(const Kernel& kernel, std::vector<ValueId> pending);
+
 }  // namespace tkw::infer

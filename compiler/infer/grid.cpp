@@ -5,6 +5,7 @@
 #include "compiler/infer/indexing.h"
 #include "compiler/infer/passes.h"
 #include "compiler/infer/positions.h"
+#include "compiler/infer/warming.h"
 #include "compiler/ir/rewriter.h"
 
 namespace tkw::infer {
@@ -31,7 +32,11 @@ Formula dividing_size(const Formula& count, int most) {
 class GridBuilder {
  public:
   GridBuilder(Kernel& kernel, Context& context)
-      : kernel_(kernel), known_(context.known), plan_(plan_grid(kernel, context)), b_(kernel) {}
+      : kernel_(kernel),
+        known_(context.known),
+        plan_(plan_grid(kernel, context)),
+        warming_(kernel, context),
+        b_(kernel) {}
 
   void run() {
     Team& team = kernel_.team;
@@ -60,7 +65,7 @@ class GridBuilder {
     } else if (team.persistent) {
       walk_tiles(workgroup, kernel_.grid, special(Special::Cluster), host_value(b_, known_, *team.clusters));
     } else {
-      place(workgroup, kernel_.grid, special(Special::Cluster));
+      place(workgroup, kernel_.grid, special(Special::Cluster), b_.boolean(true));
     }
     // A block must outlive the arrivals that its neighbours make on its barriers. A producer sees to that.
     if (plan_.clustered && team.producer_waves == 0)
@@ -151,7 +156,8 @@ class GridBuilder {
     const ValueId step = b_.convert(special(Special::ClusterCount), Element::I64);
     b_.loop(b_.convert(first, Element::I64), end, step, {}, [&](std::span<const ValueId> counter) {
       const ValueId number = b_.convert(counter[0], Element::U32);
-      place(workgroup, dims, plan_.folded ? in_pairs(number, b_.convert(end, Element::U32)) : number);
+      place(workgroup, dims, plan_.folded ? in_pairs(number, b_.convert(end, Element::U32)) : number,
+            apply(Opcode::Eq, number, first));
       return std::vector<ValueId>();
     });
   }
@@ -189,8 +195,9 @@ class GridBuilder {
   }
 
   /// Appends the work of the workgroup that cluster `number` gives this block.
-  void place(BlockId workgroup, const std::vector<DimId>& dims, ValueId number) {
+  void place(BlockId workgroup, const std::vector<DimId>& dims, ValueId number, ValueId is_first) {
     decode(dims, number);
+    if (!warming_.empty() && !plan_.live) b_.when(is_first, [&] { warming_.append(b_); });
     for (const OpId id : kernel_[workgroup].ops) {
       if (kernel_[id].code != Opcode::Yield) b_.append(id);
     }
@@ -199,6 +206,7 @@ class GridBuilder {
   Kernel& kernel_;
   const Knowledge& known_;
   GridPlan plan_;
+  Warming warming_;
   Rewriter b_;
   std::map<DimId, Formula> counts_;
   std::map<DimId, ValueId> live_counts_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 
-#include <set>
 #include "compiler/infer/dependence.h"
 #include "compiler/infer/foresight.h"
 #include "compiler/infer/indexing.h"
@@ -62,18 +61,6 @@ class GridPlanner {
     return controls;
   }
 
-  bool reads_memory(std::vector<ValueId> pending) const {
-    std::set<ValueId> seen;
-    while (!pending.empty()) {
-      const Op& op = kernel_.def(pending.back());
-      const bool fresh = seen.insert(pending.back()).second;
-      pending.pop_back();
-      if (op.code == Opcode::Load) return true;
-      if (fresh && op.regions.empty()) pending.insert(pending.end(), op.operands.begin(), op.operands.end());
-    }
-    return false;
-  }
-
   /// Resident workgroups pay when a producer can load the next tile during the epilogue. They take tiles in a fixed
   /// order, so those that run should be equal work, alone or in pairs.
   void choose_persistence() {
@@ -81,8 +68,8 @@ class GridPlanner {
     std::optional<LiveTiles> live = find_live_tiles(kernel_, context_.known, dependence_);
     const std::vector<ValueId> controls = controls_of_copies(live ? live->guard : OpId());
     const DimSet uneven = dependence_.of(controls);
-    const bool folds = !live && !uneven.empty() && uneven == DimSet{kernel_.grid[0]} && !reads_memory(controls) &&
-                       find_directive(kernel_, Directive::Kind::Raster) == nullptr;
+    const bool folds = !live && !uneven.empty() && uneven == DimSet{kernel_.grid[0]} &&
+                       !reads_memory(kernel_, controls) && find_directive(kernel_, Directive::Kind::Raster) == nullptr;
     if (const Directive* asked = find_directive(kernel_, Directive::Kind::Grid)) {
       kernel_.team.persistent = asked->word == "persistent";
     } else {

@@ -74,7 +74,8 @@ void awaits(Kernel& kernel, Context& context);
 /// Puts each `CopyIn` on a channel, and decides on a producer.
 void channels(Kernel& kernel, Context& context);
 
-/// Derives workgroup numbers from the block's: clusters, the order of tiles, and the persistent loop.
+/// Derives workgroup numbers from the block's: clusters, the order of tiles, and the persistent loop. A block's first
+/// workgroup warms the L2 cache.
 void grid(Kernel& kernel, Context& context);
 
 /// Shares out the shared memory that is left among the slots of channels and of copies out.

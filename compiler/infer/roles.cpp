@@ -8,7 +8,8 @@ namespace tkw::infer {
 namespace {
 
 bool fills(const Op& op) {
-  return op.code == Opcode::Acquire || op.code == Opcode::CopyIn || op.code == Opcode::Commit;
+  return op.code == Opcode::Acquire || op.code == Opcode::CopyIn || op.code == Opcode::Commit ||
+         op.code == Opcode::Warm;
 }
 
 /// Each role starts as a copy of the whole body. What its own effects do not depend on is then dead.
@@ -69,9 +70,7 @@ void run_ahead(Kernel& kernel, const Structure& structure, OpId loop_id, Channel
   const auto is_old = [&](OpId id) { return structure.block(id) == body; };
   insert_before(b, structure, *std::find_if(release + 1, kernel[body].ops.end(), is_old), [&] {
     const ValueId later = b.apply(Opcode::Add, {counter, lead});
-    b.branch(
-        b.apply(Opcode::Lt, {later, end}), [&](std::span<const ValueId>) { return fill(later); },
-        [](std::span<const ValueId>) { return std::vector<ValueId>(); });
+    b.when(b.apply(Opcode::Lt, {later, end}), [&] { fill(later); });
   });
   std::erase_if(kernel[body].ops, [&](OpId id) { return std::ranges::count(filling, id) > 0; });
 }

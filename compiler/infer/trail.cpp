@@ -51,7 +51,7 @@ class Trailer {
       return b_.apply(Opcode::Add, {first, b_.apply(Opcode::CeilDiv, {taken, loop.operands[2]})});
     };
     const auto send = [&](Opcode which, ValueId sent) {
-      when(b_.apply(Opcode::Lt, {sent, b_.i64(count())}), [&] {
+      b_.when(b_.apply(Opcode::Lt, {sent, b_.i64(count())}), [&] {
         const ValueId mask = b_.apply(which, {b_.convert(sent, Element::I32), pieces});
         kernel_[previous.clone(copy_)].operands[kMaskOperand] = mask;
       });
@@ -66,7 +66,7 @@ class Trailer {
     insert_before(b_, structure_, next_after(steps_), [&] { send(Opcode::Le, sent_before(loop.operands[1])); });
     insert_before(b_, structure_, next_after(outer_), [&] {
       const std::vector<ValueId> last = kernel_[outer_].results;
-      when(last.back(), [&] {
+      b_.when(last.back(), [&] {
         Cloner cloner(b_);
         recompute(cloner, last);
         cloner.clone(copy_);
@@ -136,11 +136,6 @@ class Trailer {
     return number;
   }
 
-  void when(ValueId condition, const std::function<void()>& then) {
-    const auto nothing = [](std::span<const ValueId>) { return std::vector<ValueId>(); };
-    b_.branch(condition, [&](std::span<const ValueId> none) { return then(), nothing(none); }, nothing);
-  }
-
   Kernel& kernel_;
   Structure structure_;
   Builder b_;
@@ -181,7 +176,8 @@ void trail(Kernel& kernel, Context& context) {
   const OpId loop = *steps;
   Trailer trailer(kernel, workgroups, loop, *last);
   const std::optional<int> needed = trailer.registers();
-  if (!needed || *needed > spare_registers(kernel, context.target, loop) || !context.choices.allow("store late", {}))
+  if (!needed || *needed > spare_registers(kernel, context.target, loop) ||
+      !context.choices.allow("store late", {Diag::RegistersExceeded}))
     return;
   trailer.apply();
   remove_dead_code(kernel);

@@ -98,6 +98,15 @@ OpId Builder::branch(ValueId condition, const Body& then, const Body& otherwise)
   return op;
 }
 
+void Builder::when(ValueId condition, const std::function<void()>& then) {
+  const auto nothing = [](std::span<const ValueId>) { return std::vector<ValueId>(); };
+  const auto just_then = [&](std::span<const ValueId> none) {
+    then();
+    return nothing(none);
+  };
+  branch(condition, just_then, nothing);
+}
+
 Number identity_of(Opcode combiner, Element element) {
   if (combiner != Opcode::Min && combiner != Opcode::Max) {
     const int64_t identity = combiner == Opcode::Mul || combiner == Opcode::And ? 1 : 0;

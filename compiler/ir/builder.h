@@ -45,6 +45,7 @@ class Builder {
   OpId loop(ValueId begin, ValueId end, ValueId step, std::span<const ValueId> initial, const Body& body);
   /// The results take the types that `then` yields.
   OpId branch(ValueId condition, const Body& then, const Body& otherwise);
+  void when(ValueId condition, const std::function<void()>& then);
 
   Kernel& kernel;
   BlockId block;

@@ -93,6 +93,7 @@ bool has_effect(const Op& op) {
     case Opcode::SharedStore:
     case Opcode::CopyIn:
     case Opcode::CopyOut:
+    case Opcode::Warm:
     case Opcode::Acquire:
     case Opcode::Commit:
     case Opcode::Wait:

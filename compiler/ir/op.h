@@ -142,8 +142,13 @@ constexpr bool is_access(Opcode code) {
          code == Opcode::CopyOut;
 }
 
+/// These have a shared tile as a last operand.
+constexpr bool is_copy(Opcode code) {
+  return code == Opcode::CopyIn || code == Opcode::CopyOut || code == Opcode::Warm;
+}
+
 inline std::span<const ValueId> indices_of(const Op& access) {
-  const size_t others = kFirstIndexOperand + (access.code == Opcode::CopyIn || access.code == Opcode::CopyOut ? 1 : 0);
+  const size_t others = kFirstIndexOperand + (is_copy(access.code) ? 1 : 0);
   return std::span(access.operands).subspan(kFirstIndexOperand, access.operands.size() - others);
 }
 

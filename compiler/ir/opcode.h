@@ -109,6 +109,7 @@ enum class Opcode : uint8_t {
   CopyOut,      ///< Like `Store`, or `Atomic` if `number` is 1. Each wave sends its part piecewise, through its own
                 ///< slots of the last operand, a shared tile of the size of a piece; `transfer`. Its mask picks
                 ///< whole pieces, and the copies of one tile send each piece once, in order.
+  Warm,         ///< Like a `CopyIn` by TMA, but only as far as the L2 cache, so it need not wait for earlier kernels.
   Acquire,      ///< The tiles of the next slot of `channel`, once it is free.
   Commit,       ///< Hands over the slot last acquired, once its copies land.
   Wait,         ///< The tiles of the next slot of `channel`, once it is full.

@@ -33,7 +33,7 @@ class Rules {
     if (op_.code <= Opcode::Group) return check_leaf();
     if (is_elementwise(op_.code)) return check_elementwise();
     if (op_.code >= Opcode::Reduce && op_.code <= Opcode::Scan) return check_reduction();
-    if (is_access(op_.code)) return check_access();
+    if (is_access(op_.code) || op_.code == Opcode::Warm) return check_access();
     if (op_.code == Opcode::Mma) return check_product();
     check_other();
   }
@@ -167,11 +167,10 @@ class Rules {
   void check_access() const {
     expect(attributes_.param && kernel_[attributes_.param].is_tensor, "must name a tensor");
     const Parameter& tensor = kernel_[attributes_.param];
-    const bool is_copy = op_.code == Opcode::CopyIn || op_.code == Opcode::CopyOut;
-    const bool reads = op_.code == Opcode::Load || op_.code == Opcode::CopyIn;
+    const bool reads = op_.code == Opcode::Load || op_.code == Opcode::CopyIn || op_.code == Opcode::Warm;
     expect(reads || tensor.access != Access::In, "writes a read-only tensor");
     const bool has_result = op_.code == Opcode::Load || (op_.code == Opcode::Atomic && !op_.results.empty());
-    arity(kFirstIndexOperand + tensor.dims.size() + (is_copy ? 1 : 0), has_result ? 1 : 0);
+    arity(kFirstIndexOperand + tensor.dims.size() + (is_copy(op_.code) ? 1 : 0), has_result ? 1 : 0);
     expect(operand(kDataOperand).element == tensor.element, "must have data of the tensor's type");
     expect(operand(kMaskOperand).element == Element::Bool, "must have a boolean mask");
     for (const ValueId index : indices_of(op_))

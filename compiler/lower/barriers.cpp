@@ -178,7 +178,9 @@ void emit_channel_op(Emitter& e, const Op& op) {
       if (channel.tma_bytes == 0) return wait_for(e, channel, state.filling, false);
       return e.threads.in_one_thread([&] {
         // A ring of one slot cannot load ahead.
-        if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0) prefetch_slot(e, op);
+        if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0) {
+          for (const ValueId tile : op.results) warm_cache(e, e.structure.users(tile).front());
+        }
         wait_for(e, channel, state.filling, false);
         int bytes = 0;
         for (const ValueId tile : op.results) bytes += infer::tile_bytes(e.kernel[tile]);

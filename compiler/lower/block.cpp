@@ -57,6 +57,7 @@ void emit_op(Emitter& e, OpId id) {
     case Opcode::CopyIn:
       return op.attributes.transfer.method == Transfer::Method::Tma ? emit_tma_load(e, id) : emit_thread_copy(e, op);
     case Opcode::CopyOut: return emit_copy_out(e, id);
+    case Opcode::Warm: return warm_cache(e, id);
     case Opcode::Acquire:
     case Opcode::Commit:
     case Opcode::Wait:
@@ -127,6 +128,7 @@ void emit_block(Emitter& e, BlockId block) {
   for (const OpId id : e.kernel[block].ops) {
     const Op& op = e.kernel[id];
     if (block == e.kernel.body) start_cursors(e, id);
+    if (e.followers.contains(id)) follow_earlier_kernels(e);
     if (goes_among_products(e, block, id)) {
       e.refills.emplace_back([&e, id] { emit_op(e, id); });
       continue;

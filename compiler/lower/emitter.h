@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include <deque>
 #include "compiler/infer/effects.h"
@@ -41,6 +42,7 @@ struct Emitter {
   Word shared_base = nullptr;
   std::map<ChannelId, ChannelState> channels;
   std::map<ChannelId, int> last_uses;  ///< As positions in the kernel.
+  std::set<OpId> followers;            ///< Threads wait for the stream's earlier kernels before these.
   /// The registers that a product in flight reads for each of its A operands.
   std::map<ValueId, Words> lent;
   /// The refills that the next product issues among its instructions, as it lags.
@@ -61,6 +63,11 @@ struct Emitter {
 // block.cpp
 /// Stops before the `Yield`.
 void emit_block(Emitter& e, BlockId block);
+
+// following.cpp
+/// One for each role, as late as is useful and before its first access to global memory.
+std::set<OpId> find_followers(const Kernel& kernel);
+void follow_earlier_kernels(Emitter& e);
 
 // control.cpp
 void emit_loop(Emitter& e, const Op& op);
@@ -83,8 +90,8 @@ void emit_shared_store(Emitter& e, const Op& op);
 // thread_copies.cpp and tma_copies.cpp
 void emit_thread_copy(Emitter& e, const Op& op);
 void emit_tma_load(Emitter& e, OpId id);
-/// Brings what TMA is about to copy into a slot as far as the L2 cache.
-void prefetch_slot(Emitter& e, const Op& acquire);
+/// Brings the tile of a `Warm`, or of a `CopyIn` by TMA, as far as the L2 cache.
+void warm_cache(Emitter& e, OpId id);
 void emit_copy_out(Emitter& e, OpId id);
 
 // barriers.cpp

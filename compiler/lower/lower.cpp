@@ -52,13 +52,6 @@ llvm::Function* declare_entry(llvm::Module& module, const Kernel& kernel, const 
   return entry;
 }
 
-/// All up to here ran beside the stream's previous kernel. The next may now get as far beside this one.
-void follow_earlier_kernels(Code& code) {
-  code.ptx("griddepcontrol.wait;", {});
-  code.ptx("griddepcontrol.launch_dependents;", {});
-  code.keep_order();  // Or loads of read-only tensors could move above the wait.
-}
-
 Word shared_base(llvm::Module& module, Code& code) {
   // No kernel has this name, since those start with a letter or an underscore.
   constexpr const char* kName = "$shared";
@@ -94,12 +87,12 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   Emitter e{kernel, plan.known, target, sources, arguments, entry, code, arithmetic, threads, values, locate};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
-  if (team.shared_bytes > 0 && any_op(kernel, infer::lags)) {
+  if (team.shared_bytes > 0 && any_op(kernel, infer::on_tensor_cores)) {
     // `ptxas` would otherwise read a slow special register for it at each step.
     e.shared_base = code.CreateAnd(code.from_first_lane(e.shared_base), ~(kSharedAlignment - 1U));
   }
   open_channels(e);
-  if (target.overlaps_launches) follow_earlier_kernels(code);
+  if (target.overlaps_launches) e.followers = find_followers(kernel);
   emit_block(e, kernel.body);
   code.CreateRetVoid();
 

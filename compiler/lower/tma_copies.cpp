@@ -19,7 +19,7 @@ Words box_operands(Emitter& e, OpId id, const Site& site) {
     if (!infer::range_of(Element::I32).contains(e.values.indexing.range(index))) {
       // A coordinate that does not fit is outside the tensor, and so is this one.
       constexpr int kOutside = std::numeric_limits<int32_t>::max() - 255;
-      const bool loads = e.kernel[id].code == Opcode::CopyIn;
+      const bool loads = e.kernel[id].code != Opcode::CopyOut;
       Word fits = code.CreateICmpEQ(code.CreateSExt(narrow, wide->getType()), wide);
       narrow = code.CreateSelect(fits, narrow, code.i32(loads ? -kOutside : kOutside));
     }
@@ -112,17 +112,13 @@ void emit_tma_load(Emitter& e, OpId id) {
   });
 }
 
-void prefetch_slot(Emitter& e, const Op& acquire) {
-  for (const ValueId tile : acquire.results) {
-    const OpId id = e.structure.users(tile).front();
-    const Op& op = e.kernel[id];
-    const PerDim sizes = infer::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
-    for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) {
-      const Words operands = box_operands(e, id, {{}, corner});
-      e.code.ptx(
-          fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global {};", operands.size() - 1, box_text(operands)),
-          operands);
-    }
+void warm_cache(Emitter& e, OpId id) {
+  const Op& op = e.kernel[id];
+  const PerDim sizes = infer::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
+  for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) {
+    const Words operands = box_operands(e, id, {{}, corner});
+    e.code.ptx(fmt::format("cp.async.bulk.prefetch.tensor.{}d.L2.global {};", operands.size() - 1, box_text(operands)),
+               operands);
   }
 }
 

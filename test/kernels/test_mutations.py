@@ -11,7 +11,7 @@ from harness import EXAMPLES, Device, KernelError
 
 SYNCHRONISATION = re.compile(
     r"\b(?:bar\.|barrier\.|fence\.|membar|mbarrier\.(?:arrive|try_wait|test_wait)|wgmma\.(?:fence|commit|wait)"
-    r"|cp\.async\.(?:bulk\.)?(?:commit|wait|mbarrier))[^;\n]*;"
+    r"|griddepcontrol\.wait|cp\.async\.(?:bulk\.)?(?:commit|wait|mbarrier))[^;\n]*;"
 )
 WAIT_RESULT = re.compile(r"mbarrier\.\w+_wait\S*\s+([^,]+),")
 REPORT = re.compile(r"(data race|missing fence|use in flight|uninitialised read|deadlock|illegal operation) in '")

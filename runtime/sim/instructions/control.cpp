@@ -59,8 +59,7 @@ Behaviour decode_pmevent(Decoder& d) {
 /// Launches run one after another, so the grids that this one depends on have always ended.
 Behaviour decode_griddepcontrol(Decoder& d) {
   d.require_architecture(90);
-  d.choose({"wait", "launch_dependents"});
-  return [](Warp&, Mask) {};
+  return [waits = d.choose({"wait", "launch_dependents"}) == 0](Warp& warp, Mask) { warp.follows |= waits; };
 }
 
 Behaviour decode_setmaxnreg(Decoder& d) {

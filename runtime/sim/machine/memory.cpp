@@ -55,6 +55,11 @@ const GlobalMemory::Tensor* find_narrow_elements(const GlobalMemory& global, uin
 }
 
 Claim claim_global(Warp& warp, const Access& access, Location location, uint32_t size, const std::byte* incoming) {
+  if (warp.cluster->launch.shape.overlaps && !warp.follows) {
+    fail(warp, access.stamp.lanes, FaultKind::Race,
+         text("{} is accessed before `griddepcontrol.wait`, while an earlier kernel may use it",
+              describe(warp, location)));
+  }
   GlobalMemory& global = warp.cluster->launch.global;
   const GlobalMemory::Tensor* tensor = global.find(location.address, size);
   if (tensor == nullptr && is_strong(access.use) && size == 4) tensor = find_narrow_elements(global, location.address);

@@ -69,6 +69,7 @@ struct WarpState {
   uint64_t cluster_arrivals = 0;
   uint64_t cluster_waits = 0;
   int register_count = 0;
+  bool follows = false;  ///< It has waited for the stream's earlier kernels.
 };
 
 struct Warp : WarpState {

@@ -48,7 +48,9 @@ Words run(Case test) {
   }
   std::vector<void*> arguments{&in, &tensors[1].address, &map};
   const auto program = device->load(ptx);
-  program->function("k", {test.threads, test.shared, test.cluster})->launch(test.blocks, arguments, tensors, nullptr);
+  const LaunchShape shape{
+      .threads = test.threads, .shared_bytes = test.shared, .cluster_size = test.cluster, .overlaps = test.overlaps};
+  program->function("k", shape)->launch(test.blocks, arguments, tensors, nullptr);
   return test.out;
 }
 

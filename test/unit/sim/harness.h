@@ -25,6 +25,7 @@ struct Case {
   uint32_t blocks = 1;
   int cluster = 1;
   int shared = 4096;
+  bool overlaps = false;
   Words in = Words(1024);
   Words out = Words(1024);
   /// Its address is an offset in bytes from `in`, or with `maps_out`, from `out`.

@@ -189,5 +189,20 @@ TEST_CASE("a block's shared memory is reachable only while the block surely runs
   CHECK_THROWS_AS(run(launch(without(body, "// written"))), Fault);
 }
 
+TEST_CASE("in a launch that may overlap the last, each warp waits before it uses global memory") {
+  const std::string body = R"(
+      st.shared.b32 [%slot], 7;
+      @%w0 griddepcontrol.wait; // first
+      @!%w0 griddepcontrol.wait; // second
+      griddepcontrol.launch_dependents;
+      st.global.b32 [%mine], 1;)";
+  const auto launch = [](const std::string& code) {
+    return Case{.body = code, .threads = 64, .overlaps = true, .out = Words(64)};
+  };
+  CHECK(run_seeds(launch(body)) == Words(64, 1));
+  for (const char* wait : {"// first", "// second"})
+    CHECK_THAT(report_of(FaultKind::Race, launch(without(body, wait))), has_text("before `griddepcontrol.wait`"));
+}
+
 }  // namespace
 }  // namespace tkw::sim::test
