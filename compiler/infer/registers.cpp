@@ -95,7 +95,7 @@ class Pressure {
 /// With a producer, wave groups can trade registers: it keeps the fewest that its copies need.
 void divide_registers(Team& team, const Kernel& kernel, const Target& target, int needed) {
   const int waves = team.block_waves();
-  team.registers = target.registers_for(waves);
+  team.registers = target.registers_for(team.together * waves);
   if (team.producer_waves == 0 || !target.moves_registers || team.waves % kGroupWaves != 0) return;
   const bool by_threads =
       std::ranges::any_of(kernel.channels, [](const Channel& channel) { return channel.tma_bytes == 0; });
@@ -107,6 +107,18 @@ void divide_registers(Team& team, const Kernel& kernel, const Target& target, in
     team.registers = consumer;
     if (consumer >= needed + kWorkingRegisters) break;
   }
+}
+
+/// A lone wave group idles between its products, so a second block should fit beside it if shared memory allows.
+/// Left alone, `ptxas` may give the producer's waves so many registers that it does not.
+void pair_blocks(Team& team, const Kernel& kernel, const Target& target, int needed) {
+  if (team.producer_waves == 0 || team.waves * team.crews != kGroupWaves ||
+      target.blocks_in_shared(team.shared_bytes) < 2)
+    return;
+  Team pair = team;
+  pair.together = 2;
+  divide_registers(pair, kernel, target, needed);
+  if (pair.producer_registers > 0 && pair.registers >= needed + team.tile_registers) team = pair;
 }
 
 /// A block loads nothing while it reduces, so others must. Left alone, `ptxas` spends a few registers too many for a
@@ -197,6 +209,7 @@ void registers(Kernel& kernel, Context& context) {
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))
     refuse_registers(kernel, pressure, needed);
   check_length(kernel);
+  pair_blocks(kernel.team, kernel, context.target, needed);
   const bool loads_ahead = std::ranges::any_of(kernel.channels, [](const Channel& ring) { return ring.depth > 1; });
   if (crosses_waves && !has_products && kernel.team.producer_waves == 0) {
     share_multiprocessor(kernel.team, context.target, loads_ahead,

@@ -108,6 +108,7 @@ struct Team {
   bool persistent = false;
   int registers = 0;  ///< For each thread that computes.
   int producer_registers = 0;
+  int together = 1;  ///< The blocks that those two leave room for on a multiprocessor.
   int shared_bytes = 0;
   std::optional<Formula> clusters;      ///< How many the work needs.
   std::optional<Formula> cluster_size;  ///< In blocks.

@@ -141,6 +141,7 @@ void fields_of(Team& t, const Field& field) {
   field("persistent", t.persistent, false);
   field("registers", t.registers, 0);
   field("producer_registers", t.producer_registers, 0);
+  field("together", t.together, 1);
   field("shared_bytes", t.shared_bytes, 0);
   field("clusters", t.clusters, {});
   field("cluster_size", t.cluster_size, {});

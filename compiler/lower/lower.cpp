@@ -43,9 +43,9 @@ llvm::Function* declare_entry(llvm::Module& module, const Kernel& kernel, const 
   }
   entry->addFnAttr("no-jump-tables", "true");  // A table costs a read of constant memory.
   entry->addFnAttr("nvvm.reqntid", std::to_string(kernel.team.block_waves() * kLanes));
-  // Products should have every register rather than share the multiprocessor, and `setmaxnreg` needs the count fixed.
+  // Products should have every register that is theirs, and `setmaxnreg` needs the count fixed.
   if (kernel.team.producer_waves > 0 || any_op(kernel, infer::on_tensor_cores)) {
-    entry->addFnAttr("nvvm.minctasm", "1");
+    entry->addFnAttr("nvvm.minctasm", std::to_string(kernel.team.together));
   } else {
     entry->addFnAttr("nvvm.maxnreg", std::to_string(kernel.team.registers));
   }
@@ -87,8 +87,9 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   Emitter e{kernel, plan.known, target, sources, arguments, entry, code, arithmetic, threads, values, locate};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
-  if (team.shared_bytes > 0 && any_op(kernel, infer::on_tensor_cores)) {
-    // `ptxas` would otherwise read a slow special register for it at each step.
+  const bool roomy = 2 * team.tile_registers <= team.registers && any_op(kernel, infer::on_tensor_cores);
+  if (team.shared_bytes > 0 && (roomy || any_op(kernel, infer::lags))) {
+    // This costs a register, but `ptxas` would otherwise read a slow special one at each step.
     e.shared_base = code.CreateAnd(code.from_first_lane(e.shared_base), ~(kSharedAlignment - 1U));
   }
   open_channels(e);

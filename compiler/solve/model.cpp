@@ -8,7 +8,6 @@
 namespace tkw::solve {
 namespace {
 
-constexpr int kReservedSharedBytes = 1024;
 /// Clusters of more than two blocks leave the odd multiprocessors of each processing cluster idle.
 constexpr double kPartInLargeClusters = 0.93;
 /// Blocks of unequal length end raggedly, by about this part of a round.
@@ -68,7 +67,7 @@ class Model {
 
  private:
   int count_resident(const Target& target) const {
-    const int by_shared = (target.shared_bytes + kReservedSharedBytes) / (tally_.shared_bytes + kReservedSharedBytes);
+    const int by_shared = target.blocks_in_shared(tally_.shared_bytes);
     const int64_t by_registers = target.registers / (round_up(tally_.registers, 8) * kLanes * tally_.all_waves);
     return std::max(1, std::min({by_shared, static_cast<int>(by_registers), costs_.resident_waves / tally_.all_waves,
                                  costs_.resident_blocks}));

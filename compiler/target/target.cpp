@@ -76,6 +76,11 @@ int Target::registers_for(int waves) const {
   return std::min(thread_registers, each / 8 * 8);
 }
 
+int Target::blocks_in_shared(int bytes) const {
+  constexpr int kReservedBytes = 1024;
+  return (shared_bytes + kReservedBytes) / (bytes + kReservedBytes);
+}
+
 const Target* find_target(std::string_view name) {
   const auto found = std::ranges::find(targets(), name, &Target::name);
   return found == targets().end() ? nullptr : &*found;

@@ -45,6 +45,8 @@ struct Target {
   const MmaInstruction* instruction(MmaFamily family, Element operand) const;
   /// What each thread can have in a block of `waves`.
   int registers_for(int waves) const;
+  /// How many blocks that each take `bytes` of shared memory a multiprocessor holds.
+  int blocks_in_shared(int bytes) const;
 };
 
 const Target* find_target(std::string_view name);

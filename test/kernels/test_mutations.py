@@ -26,8 +26,8 @@ FIRST_LAP = "the copies before the loop fill slots that nobody has used"
 NO_NEXT_STEP = "the last step refills no slot, so this is never reached"
 REDUNDANT = {
     "sm_90a": [
-        (0, "wgmma.fence", CHAINED),
         (0, "wgmma.wait_group", TWO_WAITS),
+        (0, "wgmma.fence", CHAINED),
         (1, "mbarrier.try_wait", FIRST_LAP),
         (1, "wgmma.fence", CHAINED),
         (1, "wgmma.wait_group", "nothing refills the last slot, and the next wait covers the accumulator"),
@@ -83,8 +83,10 @@ def is_noticed(device, site, inputs):
 def test_every_removal_is_reported(tmp_path, rng, target):
     device = Device("sim", target, tmp_path)
     ptx = device.compile(EXAMPLES / "gemm/gemm.tkw").read_text()
-    # Enough tiles and steps for the grid and the rings to wrap. Rows of 391 elements take the general variant.
-    inputs = [(rng.standard_normal((500, k)), rng.standard_normal((264, k))) for k in (392, 391)]
+    # Enough tiles and steps for the grid and the rings to wrap. Rows of 391 elements take the general variant. After a
+    # lone step, all of the previous tile's result is still to be sent.
+    shapes = [(500, 264, 392), (500, 264, 391), (768, 512, 64), (768, 512, 328)]
+    inputs = [(rng.standard_normal((m, k)), rng.standard_normal((n, k))) for m, n, k in shapes]
     for a, b in inputs:
         assert failure(device, ptx, a, b) is None
     sites = [Site(ptx, match) for match in SYNCHRONISATION.finditer(ptx)]
