@@ -7,6 +7,10 @@ add_library(tkw_options INTERFACE)
 target_include_directories(tkw_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_compile_options(tkw_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections -fdata-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # It sees these in its own string and vector.
+  target_compile_options(tkw_options INTERFACE -Wno-restrict -Wno-nonnull)
+endif()
 # The build id tells the disk cache one compiler from another.
 target_link_options(tkw_options INTERFACE LINKER:--gc-sections LINKER:--as-needed LINKER:--build-id=sha1)
 target_link_libraries(tkw_options INTERFACE tkw_fmt Threads::Threads)

@@ -15,4 +15,11 @@ int64_t Choices::pick(std::string key, std::vector<int64_t> options, std::vector
   return taken;
 }
 
+int64_t Choices::pick_blindly(std::string key, std::vector<int64_t> options) {
+  const size_t before = decisions_.size();
+  const int64_t taken = pick(std::move(key), std::move(options), {});
+  if (decisions_.size() > before) decisions_.back().modelled = false;
+  return taken;
+}
+
 }  // namespace tkw::infer

@@ -15,8 +15,8 @@ constexpr int kMostBesideProducts = 4;
 
 class Prefetcher {
  public:
-  Prefetcher(Rewriter& builder, const Structure& structure, OpId loop)
-      : b_(builder), kernel_(builder.kernel), structure_(structure), loop_(loop) {
+  Prefetcher(Rewriter& builder, const Structure& structure, const Knowledge& known, OpId loop)
+      : b_(builder), kernel_(builder.kernel), structure_(structure), known_(known), loop_(loop) {
     Foresight foresight(kernel_, structure);
     const bool multiplies = holds_any(kernel_, loop, [](const Op& op) { return op.code == Opcode::Mma; });
     int room = multiplies ? kMostBesideProducts : kMostElements;
@@ -86,12 +86,16 @@ class Prefetcher {
     if (kernel_[mask].home == Home::Registers) copy_placement(kernel_, runs, mask);
     Op& load = kernel_[cloner.clone(id)];
     load.operands[kMaskOperand] = runs;
+    // A step is too short to wait for global memory behind a full ring's requests.
+    const std::optional<int> axis = known_.tensor(load.attributes.param).contiguous;
+    load.attributes.transfer.reads_on = axis && is_inside(indices_of(kernel_[id])[*axis]);
     return load.result();
   }
 
   Rewriter& b_;
   Kernel& kernel_;
   const Structure& structure_;
+  const Knowledge& known_;
   OpId loop_;
   std::vector<OpId> loads_;
   std::map<ValueId, bool> needs_load_;
@@ -113,7 +117,7 @@ void prefetch(Kernel& kernel, Context& context) {
   Rewriter rewriter(kernel);
   rewriter.run([&](OpId id) {
     if (!is_candidate(id)) return rewriter.keep(id);
-    Prefetcher prefetcher(rewriter, structure, id);
+    Prefetcher prefetcher(rewriter, structure, context.known, id);
     if (prefetcher.finds_any() && context.choices.allow("load a step ahead", {Diag::RegistersExceeded})) {
       prefetcher.apply();
       changed = true;

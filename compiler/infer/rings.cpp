@@ -28,11 +28,13 @@ void set_depth(Kernel& kernel, ChannelId id, int depth) {
 
 class Budget {
  public:
-  Budget(Kernel& kernel, Context& context) : kernel_(kernel), context_(context), structure_(kernel) {}
+  Budget(Kernel& kernel, Context& context)
+      : kernel_(kernel), context_(context), structure_(kernel), room_(context.target.shared_bytes) {}
 
   void run() {
     for (const OpId id : structure_.ops()) {
       if (kernel_[id].code == Opcode::Wait) classify(id);
+      overlaps_ = overlaps_ || (kernel_[id].code == Opcode::Await && kernel_[id].attributes.integer() > 0);
     }
     std::erase_if(others_, [&](ChannelId channel) { return std::ranges::count(streams_, channel) > 0; });
     check_asked();
@@ -50,11 +52,17 @@ class Budget {
     deepen(streams_, kDeepestWithout);
     if (producer) deepen(others_, 2);
     add_pieces(kMostPieces);
+    // A lone wave group that waits for its products at each step gains more from other blocks beside it: one of its own
+    // launch, and one of the next.
+    const Target& target = context_.target;
+    if (producer && kernel_.team.block_waves() == 2 * kGroupWaves && !overlaps_ &&
+        target.blocks_in_shared(pack_buffers(kernel_).bytes) > 1)
+      room_ = target.shared_bytes_among(3);
     deepen(streams_, producer ? kDeepestWithProducer : deepest_for_small_steps());
   }
 
  private:
-  bool fits() const { return pack_buffers(kernel_).bytes <= context_.target.shared_bytes; }
+  bool fits() const { return pack_buffers(kernel_).bytes <= room_; }
 
   /// A channel streams if it delivers at each step of an innermost loop.
   void classify(OpId wait) {
@@ -138,6 +146,8 @@ class Budget {
   Kernel& kernel_;
   Context& context_;
   Structure structure_;
+  int room_;               ///< In bytes.
+  bool overlaps_ = false;  ///< Products stay in flight under other work.
   std::vector<ChannelId> streams_;
   std::vector<ChannelId> others_;
   std::map<ChannelId, const Directive*> asked_;

@@ -159,14 +159,19 @@ void split_op(Rewriter& b, Context& context, Indexing& indexing, OpId id, int op
 }
 
 /// Whether an access spends about as much on its mask as on its elements: each of its many vectors needs a check.
-bool has_many_checks(const Kernel& kernel, const Op& op) {
+bool has_many_checks(const Kernel& kernel, Indexing& indexing, const Op& op) {
   constexpr int kManyVectors = 16;
   if (op.code == Opcode::CopyIn) return is_thread_copy(op);
   if ((op.code != Opcode::Load && op.code != Opcode::Store) || kernel[op.operands[kMaskOperand]].home != Home::None)
     return false;
   const Layout& layout = op.attributes.layout;
   int run = 1;
-  for (const DimId dim : layout.dims(Axis::Register)) run = std::max(run, run_length(layout, Axis::Register, dim));
+  for (const DimId dim : layout.dims(Axis::Register)) {
+    const int length = run_length(layout, Axis::Register, dim);
+    // One element serves many, as a block's scale does, so there are few to check.
+    if (op.code == Opcode::Load && length > 1 && indexing.uniform_in_runs(op.result(), dim, length)) return false;
+    run = std::max(run, length);
+  }
   return run == 2 && layout.size(Axis::Register) / run >= kManyVectors;
 }
 
@@ -184,12 +189,12 @@ bool masks_shared_tile(const Kernel& kernel, const Structure& structure, const O
 
 void split_ops(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
+  Indexing indexing(kernel, context.known);
   std::map<OpId, int> masks;
   for (const OpId id : structure.ops()) {
     if (masks_product(kernel, structure, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
-    if (has_many_checks(kernel, kernel[id])) masks[id] = kMaskOperand;
+    if (has_many_checks(kernel, indexing, kernel[id])) masks[id] = kMaskOperand;
   }
-  Indexing indexing(kernel, context.known);
   Rewriter rewriter(kernel);
   rewriter.run(
       [&](OpId id) { masks.contains(id) ? split_op(rewriter, context, indexing, id, masks[id]) : rewriter.keep(id); });

@@ -176,8 +176,7 @@ void trail(Kernel& kernel, Context& context) {
   const OpId loop = *steps;
   Trailer trailer(kernel, workgroups, loop, *last);
   const std::optional<int> needed = trailer.registers();
-  if (!needed || *needed > spare_registers(kernel, context.target, loop) ||
-      !context.choices.allow("store late", {Diag::RegistersExceeded}))
+  if (!needed || *needed > spare_registers(kernel, context.target, loop) || !context.choices.allow("store late", {}))
     return;
   trailer.apply();
   remove_dead_code(kernel);

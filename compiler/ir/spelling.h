@@ -68,6 +68,7 @@ void fields_of(Attributes& a, const Field& field) {
   field("ragged", a.transfer.ragged, false);
   field("shifted", a.transfer.shifted, false);
   field("multicast", a.transfer.multicast, false);
+  field("reads_on", a.transfer.reads_on, false);
   field("box", a.transfer.box, {});
   field("axes", a.transfer.axes, {});
   field("sides", a.transfer.sides, {});

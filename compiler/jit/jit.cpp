@@ -1,5 +1,7 @@
 #include "compiler/jit/jit.h"
 
+#include <numeric>
+
 #include "compiler/driver/settings.h"
 #include "runtime/cuda/gpu.h"
 
@@ -14,8 +16,9 @@ std::vector<int64_t> rounded_extents(const Binding& binding) {
   std::vector<int64_t> extents = binding.extents;
   for (int64_t& extent : extents) {
     const int64_t most = solve::class_of(extent, kShapeBits).most;
-    // Rows that straddle lines of the cache should still do so.
-    extent = most % kLineElements == 0 && extent % kLineElements != 0 ? most - 1 : most;
+    // Rows should still straddle lines of the cache as often.
+    const int64_t alignment = std::gcd(extent, kLineElements);
+    extent = std::gcd(most, kLineElements) > alignment ? most - alignment : most;
   }
   return extents;
 }

@@ -117,8 +117,9 @@ Words GlobalAccess::load_if(Word condition, const Point& first, const Vector& ve
   if (is_always(condition, false)) return otherwise;
   const Address from = address(first);
   const std::string text =
-      fmt::format("ld.global{}{} {}, {};", is_constant(e_.kernel, op_.attributes.param) ? ".nc" : "", vector.suffix(),
-                  vector.operands(0), from.operand(otherwise.size()));
+      fmt::format("ld.global{}{}{} {}, {};", is_constant(e_.kernel, op_.attributes.param) ? ".nc" : "",
+                  op_.attributes.transfer.reads_on ? ".L2::128B" : "", vector.suffix(), vector.operands(0),
+                  from.operand(otherwise.size()));
   Words words = predicated(e_.code, condition, text, {from.base}, otherwise);
   if (from.high_nibble != nullptr && vector.count() == 1) {
     Word high = e_.code.CreateLShr(words[0], 4);

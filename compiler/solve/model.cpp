@@ -58,7 +58,10 @@ class Model {
     // No launch is shorter than its longest workgroup.
     if (!shape_.typical) estimate.seconds = std::max(estimate.seconds, tally_.longest * block_cycles() / costs_.hertz);
     const double last = tally_.crews > 1 ? chain(tally_.once, false) : tally_.trails ? sending(tally_.once) : 0;
-    const double fill = tally_.persistent ? (start_cycles() + last) / costs_.hertz : 0;
+    // Nothing is worked on before the first slot is full.
+    const double slot =
+        tally_.looped[Count::CopiedIn] / std::max(tally_.looped[Count::Slots], 1.0) / costs_.first_slot_bytes;
+    const double fill = (slot + (tally_.persistent ? start_cycles() + last : 0)) / costs_.hertz;
     estimate[Term::Latency] += fill;
     estimate[Term::Launch] = costs_.launch_seconds;
     estimate.seconds += fill + costs_.launch_seconds;
@@ -82,9 +85,7 @@ class Model {
   double arithmetic(const Work& work) const { return work[Count::Instructions] / costs_.instructions; }
   double special(const Work& work) const { return work[Count::SpecialInstructions] / costs_.special_instructions; }
   double shared(const Work& work) const { return work[Count::SharedBytes] / costs_.shared_bytes; }
-  double copying(const Work& work) const {
-    return (work[Count::CopiedIn] + (costs_.filled_byte * work[Count::Filled])) / costs_.fetched_bytes;
-  }
+  double copying(const Work& work) const { return work[Count::CopiedIn] / costs_.fetched_bytes; }
   double loading(const Work& work) const { return work[Count::Loaded] / costs_.fetched_bytes; }
   double storing(const Work& work) const {
     return (work[Count::CopiedOut] + work[Count::Stored]) / costs_.stored_bytes;
@@ -127,29 +128,56 @@ class Model {
   }
 
   double start_cycles() const {
-    return costs_.block_cycles + (costs_.cluster_cycles * std::log2(tally_.cluster_size)) +
-           (all_[Count::CopiedIn] > 0 ? costs_.load_cycles : 0);
+    const double cycles = costs_.block_cycles + (costs_.cluster_cycles * std::log2(tally_.cluster_size)) +
+                          (all_[Count::CopiedIn] > 0 ? costs_.first_slot_cycles : 0);
+    return cycles * (2 * tally_.blocks <= slots_ ? costs_.early_start : 1);
+  }
+
+  /// What is left of a copy out that goes on during `loops`. That of the last round has none to hide in.
+  double trailing(double loops) const {
+    if (!tally_.trails) return 0;
+    const double followed = std::max(0.0, 1 - (slots_ / tally_.blocks));
+    return costs_.trail_cycles + (followed * std::max(0.0, sending(tally_.once) - (costs_.hidden_copy_out * loops)));
   }
 
   double block_cycles() const {
-    const double loops = overlapped({chain(tally_.looped, true), copying(all_), ring_trips() * costs_.ring_cycles});
+    const double loops =
+        overlapped({chain(tally_.looped, true), copying(all_), requesting(), ring_trips() * costs_.ring_cycles});
     // One crew's loops run under the rest of another's workgroup.
-    return std::max(loops, (loops + chain(tally_.once, false)) / tally_.crews);
+    return std::max(loops, (loops + chain(tally_.once, false) + trailing(loops)) / tally_.crews);
   }
 
-  /// What the average block asks of the L2.
+  /// What a byte of a tensor costs, in bytes of aligned rows.
+  static double weight(const Tally::Traffic& traffic, double straddled, double split) {
+    if (traffic.requested == 0) return 0;
+    return 1 + (((straddled * traffic.straddled) + (split * traffic.split)) / traffic.requested);
+  }
+
+  /// The cycles that a block takes to issue its requests. A lone round lasts as long as its slowest block.
+  double requesting() const {
+    const double lone = shape_.typical ? 0 : std::min(1.0, slots_ / tally_.blocks);
+    double bytes = 0;
+    for (const Tally::Traffic& traffic : tally_.traffic) {
+      const double filled = std::lerp(traffic.filled, traffic.most_filled, lone);
+      bytes += (weight(traffic, costs_.straddled_request, costs_.split_request) * traffic.requested) +
+               (costs_.filled_byte * filled);
+    }
+    const double refill = costs_.refill_cycles + (tally_.multicasts_alone ? costs_.lone_multicast_cycles : 0);
+    return (bytes / costs_.requested_bytes) + (tally_.looped[Count::Slots] * refill);
+  }
+
+  /// What the average block asks of the L2, or has fetched for it.
   double cache_bytes() const {
     double requested = 0;
-    double straddled = 0;
+    double weighed = 0;
     for (const Tally::Traffic& traffic : tally_.traffic) {
       requested += traffic.requested;
-      straddled += traffic.straddled;
+      weighed += weight(traffic, costs_.straddled_line, costs_.split_sector) * traffic.requested;
     }
     const double moved = all_[Count::CopiedIn] - all_[Count::Filled] + all_[Count::Loaded] + all_[Count::CopiedOut] +
                          all_[Count::Stored];
-    const double bytes =
-        requested + (costs_.straddled_line * straddled) + (costs_.multicast_byte * std::max(moved - requested, 0.0));
-    return bytes * (1 + (tally_.multicasts_alone ? costs_.lone_multicast : 0));
+    return weighed + (costs_.multicast_byte * std::max(moved - requested, 0.0)) +
+           (costs_.filled_cache_byte * all_[Count::Filled]);
   }
 
   /// The average block's share of the bytes that global memory moves. A tensor too large for the L2 is read again by
@@ -157,9 +185,11 @@ class Model {
   /// the parts of a whole round fit.
   double memory_bytes() const {
     double bytes = 0;
-    for (const auto& [footprint, requested, straddled, partitioned] : tally_.traffic) {
+    for (const Tally::Traffic& traffic : tally_.traffic) {
+      const double footprint = traffic.footprint;
+      const double requested = traffic.requested;
       const double least = std::min(requested, footprint / tally_.blocks);
-      if (partitioned && requested > kReadAgain * least) {
+      if (traffic.partitioned && requested > kReadAgain * least) {
         bytes += least * std::min(slots_, tally_.blocks) <= costs_.cache_bytes ? least : requested;
         continue;
       }
@@ -180,8 +210,11 @@ class Model {
     round[Term::Arithmetic] = each * arithmetic(all_);
     round[Term::SpecialFunctions] = each * special(all_);
     round[Term::SharedMemory] = each * shared(all_);
-    const double through_cache = blocks * cache_bytes() / costs_.cache_bytes_per_second;
-    const double port = each * std::max(copying(all_) + loading(all_), storing(all_));
+    const double crowding =
+        tally_.cluster_size > 1 || tally_.multicasts_alone ? costs_.cluster_crowding : costs_.crowding;
+    const double through_cache =
+        std::min(blocks * crowding, together * usable_) * cache_bytes() / costs_.cache_bytes_per_second;
+    const double port = each * std::max({copying(all_) + loading(all_), storing(all_), requesting()});
     const double busiest = std::max(std::ranges::max(round.terms), port);
     round[Term::Cache] = std::max(through_cache, port);
     round[Term::Memory] = blocks * memory_bytes() / costs_.memory_bytes_per_second;

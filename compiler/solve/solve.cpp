@@ -23,7 +23,9 @@ constexpr size_t kMostRunsToImprove = 3;
 
 /// What the model must promise before the solver leaves the author's first symbols, or a pass's first option.
 constexpr double kSymbolsMargin = 1.015;
-constexpr double kOptionMargin = 1.04;
+constexpr double kOptionMargin = 1.015;
+/// Options are tried on the candidates that are this near the best.
+constexpr double kOptionReach = 1.05;
 /// Without sizes, only the symbols whose rough estimates are this near the best are inferred.
 constexpr double kTypicalReach = 1.06;
 /// A shorter launch has too little to gain to be worth a variant with a thin tile.
@@ -141,7 +143,7 @@ Effort Solver::usual_effort() const {
   // Inference takes time in proportion to the operations, at least.
   constexpr size_t kOperations = 1200;
   const size_t runs = kOperations / std::max(problem_.kernel.ops.size(), 1);
-  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(runs / 2, 4)};
+  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(2 * runs / 3, 8)};
 }
 
 Tally Solver::tally_of(const Choice& choice, const Shape& shape) {
@@ -231,22 +233,31 @@ std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
   return candidates;
 }
 
-/// Tries one option at a time on the best candidate so far.
+/// Tries one option at a time on the best candidate so far that has any left, if it is near enough to win.
 void Solver::improve(std::vector<Candidate>& candidates, const Shape& shape, size_t most_runs) {
+  const auto next_to_try = [&]() -> std::optional<Choice> {
+    sort_by(candidates, [&](const Candidate& each) { return score(each); });
+    for (const Candidate& candidate : candidates) {
+      if (score(candidate) > kOptionReach * score(candidates[0])) break;
+      for (const Choice& other : neighbours(candidate, /*for_timing=*/false)) {
+        if (!holds(candidates, other)) return other;
+      }
+    }
+    return std::nullopt;
+  };
   for (size_t run = 0; run < most_runs; ++run) {
-    const Choice best = *std::ranges::min_element(candidates, {}, [&](const Candidate& each) { return score(each); });
-    const std::vector<Choice> others = neighbours(best, /*concessions=*/false);
-    const auto next = std::ranges::find_if(others, [&](const Choice& each) { return !holds(candidates, each); });
-    if (next == others.end()) return;
+    const std::optional<Choice> next = next_to_try();
+    if (!next) return;
     candidates.push_back(consider(*next, shape));
   }
 }
 
-std::vector<Choice> Solver::neighbours(const Choice& choice, bool concessions) {
+std::vector<Choice> Solver::neighbours(const Choice& choice, bool for_timing) {
   // A concession is seldom a gain, and neither is an option far down its list.
   std::multimap<std::pair<bool, size_t>, Choice> by_promise;
   for (const infer::Choices::Decision& decision : infer(choice, last_resort_).choices.decisions()) {
-    if (problem_.pins.contains(decision.key) || thins(decision.key) || (!concessions && !decision.relieves.empty()))
+    if (problem_.pins.contains(decision.key) || thins(decision.key) ||
+        (!for_timing && (!decision.modelled || !decision.relieves.empty())))
       continue;
     for (size_t i = 0; i < decision.options.size(); ++i) {
       if (decision.options[i] == decision.taken) continue;

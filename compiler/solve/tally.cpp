@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "compiler/infer/context.h"
@@ -16,7 +17,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 constexpr int kUsualWaves = 8;
 constexpr int kWorkingRegisters = 24;
 constexpr int kFragmentRegisters = 40;
-constexpr double kSectorBytes = 32;
+constexpr int kSectorBits = 8 * 32;
 constexpr int kLineBits = 8 * 128;
 
 /// A rounded extent may lie outside what the kernel can be given.
@@ -98,9 +99,14 @@ class Counter {
     const double spanned = bytes_spanned(kernel_, op);
     const double bytes = spanned * present_part(span_of(kernel_, op)) * sector_waste(op);
     const bool as_copy = will_be_copied(op);
+    const int sharers = op.attributes.transfer.multicast ? visits_.cluster_size : 1;
+    Tally::Traffic& traffic = tally_.traffic[op.attributes.param.index];
     if (op.code == Opcode::CopyIn || (op.code == Opcode::Load && as_copy)) {
       work[Count::CopiedIn] += spanned;
       work[Count::Filled] += spanned * (1 - present_part(span_of(kernel_, op)));
+      const double issued = times * spanned / sharers;
+      traffic.filled += issued * (1 - present_part(span_of(kernel_, op)));
+      traffic.most_filled += issued * std::min(1.0, sharers * (1 - present_part(span_of(kernel_, op), true)));
       if (as_copy) work[Count::SharedBytes] += spanned;
       if (as_copy && looped) step_bytes_ += spanned;
     } else if (op.code == Opcode::Load) {
@@ -109,21 +115,23 @@ class Counter {
       work[op.code == Opcode::CopyOut || as_copy ? Count::CopiedOut : Count::Stored] += bytes;
     }
     if (as_copy && target_.tma) work[Count::Instructions] -= work_of(kernel_, target_, op)[Count::Instructions];
-    const int sharers = op.attributes.transfer.multicast ? visits_.cluster_size : 1;
-    Tally::Traffic& traffic = tally_.traffic[op.attributes.param.index];
     traffic.requested += times * bytes / sharers;
-    traffic.straddled += times * bytes / sharers * straddled_part(op);
+    traffic.straddled += times * bytes / sharers * straddled_part(op, kLineBits);
+    traffic.split += times * bytes / sharers * straddled_part(op, kSectorBits);
   }
 
-  /// The part of the average tile that lies within the extents.
-  double present_part(DimSet dims) const {
+  /// The part of the average tile that lies within the extents, in any workgroup or in the grid's last.
+  double present_part(DimSet dims, bool in_corner = false) const {
     double part = 1;
     for (const DimId each : dims) {
       const DimId id = kernel_.original(each);
       if (id.index >= std::ssize(shape_.extents) || kernel_[id].size == 0) continue;
       const int64_t extent = std::max<int64_t>(shape_.extents[id.index], 1);
       const int64_t tiles = ceil_div(extent, kernel_[id].size);
-      part *= static_cast<double>(extent) / static_cast<double>(tiles) / std::max(kernel_[id].size, kernel_[id].padded);
+      const bool is_last = in_corner && kernel_[id].split && !kernel_[id].stepped;
+      const double present = is_last ? static_cast<double>(extent - ((tiles - 1) * kernel_[id].size))
+                                     : static_cast<double>(extent) / static_cast<double>(tiles);
+      part *= present / std::max(kernel_[id].size, kernel_[id].padded);
     }
     return part;
   }
@@ -136,20 +144,22 @@ class Counter {
     const int dim = tensor.dims[*axis];
     const int size = std::max(kernel_[DimId(dim)].size, 1);
     if (size >= shape_.extents[dim]) return 1;
-    return std::max(1.0, kSectorBytes * 8 / (size * bits_of(tensor.element)));
+    return std::max(1.0, double{kSectorBits} / (size * bits_of(tensor.element)));
   }
 
-  /// If packed rows do not start on lines, each row of a tile touches one line more.
-  double straddled_part(const Op& access) const {
+  /// The further lines that a tile touches, as a part of its own, for the packed rows that do not start on a multiple
+  /// of `unit` bits.
+  double straddled_part(const Op& access, int unit) const {
     const Parameter& tensor = kernel_[access.attributes.param];
     const std::optional<int> axis = known_.fastest_axis(access.attributes.param);
     if (!axis || tensor.dims.size() < 2) return 0;
     const int dim = tensor.dims[*axis];
     const int bits = bits_of(tensor.element);
-    if (shape_.extents[dim] * bits % kLineBits == 0 || kernel_[DimId(dim)].size >= shape_.extents[dim]) return 0;
+    if (kernel_[DimId(dim)].size >= shape_.extents[dim]) return 0;
+    const double aligned = static_cast<double>(std::gcd(shape_.extents[dim] * bits, unit)) / unit;
     // TMA fetches each panel of a wide tile apart.
     const int run = access.code == Opcode::CopyIn ? kLineBits : kernel_[DimId(dim)].size * bits;
-    return kLineBits / static_cast<double>(std::max(run, kLineBits));
+    return (1 - aligned) * kLineBits / std::max(run, kLineBits);
   }
 
   /// For each thread.

@@ -13,6 +13,9 @@ struct Tally {
     double footprint = 0;      ///< The tensor's bytes.
     double requested = 0;      ///< From or to the L2, by the average block.
     double straddled = 0;      ///< The further lines that those requests touch where rows are not aligned to them.
+    double split = 0;          ///< Those of them for rows that start within a sector.
+    double filled = 0;         ///< What its copies ask for besides, which is out of bounds.
+    double most_filled = 0;    ///< The same for the worst placed block, in the grid's far corner.
     bool partitioned = false;  ///< No two workgroups use the same part of it.
   };
 

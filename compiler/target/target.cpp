@@ -7,6 +7,9 @@
 namespace tkw {
 namespace {
 
+/// Of shared memory, for each block.
+constexpr int kReservedBytes = 1024;
+
 /// Every instruction of a family takes 32 bytes of K.
 std::vector<MmaInstruction> family(MmaFamily kind, std::initializer_list<Element> operands,
                                    std::vector<MmaInstruction> then = {}) {
@@ -76,10 +79,9 @@ int Target::registers_for(int waves) const {
   return std::min(thread_registers, each / 8 * 8);
 }
 
-int Target::blocks_in_shared(int bytes) const {
-  constexpr int kReservedBytes = 1024;
-  return (shared_bytes + kReservedBytes) / (bytes + kReservedBytes);
-}
+int Target::blocks_in_shared(int bytes) const { return (shared_bytes + kReservedBytes) / (bytes + kReservedBytes); }
+
+int Target::shared_bytes_among(int blocks) const { return ((shared_bytes + kReservedBytes) / blocks) - kReservedBytes; }
 
 const Target* find_target(std::string_view name) {
   const auto found = std::ranges::find(targets(), name, &Target::name);

@@ -47,6 +47,8 @@ struct Target {
   int registers_for(int waves) const;
   /// How many blocks that each take `bytes` of shared memory a multiprocessor holds.
   int blocks_in_shared(int bytes) const;
+  /// The most that each of so many blocks can have.
+  int shared_bytes_among(int blocks) const;
 };
 
 const Target* find_target(std::string_view name);

@@ -95,7 +95,7 @@ class Tuner {
 
   void enter_neighbours(size_t leader) {
     family_.with_solver([&](solve::Solver& solver, Diagnostics&) {
-      for (const solve::Choice& choice : solver.neighbours(entrants_[leader].candidate, /*concessions=*/true)) {
+      for (const solve::Choice& choice : solver.neighbours(entrants_[leader].candidate, /*for_timing=*/true)) {
         if (must_stop(kSearchPart)) return;
         const solve::Candidate other = solver.consider(choice, shape_);
         if (other.fits() && other.estimate->seconds < kHopeless * tuning_.trials[leader].estimate) enter(other);
