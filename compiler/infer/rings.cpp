@@ -34,7 +34,6 @@ class Budget {
   void run() {
     for (const OpId id : structure_.ops()) {
       if (kernel_[id].code == Opcode::Wait) classify(id);
-      overlaps_ = overlaps_ || (kernel_[id].code == Opcode::Await && kernel_[id].attributes.integer() > 0);
     }
     std::erase_if(others_, [&](ChannelId channel) { return std::ranges::count(streams_, channel) > 0; });
     check_asked();
@@ -52,12 +51,9 @@ class Budget {
     deepen(streams_, kDeepestWithout);
     if (producer) deepen(others_, 2);
     add_pieces(kMostPieces);
-    // A lone wave group that waits for its products at each step gains more from other blocks beside it: one of its own
-    // launch, and one of the next.
-    const Target& target = context_.target;
-    if (producer && kernel_.team.block_waves() == 2 * kGroupWaves && !overlaps_ &&
-        target.blocks_in_shared(pack_buffers(kernel_).bytes) > 1)
-      room_ = target.shared_bytes_among(3);
+    // A lone wave group cannot keep the multiprocessor busy, so it gains more from a second block than from more slots.
+    const int half = context_.target.shared_bytes_among(2);
+    if (producer && kernel_.team.block_waves() == 2 * kGroupWaves && pack_buffers(kernel_).bytes <= half) room_ = half;
     deepen(streams_, producer ? kDeepestWithProducer : deepest_for_small_steps());
   }
 
@@ -146,8 +142,7 @@ class Budget {
   Kernel& kernel_;
   Context& context_;
   Structure structure_;
-  int room_;               ///< In bytes.
-  bool overlaps_ = false;  ///< Products stay in flight under other work.
+  int room_;  ///< In bytes.
   std::vector<ChannelId> streams_;
   std::vector<ChannelId> others_;
   std::map<ChannelId, const Directive*> asked_;

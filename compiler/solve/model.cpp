@@ -137,7 +137,7 @@ class Model {
   double trailing(double loops) const {
     if (!tally_.trails) return 0;
     const double followed = std::max(0.0, 1 - (slots_ / tally_.blocks));
-    return costs_.trail_cycles + (followed * std::max(0.0, sending(tally_.once) - (costs_.hidden_copy_out * loops)));
+    return costs_.trail_cycles + (followed * std::max(0.0, sending(tally_.once) - loops));
   }
 
   double block_cycles() const {
@@ -162,8 +162,7 @@ class Model {
       bytes += (weight(traffic, costs_.straddled_request, costs_.split_request) * traffic.requested) +
                (costs_.filled_byte * filled);
     }
-    const double refill = costs_.refill_cycles + (tally_.multicasts_alone ? costs_.lone_multicast_cycles : 0);
-    return (bytes / costs_.requested_bytes) + (tally_.looped[Count::Slots] * refill);
+    return bytes / costs_.requested_bytes;
   }
 
   /// What the average block asks of the L2, or has fetched for it.

@@ -47,8 +47,6 @@ struct Costs {
   double load_cycles = 0;            ///< From a request for global memory to the data.
   double ring_cycles = 0;            ///< From the release of a slot until it is full again.
   double first_slot_cycles = 0;      ///< From a block's start until its first slot is full.
-  double refill_cycles = 0;          ///< To issue the copies of a slot.
-  double lone_multicast_cycles = 0;  ///< More for that if it multicasts but the launch's clusters are of one block.
   double held_slot = 0;              ///< The part of a step for which a product in flight holds back the previous slot.
   double barrier_cycles = 0;
   double drain_cycles = 0;         ///< To restart the tensor cores after a wave has waited for all its products.
@@ -61,8 +59,7 @@ struct Costs {
 
   double exposed = 1;             ///< In a loop, the shorter of the products and the other work counts this many times,
   double exposed_by_overlap = 1;  ///< times this if products stay in flight under other work.
-  double exposed_copy_out = 1;    ///< The part of an asynchronous store's time that its block waits.
-  double hidden_copy_out = 1;     ///< The part of the next workgroup's loops that can hide such a wait.
+  double exposed_copy_out = 1;    ///< How many times an asynchronous store's time its block waits.
 
   // A GPU at its power limit lowers its clock. These are the seconds of its whole budget that one second of each
   // resource at its peak uses up.

@@ -22,8 +22,6 @@ OWN = Path(__file__).resolve().with_suffix(".tkw")
 EXAMPLES = OWN.parents[2] / "dsl-examples"
 PAGE_ROWS = 64
 MULTIPROCESSORS = 132
-FEW_ROWS = 32
-"""With so few tokens a product waits for its weights, so each multiprocessor gets one narrow tile of them."""
 
 
 @functools.cache
@@ -35,11 +33,7 @@ def kernel(name: str, **defines: Any) -> Any:
 
 def product(name: str, x: Tensor, w: Tensor, *more: Tensor) -> Tensor:
     y = x.new_empty(len(x), len(w))
-    width = min(128, 16 * math.ceil(len(w) / MULTIPROCESSORS / 16))
-    # The narrowest tiles starve the tensor cores. Half as many, in longer steps, are faster.
-    tiles = {"BN": width, "BK": 128} if width > FEW_ROWS else {"BN": 64, "BK": 256}
-    main = kernel(name, BM=FEW_ROWS, **tiles) if len(x) <= FEW_ROWS else kernel(name)
-    main(x, w, *more, y)
+    kernel(name)(x, w, *more, y)
     return y
 
 
