@@ -118,7 +118,7 @@ void pair_blocks(Team& team, const Kernel& kernel, const Target& target, int nee
   Team pair = team;
   pair.together = 2;
   divide_registers(pair, kernel, target, needed);
-  if (pair.producer_registers > 0 && pair.registers >= needed + team.tile_registers) team = pair;
+  if (pair.producer_registers > 0 && pair.registers >= needed + kWorkingRegisters) team = pair;
 }
 
 /// A block loads nothing while it reduces, so others must. Left alone, `ptxas` spends a few registers too many for a

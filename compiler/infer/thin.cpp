@@ -13,6 +13,14 @@ int count_uses(const Formula& formula, const Formula& symbol) {
   return uses;
 }
 
+/// Whether what `op` does depends on how the tiles of `id` are cut.
+bool sees_tiles(const Kernel& kernel, const Op& op, DimId id) {
+  if (is_access(op.code)) return op.code != Opcode::Load && !span_of(kernel, op).contains(id);
+  if (op.code == Opcode::Mma) return span_of(kernel, op).contains(id) && !kernel.type(op.result()).dims.contains(id);
+  const bool across = op.code == Opcode::Group || (op.code >= Opcode::Reduce && op.code <= Opcode::Gather);
+  return across && std::ranges::count(op.attributes.dims, id) > 0;
+}
+
 bool only_cuts(const Kernel& kernel, DimId id) {
   const Formula& symbol = kernel[id].split_by.value();
   int uses = 0;
@@ -28,7 +36,7 @@ bool only_cuts(const Kernel& kernel, DimId id) {
   walk(kernel, kernel.body, [&](OpId op) {
     const Attributes& attributes = kernel[op].attributes;
     if (kernel[op].code == Opcode::Symbol && attributes.symbol.index == symbol.index) ++uses;
-    if (kernel[op].code == Opcode::Group && attributes.dims[0] == id) ++uses;
+    if (sees_tiles(kernel, kernel[op], id)) ++uses;
     if (kernel[op].code == Opcode::Mma) multiplies = multiplies || span_of(kernel, kernel[op]).contains(id);
   });
   return uses == 1 && multiplies;

@@ -13,7 +13,8 @@ namespace tkw::infer {
 /// The options besides 0, which leaves the tile alone.
 inline constexpr std::array<int64_t, 2> kThinTiles = {16, 32};
 
-/// Those that workgroups split by a `tune` symbol that means nothing else. The kernel has not been through `bind`.
+/// Those that workgroups split by a `tune` symbol that means nothing else, and whose tiles no result depends on. The
+/// kernel has not been through `bind`.
 std::vector<DimId> thinnable_dims(const Kernel& kernel, const Knowledge& known);
 
 /// The key of a dimension's choice.

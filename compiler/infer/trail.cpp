@@ -20,6 +20,15 @@ bool has_idle_threads(const Kernel& kernel, OpId loop) {
          !holds_any(kernel, loop, [](const Op& op) { return op.code == Opcode::CopyOut; });
 }
 
+/// `ptxas` issues about half of a tile's loads before it uses the first.
+int registers_in_flight(const Kernel& kernel, OpId workgroups) {
+  int most = 0;
+  walk(kernel, workgroups, [&](OpId id) {
+    if (kernel[id].code == Opcode::Load) most = std::max(most, registers_of(kernel, kernel[id].result()));
+  });
+  return most / 2;
+}
+
 /// Hands the copy out that ends a workgroup to the steps of the next one.
 class Trailer {
  public:
@@ -33,7 +42,9 @@ class Trailer {
   std::optional<int> registers() const {
     int total = 0;
     for (const ValueId value : handed_) {
-      if (kernel_[value].home != Home::Registers && !kernel_.type(value).is_scalar()) return std::nullopt;
+      // A loop carries 8-bit elements in a register each.
+      const bool packed = kernel_[value].home == Home::Registers && bits_of(kernel_.type(value).element) >= 16;
+      if (!packed && !kernel_.type(value).is_scalar()) return std::nullopt;
       total += registers_of(kernel_, value);
     }
     return total;
@@ -176,7 +187,8 @@ void trail(Kernel& kernel, Context& context) {
   const OpId loop = *steps;
   Trailer trailer(kernel, workgroups, loop, *last);
   const std::optional<int> needed = trailer.registers();
-  if (!needed || *needed > spare_registers(kernel, context.target, loop) || !context.choices.allow("store late", {}))
+  if (!needed || *needed + registers_in_flight(kernel, workgroups) > spare_registers(kernel, context.target, loop) ||
+      !context.choices.allow("store late", {}))
     return;
   trailer.apply();
   remove_dead_code(kernel);

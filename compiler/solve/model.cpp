@@ -76,6 +76,9 @@ class Model {
                                  costs_.resident_blocks}));
   }
 
+  /// The part of the blocks that run in one round.
+  double one_round() const { return shape_.typical ? 0 : std::min(1.0, slots_ / tally_.blocks); }
+
   // The cycles for which some work keeps each unit of a multiprocessor busy.
   double tensor(const Work& work) const {
     const double group = work[Count::GroupProductBits];
@@ -118,13 +121,13 @@ class Model {
            (work[Count::Barriers] * costs_.barrier_cycles);
   }
 
-  /// A ring delivers no more than it has on request in each round trip.
+  /// A ring delivers no more than it has on request in each round trip. The first is part of the start.
   double ring_trips() const {
     const double slots = tally_.looped[Count::Slots];
     if (tally_.bytes_ahead == 0 || slots == 0) return slots;
     const double streamed = tally_.looped[Count::CopiedIn];
     const double held = tally_.overlaps ? costs_.held_slot * std::min(streamed / slots, tally_.bytes_ahead) : 0;
-    return streamed / (tally_.bytes_ahead - held);
+    return std::max(0.0, streamed - (one_round() * tally_.bytes_ahead)) / (tally_.bytes_ahead - held);
   }
 
   double start_cycles() const {
@@ -136,8 +139,7 @@ class Model {
   /// What is left of a copy out that goes on during `loops`. That of the last round has none to hide in.
   double trailing(double loops) const {
     if (!tally_.trails) return 0;
-    const double followed = std::max(0.0, 1 - (slots_ / tally_.blocks));
-    return costs_.trail_cycles + (followed * std::max(0.0, sending(tally_.once) - loops));
+    return costs_.trail_cycles + ((1 - one_round()) * std::max(0.0, sending(tally_.once) - loops));
   }
 
   double block_cycles() const {
@@ -155,10 +157,9 @@ class Model {
 
   /// The cycles that a block takes to issue its requests. A lone round lasts as long as its slowest block.
   double requesting() const {
-    const double lone = shape_.typical ? 0 : std::min(1.0, slots_ / tally_.blocks);
     double bytes = 0;
     for (const Tally::Traffic& traffic : tally_.traffic) {
-      const double filled = std::lerp(traffic.filled, traffic.most_filled, lone);
+      const double filled = std::lerp(traffic.filled, traffic.most_filled, one_round());
       bytes += (weight(traffic, costs_.straddled_request, costs_.split_request) * traffic.requested) +
                (costs_.filled_byte * filled);
     }
@@ -219,7 +220,7 @@ class Model {
     round[Term::Memory] = blocks * memory_bytes() / costs_.memory_bytes_per_second;
 
     // A block starts while its neighbours work, if it has any. Its chain includes its own share of the busiest unit.
-    const double start = tally_.persistent ? 0 : start_cycles() / costs_.hertz;
+    const double start = tally_.persistent ? 0 : (start_cycles() + costs_.end_cycles) / costs_.hertz;
     const double idle = resident_ == 1 ? start : 0;
     const double block = (block_cycles() / costs_.hertz) + start - idle;
     const double neighbours = busiest * std::pow(1 - std::pow(together, -kUnitSharpness), 1 / kUnitSharpness);

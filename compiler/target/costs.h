@@ -42,18 +42,19 @@ struct Costs {
   double launch_seconds = 0;
 
   // Waits, in cycles.
-  double instruction_cycles = 0;     ///< From one of a wave's instructions to its next.
-  double special_cycles = 0;         ///< More for a special function.
-  double load_cycles = 0;            ///< From a request for global memory to the data.
-  double ring_cycles = 0;            ///< From the release of a slot until it is full again.
-  double first_slot_cycles = 0;      ///< From a block's start until its first slot is full.
-  double held_slot = 0;              ///< The part of a step for which a product in flight holds back the previous slot.
+  double instruction_cycles = 0;  ///< From one of a wave's instructions to its next.
+  double special_cycles = 0;      ///< More for a special function.
+  double load_cycles = 0;         ///< From a request for global memory to the data.
+  double ring_cycles = 0;         ///< From the release of a slot until it is full again.
+  double first_slot_cycles = 0;   ///< From a block's start until its first slot is full.
+  double held_slot = 0;           ///< The part of a step for which a product in flight holds back the previous slot.
   double barrier_cycles = 0;
   double drain_cycles = 0;         ///< To restart the tensor cores after a wave has waited for all its products.
   double slot_cycles = 0;          ///< To take a slot of a channel and release it.
   double cluster_slot_cycles = 0;  ///< More for that in a cluster.
   double block_cycles = 0;         ///< To start a block.
   double cluster_cycles = 0;       ///< More for that, each time its cluster doubles.
+  double end_cycles = 0;           ///< To end a block that is not persistent.
   double trail_cycles = 0;         ///< For each workgroup whose result goes out during the next.
   double early_start = 1;  ///< The part of a block's start that is left if it had room beside the previous launch.
 

@@ -52,3 +52,19 @@ def test_assembles_cleanly(tmp_path, path, defines, target):
     assert "registers" in result.stderr
     assert not TRAPS.search(result.stderr), result.stderr
     assert not SPILLS.search(result.stderr), result.stderr
+
+
+@pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
+@pytest.mark.parametrize(("result", "before"), [("e4m3", ""), ("i8", ""), ("bf16", "d = r * 2;")])
+def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, result, before):
+    source = f"""kernel k(a: bf16[M, K], b: bf16[N, K], r: f32[M, N], out c: {result}[M, N], inout d: f32[M, N]) {{
+      workgroup M by 128, N by 256;
+      tile K by 64;
+      {before}
+      var acc: f32[M, N] = 0;
+      for K {{ acc = mma(a, b, acc); }}
+      c = {result}(acc);
+    }}"""
+    module = Device("ref", "sm_90a", tmp_path).compile(source)
+    command = ["ptxas", "--verbose", "--gpu-name", "sm_90a", "--entry", "k_0", module, "-o", tmp_path / "module.cubin"]
+    assert not SPILLS.search(subprocess.run(command, capture_output=True, text=True, check=True).stderr)
