@@ -53,7 +53,9 @@ class Budget {
     add_pieces(kMostPieces);
     // A lone wave group cannot keep the multiprocessor busy, so it gains more from a second block than from more slots.
     const int half = context_.target.shared_bytes_among(2);
-    if (producer && kernel_.team.block_waves() == 2 * kGroupWaves && pack_buffers(kernel_).bytes <= half) room_ = half;
+    if (producer && kernel_.team.block_waves() == 2 * kGroupWaves && pack_buffers(kernel_).bytes <= half &&
+        context_.choices.allow("pair blocks", {}))
+      room_ = half;
     deepen(streams_, producer ? kDeepestWithProducer : deepest_for_small_steps());
   }
 

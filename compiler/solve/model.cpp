@@ -228,7 +228,7 @@ class Model {
     const double power =
         (((costs_.tensor_power * round[Term::TensorCores]) + (costs_.arithmetic_power * round[Term::Arithmetic]) +
           (costs_.shared_power * round[Term::SharedMemory])) *
-         blocks / (together * multiprocessors_)) +
+         std::pow(blocks / (together * multiprocessors_), costs_.idle_relief)) +
         (costs_.cache_power * through_cache) + (costs_.memory_power * round[Term::Memory]);
 
     estimate.seconds +=

@@ -45,11 +45,12 @@ constexpr Costs kHopper = {
     .exposed = 1.24,
     .exposed_by_overlap = 0.715,
     .exposed_copy_out = 1.56,
-    .tensor_power = 0.923,
+    .tensor_power = 1.03,
     .arithmetic_power = 0.462,
     .shared_power = 0.0531,
     .cache_power = 0.0444,
-    .memory_power = 0.527,
+    .memory_power = 0.51,
+    .idle_relief = 0.3,
     .sharpness = 7.58,
 };
 

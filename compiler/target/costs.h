@@ -69,6 +69,7 @@ struct Costs {
   double shared_power = 0;
   double cache_power = 0;
   double memory_power = 0;
+  double idle_relief = 1;  ///< The clock gains this power of what idle multiprocessors save.
 
   /// The bounds on a round add up as a p-norm with this exponent: near ties, each gets in the other's way.
   double sharpness = 8;

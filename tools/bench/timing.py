@@ -9,7 +9,7 @@ import torch
 
 BURST_SECONDS = 0.01
 MAX_BURST_CALLS = 2000
-ROUNDS = 9
+ROUNDS = 15
 
 Operands = Sequence[torch.Tensor]
 Function = Callable[..., Any]
