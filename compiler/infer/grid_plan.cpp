@@ -8,6 +8,7 @@
 #include "compiler/infer/dependence.h"
 #include "compiler/infer/foresight.h"
 #include "compiler/infer/indexing.h"
+#include "compiler/infer/registers.h"
 #include "compiler/infer/shared_tiles.h"
 #include "compiler/infer/tma.h"
 
@@ -74,11 +75,19 @@ class GridPlanner {
       kernel_.team.persistent = asked->word == "persistent";
     } else {
       kernel_.team.persistent = kernel_.team.producer_waves > 0 && (uneven.empty() || folds) &&
-                                (kernel_.team.crews > 1 || context_.choices.allow("persistent", {}));
+                                (kernel_.team.crews > 1 || wants_persistence(folds));
     }
     if (!kernel_.team.persistent) return;
     plan_.live = std::move(live);
     if (folds) plan_.folded = kernel_.grid[0];
+  }
+
+  /// The loop over workgroups has state of its own, which would spill where tiles take nearly all the registers.
+  /// Pairing uneven work is worth that.
+  bool wants_persistence(bool folds) {
+    constexpr int kLoopRegisters = 12;
+    const bool tight = !folds && spare_registers(kernel_, context_.target, {}) < kLoopRegisters;
+    return context_.choices.pick("persistent", {tight ? 0 : 1, tight ? 1 : 0}, {}) == 1;
   }
 
   /// The transfer with its boxes shared out among `blocks`, if they can be.

@@ -6,6 +6,7 @@
 #include "compiler/infer/passes.h"
 #include "compiler/infer/remarks.h"
 #include "compiler/infer/shared_tiles.h"
+#include "compiler/infer/thin.h"
 #include "compiler/ir/structure.h"
 #include "compiler/support/arithmetic.h"
 
@@ -51,11 +52,7 @@ class Budget {
     deepen(streams_, kDeepestWithout);
     if (producer) deepen(others_, 2);
     add_pieces(kMostPieces);
-    // A lone wave group cannot keep the multiprocessor busy, so it gains more from a second block than from more slots.
-    const int half = context_.target.shared_bytes_among(2);
-    if (producer && kernel_.team.block_waves() == 2 * kGroupWaves && pack_buffers(kernel_).bytes <= half &&
-        context_.choices.allow("pair blocks", {}))
-      room_ = half;
+    if (producer) leave_room();
     deepen(streams_, producer ? kDeepestWithProducer : deepest_for_small_steps());
   }
 
@@ -77,6 +74,19 @@ class Budget {
     };
     if (!asked_.contains(channel))
       (std::ranges::any_of(structure_.ops(), deeper) ? others_ : streams_).push_back(channel);
+  }
+
+  /// A lone wave group cannot keep the multiprocessor busy, so it gains more from a second block than from more slots.
+  /// Unless its products are so thin that it only waits for memory.
+  void leave_room() {
+    const int half = context_.target.shared_bytes_among(2);
+    if (kernel_.team.block_waves() != 2 * kGroupWaves || pack_buffers(kernel_).bytes > half) return;
+    const bool waits = std::ranges::any_of(structure_.ops(), [&](OpId id) {
+      const Op& op = kernel_[id];
+      return op.code == Opcode::Mma && kernel_[op.operands[0]].home == Home::Shared &&
+             kernel_[op.operands[1]].home == Home::Shared && op.attributes.product.shape.n <= kThinTiles.back();
+    });
+    if (context_.choices.pick("pair blocks", {waits ? 0 : 1, waits ? 1 : 0}, {}) == 1) room_ = half;
   }
 
   /// Small steps need many in flight to cover a load's latency.

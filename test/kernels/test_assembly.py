@@ -9,7 +9,6 @@ from harness import EXAMPLES, Device
 
 STATIC_EXTENTS = {"attention": {"D": 128, "E": 128}, "rows": {"N": 4096}, "topk": {"N": 256, "K": 8}}
 STATIC_EXTENTS |= {"backward_delta": {"E": 128}, "paged_combine": {"S": 8}}
-STATIC_EXTENTS |= {"backward": {"D": 64, "E": 64}}  # With heads of 128 it spills a few words.
 STATIC_EXTENTS |= {"latent_decode": {"E": 512, "R": 64}, "evoformer": {"D": 32, "E": 32}}
 STATIC_EXTENTS |= {"sequence": {"D": 128}, "based": {"D": 16}, "hedgehog": {"D": 128, "F": 64}, "mamba2": {"N": 128}}
 STATIC_EXTENTS |= {"layers": {"N": 4096}, "rotary": {"P": 64}, "linear_gate_residual": {}}
