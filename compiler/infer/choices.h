@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <exception>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,16 +29,16 @@ class Choices {
     std::string key;
     std::vector<int64_t> options;  ///< The most promising first.
     int64_t taken = 0;
-    std::vector<Diag> relieves;  ///< The refusals that a later option might avoid.
-    bool modelled = true;        ///< The cost model can tell its options apart.
+    std::vector<Diag> relieves;   ///< The refusals that a later option might avoid.
+    std::vector<int64_t> judged;  ///< The options that the cost model can tell from the first.
   };
 
   explicit Choices(std::map<std::string, int64_t> pinned = {}) : pinned_(std::move(pinned)) {}
 
-  /// The option pinned to `key`, if it is on offer, and otherwise the first.
-  int64_t pick(std::string key, std::vector<int64_t> options, std::vector<Diag> relieves);
-  /// Likewise, where only a timing can say which option is best.
-  int64_t pick_blindly(std::string key, std::vector<int64_t> options);
+  /// The option pinned to `key`, if it is on offer, and otherwise the first. By default the model judges all
+  /// options, unless they relieve a refusal.
+  int64_t pick(std::string key, std::vector<int64_t> options, std::vector<Diag> relieves,
+               std::optional<std::vector<int64_t>> judged = std::nullopt);
   /// Yes, unless pinned.
   bool allow(std::string key, std::vector<Diag> relieves) {
     return pick(std::move(key), {1, 0}, std::move(relieves)) != 0;

@@ -192,7 +192,8 @@ class GridPlanner {
     const std::vector<DimId>& grid = kernel_.grid;
     if (grid.size() > 1 && kernel_[grid[0]].size > 1 && kernel_[grid[1]].size > 1 && shared_along(grid[0]) > 0 &&
         shared_along(grid[1]) > 0) {
-      const int64_t rows = context_.choices.pick_blindly("band", {kBandRows, kBandRows / 2, 2 * kBandRows});
+      const int64_t rows =
+          context_.choices.pick("band", {kBandRows, kBandRows / 2, 2 * kBandRows}, {}, std::vector<int64_t>());
       set_band(grid[0], static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(1, rows / kernel_[grid[0]].size))));
     }
   }

@@ -186,7 +186,8 @@ Mapping choose_mapping(Kernel& kernel, Context& context, std::span<const Product
   }
   std::vector<Diag> relieves = {Diag::RegistersExceeded};
   if (context.last_resort) relieves.push_back(Diag::SharedMemoryExceeded);
-  const int64_t option = context.choices.pick("waves", options, relieves);
+  // A lone wave group may share its multiprocessor with another block.
+  const int64_t option = context.choices.pick("waves", options, relieves, std::vector<int64_t>{kGroupWaves});
   kernel.team.waves = static_cast<int>(std::abs(option));
   return mappings[option];
 }

@@ -43,8 +43,9 @@ Warming::Warming(Kernel& kernel, Context& context) : known_(context.known) {
     bytes += tile_bytes(kernel[op.operands.back()]);
   }
   if (copies_.empty()) return;
-  steps_ = context.choices.pick_blindly(
-      "warm", bytes <= kMostStepBytes ? std::vector<int64_t>{1, 4, 0} : std::vector<int64_t>{0, 1});
+  steps_ =
+      context.choices.pick("warm", bytes <= kMostStepBytes ? std::vector<int64_t>{1, 4, 0} : std::vector<int64_t>{0, 1},
+                           {}, std::vector<int64_t>{4});
 }
 
 void Warming::append(Builder& b) const {

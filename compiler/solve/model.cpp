@@ -61,7 +61,7 @@ class Model {
     // Nothing is worked on before the first slot is full.
     const double slot =
         tally_.looped[Count::CopiedIn] / std::max(tally_.looped[Count::Slots], 1.0) / costs_.first_slot_bytes;
-    const double fill = (slot + (tally_.persistent ? start_cycles() + last : 0)) / costs_.hertz;
+    const double fill = (slot + cold_cycles() + (tally_.persistent ? start_cycles() + last : 0)) / costs_.hertz;
     estimate[Term::Latency] += fill;
     estimate[Term::Launch] = costs_.launch_seconds;
     estimate.seconds += fill + costs_.launch_seconds;
@@ -134,6 +134,17 @@ class Model {
     const double cycles = costs_.block_cycles + (costs_.cluster_cycles * std::log2(tally_.cluster_size)) +
                           (all_[Count::CopiedIn] > 0 ? costs_.first_slot_cycles : 0);
     return cycles * (2 * tally_.blocks <= slots_ ? costs_.early_start : 1);
+  }
+
+  /// What the first copies wait for global memory, less the part that was asked for during the previous launch.
+  double cold_cycles() const {
+    if (all_[Count::CopiedIn] == 0) return 0;
+    double footprint = 0;
+    for (const Tally::Traffic& traffic : tally_.traffic) footprint += traffic.footprint;
+    const double early = 2 * tally_.blocks <= slots_ ? 1 : costs_.late_warming;
+    const double cold =
+        std::exp(-early * costs_.warmed_reach * tally_.blocks * tally_.warmed / std::max(footprint, 1.0));
+    return (costs_.cold_cycles * cold) + (tally_.warmed / costs_.warmed_bytes);
   }
 
   /// What is left of a copy out that goes on during `loops`. That of the last round has none to hide in.

@@ -25,7 +25,7 @@ constexpr size_t kMostRunsToImprove = 3;
 constexpr double kSymbolsMargin = 1.015;
 constexpr double kOptionMargin = 1.015;
 /// Options are tried on the candidates that are this near the best.
-constexpr double kOptionReach = 1.05;
+constexpr double kOptionReach = 1.1;
 /// Without sizes, only the symbols whose rough estimates are this near the best are inferred.
 constexpr double kTypicalReach = 1.06;
 /// A shorter launch has too little to gain to be worth a variant with a thin tile.
@@ -143,7 +143,7 @@ Effort Solver::usual_effort() const {
   // Inference takes time in proportion to the operations, at least.
   constexpr size_t kOperations = 1200;
   const size_t runs = kOperations / std::max(problem_.kernel.ops.size(), 1);
-  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(2 * runs / 3, 8)};
+  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(runs, 12)};
 }
 
 Tally Solver::tally_of(const Choice& choice, const Shape& shape) {
@@ -256,12 +256,13 @@ std::vector<Choice> Solver::neighbours(const Choice& choice, bool for_timing) {
   // A concession is seldom a gain, and neither is an option far down its list.
   std::multimap<std::pair<bool, size_t>, Choice> by_promise;
   for (const infer::Choices::Decision& decision : infer(choice, last_resort_).choices.decisions()) {
-    if (problem_.pins.contains(decision.key) || thins(decision.key) ||
-        (!for_timing && (!decision.modelled || !decision.relieves.empty())))
-      continue;
+    if (problem_.pins.contains(decision.key) || thins(decision.key)) continue;
     for (size_t i = 0; i < decision.options.size(); ++i) {
-      if (decision.options[i] == decision.taken) continue;
-      Choice& other = by_promise.emplace(std::pair(!decision.relieves.empty(), i), choice)->second;
+      if (decision.options[i] == decision.taken ||
+          (!for_timing && std::ranges::count(decision.judged, decision.options[i]) == 0))
+        continue;
+      Choice& other =
+          by_promise.emplace(std::pair(decision.judged.empty() && !decision.relieves.empty(), i), choice)->second;
       other.pins[decision.key] = decision.options[i];
       if (i == 0) other.pins.erase(decision.key);
     }

@@ -82,8 +82,7 @@ class Solver {
   /// Every candidate considered: those that fit, the most promising first, and then the others.
   std::vector<Candidate> rank(const Shape& shape, Effort effort);
   /// The choices that take another option for one decision of `choice`, which fits. The likelier gains come first.
-  /// Unless they are `for_timing`, it leaves the decisions that the model cannot judge, and those whose other options
-  /// exist to relieve a refusal.
+  /// Unless they are `for_timing`, it leaves the options that the model cannot judge.
   std::vector<Choice> neighbours(const Choice& choice, bool for_timing);
   Candidate consider(const Choice& choice, const Shape& shape);
   /// Whether the domains, `require` and the problem's pins allow it.

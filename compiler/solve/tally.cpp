@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/infer/context.h"
+#include "compiler/infer/shared_tiles.h"
 #include "compiler/solve/visits.h"
 #include "compiler/support/arithmetic.h"
 
@@ -72,6 +73,7 @@ class Counter {
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
       if (op.code == Opcode::CopyOut && !constant_of(kernel_, op.operands[kMaskOperand])) tally_.trails = true;
+      if (op.code == Opcode::Warm) tally_.warmed += times * infer::tile_bytes(kernel_[op.operands.back()]);
       if (op.code == Opcode::Mma) note_product(op);
       if (op.code == Opcode::Await && looped && op.attributes.integer() > 0) tally_.overlaps = true;
     }

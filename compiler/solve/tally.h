@@ -30,6 +30,7 @@ struct Tally {
   Work looped;                   ///< Within the loops of the source.
   Work once;                     ///< Before and after them.
   std::vector<Traffic> traffic;  ///< For each parameter.
+  double warmed = 0;             ///< The bytes that it asks the L2 for while the previous launch ends.
 
   int waves = 0;      ///< That compute for one workgroup.
   int crews = 1;      ///< Such sets of waves, which take workgroups in turn.

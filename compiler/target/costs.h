@@ -21,6 +21,7 @@ struct Costs {
   double fetched_bytes = 0;      ///< From the L2.
   double requested_bytes = 0;    ///< That it asks the L2 for. Multicast delivers more.
   double first_slot_bytes = 0;   ///< While all start at once.
+  double warmed_bytes = 0;       ///< That it asks the L2 to fetch.
   double stored_bytes = 0;       ///< To the L2.
   double filled_byte = 0;        ///< What one that is out of bounds counts as, in requested bytes.
   double straddled_request = 0;  ///< What a request that runs into a further line adds, in whole lines.
@@ -47,6 +48,9 @@ struct Costs {
   double load_cycles = 0;         ///< From a request for global memory to the data.
   double ring_cycles = 0;         ///< From the release of a slot until it is full again.
   double first_slot_cycles = 0;   ///< From a block's start until its first slot is full.
+  double cold_cycles = 0;         ///< More for that if nothing was warmed.
+  double warmed_reach = 0;        ///< That falls off exponentially at this rate with the part of the tensors that was,
+  double late_warming = 0;        ///< times this if the block had no room beside the previous launch.
   double held_slot = 0;           ///< The part of a step for which a product in flight holds back the previous slot.
   double barrier_cycles = 0;
   double drain_cycles = 0;         ///< To restart the tensor cores after a wave has waited for all its products.

@@ -19,7 +19,7 @@ from settings import EXAMPLES, Settings
 import tkw
 
 RANDOM_SHAPES = 20
-SEED = 7
+SEED = 11
 
 
 class Result(NamedTuple):
