@@ -121,8 +121,12 @@ std::vector<PlannedVariant> plan_kernel(const KernelJob& job, const Target& targ
   for (const ir::Facts& facts : job.variants) {
     // The variant that relies on nothing is only a fallback, so it gets no search of its own.
     const bool falls_back = !variants.empty() && facts.tensors.empty();
-    for (const ir::SymbolId id : kernel.symbols.ids()) {
-      if (falls_back) kernel.symbols[id].domain = {variants.back().plan.known.symbols()[id.index]};
+    if (falls_back) {
+      for (const ir::SymbolId id : kernel.symbols.ids())
+        kernel.symbols[id].domain = {variants.back().plan.known.symbols()[id.index]};
+      // Each of its elements has an address of its own, and copies of a step would hold them all at once.
+      std::erase_if(kernel.schedule,
+                    [](const ir::Directive& each) { return each.kind == ir::Directive::Kind::Unroll; });
     }
     const std::unique_ptr<solve::Solver> solver = make_solver(kernel, facts, job.pins, target, options.verify);
     if (falls_back || job.choice) {

@@ -9,6 +9,7 @@ from harness import EXAMPLES, Device
 
 STATIC_EXTENTS = {"attention": {"D": 128, "E": 128}, "rows": {"N": 4096}, "topk": {"N": 256, "K": 8}}
 STATIC_EXTENTS |= {"backward_delta": {"E": 128}, "paged_combine": {"S": 8}}
+STATIC_EXTENTS |= {"backward": {"D": 64, "E": 64}}  # With heads of 128, only Hopper's dense variant is free of spills.
 STATIC_EXTENTS |= {"latent_decode": {"E": 512, "R": 64}, "evoformer": {"D": 32, "E": 32}}
 STATIC_EXTENTS |= {"sequence": {"D": 128}, "based": {"D": 16}, "hedgehog": {"D": 128, "F": 64}, "mamba2": {"N": 128}}
 STATIC_EXTENTS |= {"layers": {"N": 4096}, "rotary": {"P": 64}, "linear_gate_residual": {}}
@@ -26,6 +27,11 @@ SPILLS = re.compile(r"\b[1-9]\d* bytes (?:stack frame|spill)")
 
 def is_for_hopper(path):
     return path.stem in FOR_HOPPER or path.parent.name in FOR_HOPPER
+
+
+def report_on(module, entry):
+    command = ["ptxas", "--verbose", "--gpu-name", "sm_90a", "--entry", entry, module, "-o", f"{module}.cubin"]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
 def static_extents(path):
@@ -54,6 +60,12 @@ def test_assembles_cleanly(tmp_path, path, defines, target):
 
 
 @pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
+def test_backward_with_heads_of_128_keeps_to_its_registers(tmp_path):
+    module = Device("ref", "sm_90a", tmp_path).compile(EXAMPLES / "attention/backward.tkw", defines={"D": 128, "E": 128})
+    assert not SPILLS.search(report_on(module, "backward_0"))
+
+
+@pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
 @pytest.mark.parametrize(("result", "before"), [("e4m3", ""), ("i8", ""), ("bf16", "d = r * 2;")])
 def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, result, before):
     source = f"""kernel k(a: bf16[M, K], b: bf16[N, K], r: f32[M, N], out c: {result}[M, N], inout d: f32[M, N]) {{
@@ -65,5 +77,4 @@ def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, resu
       c = {result}(acc);
     }}"""
     module = Device("ref", "sm_90a", tmp_path).compile(source)
-    command = ["ptxas", "--verbose", "--gpu-name", "sm_90a", "--entry", "k_0", module, "-o", tmp_path / "module.cubin"]
-    assert not SPILLS.search(subprocess.run(command, capture_output=True, text=True, check=True).stderr)
+    assert not SPILLS.search(report_on(module, "k_0"))
