@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
+#include <set>
 
 #include "compiler/infer/passes.h"
 #include "compiler/infer/thin.h"
@@ -56,6 +58,16 @@ void sort_by(std::vector<Candidate>& candidates, const Score& score) {
 template <typename Choices>
 bool holds(const Choices& choices, const Choice& choice) {
   return std::ranges::any_of(choices, [&](const Choice& each) { return each == choice; });
+}
+
+/// Whether `choice` is `tried`, but for pins on decisions that `tried` never came to.
+bool repeats(const Choice& choice, const Choice& tried, const infer::Choices& made) {
+  const auto is_idle = [&](const auto& pin) {
+    return tried.pins.contains(pin.first) ||
+           std::ranges::count(made.decisions(), pin.first, &infer::Choices::Decision::key) == 0;
+  };
+  return choice.symbols == tried.symbols && std::ranges::includes(choice.pins, tried.pins) &&
+         std::ranges::all_of(choice.pins, is_idle);
 }
 
 }  // namespace
@@ -233,22 +245,29 @@ std::vector<Candidate> Solver::rank(const Shape& shape, Effort effort) {
   return candidates;
 }
 
-/// Tries one option at a time on the best candidate so far that has any left, if it is near enough to win.
+/// Tries each single change of option on the best candidate of a set of symbols, while any is near enough to win.
 void Solver::improve(std::vector<Candidate>& candidates, const Shape& shape, size_t most_runs) {
-  const auto next_to_try = [&]() -> std::optional<Choice> {
+  const auto next_to_try = [&]() -> std::vector<Choice> {
     sort_by(candidates, [&](const Candidate& each) { return score(each); });
+    std::set<std::vector<int64_t>> seen;
     for (const Candidate& candidate : candidates) {
       if (score(candidate) > kOptionReach * score(candidates[0])) break;
-      for (const Choice& other : neighbours(candidate, /*for_timing=*/false)) {
-        if (!holds(candidates, other)) return other;
+      if (!seen.insert(candidate.symbols).second) continue;
+      std::vector<Choice> others = neighbours(candidate, /*for_timing=*/false);
+      for (const Candidate& tried : candidates) {
+        const infer::Choices& made = infer(tried, last_resort_).choices;
+        std::erase_if(others, [&](const Choice& other) { return repeats(other, tried, made); });
       }
+      if (!others.empty()) return others;
     }
-    return std::nullopt;
+    return {};
   };
-  for (size_t run = 0; run < most_runs; ++run) {
-    const std::optional<Choice> next = next_to_try();
-    if (!next) return;
-    candidates.push_back(consider(*next, shape));
+  const size_t most = candidates.size() + most_runs;
+  while (candidates.size() < most) {
+    const std::vector<Choice> others = next_to_try();
+    if (others.empty()) return;
+    for (const Choice& other : others | std::views::take(most - candidates.size()))
+      candidates.push_back(consider(other, shape));
   }
 }
 
