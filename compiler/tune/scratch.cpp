@@ -77,6 +77,7 @@ void Scratch::expect(const Compiled& code) {
     const ir::Allowance each = ir::allowance_of(kernel_, ir::ParamId(index), ir::tolerance_of(kernel_), magnitude);
     // Both results may be that far from the truth.
     allowances_[index] = {2 * each.relative, 2 * each.absolute};
+    magnitudes_[index] = magnitude;
   }
 }
 
@@ -86,6 +87,9 @@ std::string Scratch::disagreement(const Compiled& code) {
     const TensorView& actual = copies_[0].binding.tensor(index);
     const TensorView& expected = expected_.binding.tensor(index);
     int64_t wrong = utilities_.count_differences(actual, expected, allowance);
+    // Other tiles round otherwise, and a sum that cancels keeps errors in proportion to the values of its own row.
+    if (wrong > 0 && actual.rank > 1 && magnitudes_.at(index) > 0)
+      wrong = utilities_.count_differences_by_rows(actual, expected, allowance, magnitudes_.at(index));
     if (wrong == 0 && !is_float(actual.element) && allowance.absolute > 0) {
       const int64_t unequal = utilities_.count_differences(actual, expected, {});
       const int64_t elements = std::reduce(actual.shape().begin(), actual.shape().end(), int64_t{1}, std::multiplies());

@@ -44,6 +44,7 @@ class Scratch {
   Copy expected_;
   std::vector<Copy> copies_;
   std::map<int, ir::Allowance> allowances_;  ///< For each written tensor.
+  std::map<int, double> magnitudes_;         ///< Likewise; 0 for integers.
   std::optional<double> resetting_;          ///< The cost of resetting the `inout` tensors of every copy.
 };
 

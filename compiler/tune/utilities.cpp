@@ -19,12 +19,28 @@ TensorView as_rows(TensorView view) {
 }
 
 /// A kernel over tiles of the rows of `x`, and of `more` parameters, in which `{}` stands for the type of `x`.
-std::string over_rows(const TensorView& x, std::string_view sum, std::string_view more, std::string_view body) {
+/// The tiles of a row are spread over workgroups, or else `body` loops over them.
+std::string over_rows(const TensorView& x, std::string_view sum, std::string_view more, std::string_view body,
+                      bool spread = true) {
   std::string outer;
   for (int axis = 0; axis + 1 < x.rank; ++axis) outer += fmt::format("D{}, ", axis);
   const std::string tensor = fmt::format("{}[{}N]", name_of(x.element), outer);
-  return fmt::format("kernel k(inout sums: {}[S], x: {}{}) {{ workgroup N by 1024, {}; {} }}", sum, tensor,
-                     fmt::format(fmt::runtime(more), tensor), outer, body);
+  return fmt::format("kernel k(inout sums: {}[S], x: {}{}) {{ {} {}; {} }}", sum, tensor,
+                     fmt::format(fmt::runtime(more), tensor),
+                     spread ? "workgroup N by 1024," : "tile N by 1024; workgroup", outer, body);
+}
+
+/// Adds to the first sum the elements of `x` that are too far from `y`, given an expression for the absolute allowance.
+std::string counting(Element element, std::string_view absolute) {
+  std::string or_close;
+  if (is_float(element)) {
+    or_close = fmt::format(
+        " || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + {})",
+        absolute);
+  } else if (!absolute.empty()) {
+    or_close = fmt::format(" || abs(f64(x) - f64(y)) <= {}", absolute);
+  }
+  return fmt::format("let wrong = sum(i64(!(x == y{})), N); atomic sums[S: 0] += wrong if wrong > 0;", or_close);
 }
 
 }  // namespace
@@ -74,20 +90,24 @@ double Utilities::magnitude(const TensorView& tensor) {
 }
 
 int64_t Utilities::count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance) {
-  const char* or_close = "";
-  if (is_float(actual.element)) {
-    or_close = R"(
-    || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + absolute))";
-  } else if (allowance.absolute > 0) {
-    or_close = " || abs(f64(x) - f64(y)) <= absolute";
-  }
-  const std::string body = fmt::format(R"(
-    let wrong = sum(i64(!(x == y{})), N);
-    atomic sums[S: 0] += wrong if wrong > 0;)",
-                                       or_close);
   const TensorView x = as_rows(actual);
+  const std::string body = counting(x.element, is_float(x.element) || allowance.absolute > 0 ? "absolute" : "");
   return accumulate<int64_t>(over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64", body),
                              {x, as_rows(expected), Number(allowance.relative), Number(allowance.absolute)})[0];
+}
+
+int64_t Utilities::count_differences_by_rows(const TensorView& actual, const TensorView& expected,
+                                             ir::Allowance allowance, double magnitude) {
+  const std::string body = fmt::format(R"(
+    var squares: f64 = 0;
+    for N {{ squares = squares + sum(abs(f64(y)) < {} ? f64(y) * f64(y) : 0, N); }}
+    let growth = max(sqrt(squares / f64(N)) / magnitude, 1);
+    for N {{ {} }})",
+                                       ir::kStandsForInfinity, counting(actual.element, "absolute * growth"));
+  const TensorView x = as_rows(actual);
+  return accumulate<int64_t>(
+      over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64, magnitude: f64", body, /*spread=*/false),
+      {x, as_rows(expected), Number(allowance.relative), Number(allowance.absolute), Number(magnitude)})[0];
 }
 
 }  // namespace tkw::tune

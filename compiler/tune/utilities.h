@@ -23,6 +23,10 @@ class Utilities {
   double magnitude(const TensorView& tensor);
   /// How many elements of `actual` are further from `expected` than `allowance`. A NaN equals any other.
   int64_t count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance);
+  /// The same for floats with several rows, where `allowance` is for values of `magnitude`: in a row of larger values,
+  /// its absolute part grows in proportion.
+  int64_t count_differences_by_rows(const TensorView& actual, const TensorView& expected, ir::Allowance allowance,
+                                    double magnitude);
 
  private:
   Launch prepare(const std::string& source, std::span<const Argument> arguments);

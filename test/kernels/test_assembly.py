@@ -61,7 +61,9 @@ def test_assembles_cleanly(tmp_path, path, defines, target):
 
 @pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
 def test_backward_with_heads_of_128_keeps_to_its_registers(tmp_path):
-    module = Device("ref", "sm_90a", tmp_path).compile(EXAMPLES / "attention/backward.tkw", defines={"D": 128, "E": 128})
+    module = Device("ref", "sm_90a", tmp_path).compile(
+        EXAMPLES / "attention/backward.tkw", defines={"D": 128, "E": 128}
+    )
     assert not SPILLS.search(report_on(module, "backward_0"))
 
 

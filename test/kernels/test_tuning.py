@@ -168,6 +168,17 @@ def test_a_variant_that_disagrees_is_left_out():
     assert entries()[0]["settings"]["BN"] != 32
 
 
+@pytest.mark.parametrize(("row", "is_left_out"), [(0, False), (1, True)])
+def test_a_row_of_large_values_may_round_more_than_the_others(row, is_left_out):
+    # The first row is 1000 and the tensor's root mean square 31, so the two allow errors of 0.12 and 0.004.
+    Path("rows.tkw").write_text(f"""kernel rows(out y: f32[M, N]) {{
+      tune BN in {{64, 32}};
+      workgroup N by BN, M;
+      y = @N == 0 ? (BN == 32 && @M == {row} ? 0.03 : 0.0) : (@M == 0 ? 1000.0 : 1.0) * exp(f32(@N) * 1e-6);
+    }}""")
+    assert ("BN=32: left out" in launch("tune", "rows.tkw", {"M": 1024, "N": 30}).stderr) == is_left_out
+
+
 @pytest.mark.parametrize(("condition", "is_left_out"), [("@N == 5", False), ("@N % 4 == 1", True)])
 def test_few_rounded_integers_may_differ_by_one(condition, is_left_out):
     body = f"i32(round(50 * x)) + (BN == 32 && {condition} ? 1 : 0)"
