@@ -70,7 +70,7 @@ constexpr Costs from_data_sheet(int multiprocessors, int resident_waves, double 
   costs.sync_product_bits = multiply_adds * 16;
   costs.cache_bytes = cache_bytes / 2;
   costs.cache_bytes_per_second = multiprocessors * hertz * 50;
-  costs.memory_bytes_per_second = 3.1e12,
+  costs.memory_bytes_per_second = memory_bytes_per_second;
   costs.tensor_power = costs.arithmetic_power = costs.shared_power = costs.cache_power = costs.memory_power = 0;
   return costs;
 }

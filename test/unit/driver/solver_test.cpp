@@ -142,6 +142,13 @@ TEST_CASE("an answer does not depend on earlier questions, and many shapes need 
   CHECK(solve::Choice(used.best({300, 512, 700})) == solve::Choice(Solved(kGemm).best({300, 512, 700})));
 }
 
+TEST_CASE("each target moves memory at its own card's rate") {
+  const char* copy = "kernel k(x: f32[N], out y: f32[N]) { workgroup N by 4096; y = x; }";
+  const std::map<std::string, double> rates = {{"sm_80", 2.04e12}, {"sm_86", 0.6e12}, {"sm_89", 0.86e12}};
+  for (const auto& [target, rate] : rates)
+    CHECK(near(Solved(copy, target.c_str()).estimate({1 << 30}).seconds, 8.0 * (1 << 30) / rate, 0.1));
+}
+
 TEST_CASE("the largest extents give a finite estimate") {
   const int64_t most = (int64_t{1} << 48) - 1;
   CHECK(std::isfinite(Solved(kGemm).best({most, most, most}).estimate->seconds));
