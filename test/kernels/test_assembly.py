@@ -7,9 +7,11 @@ import subprocess
 import pytest
 from harness import EXAMPLES, Device
 
+pytestmark = pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
+
 STATIC_EXTENTS = {"attention": {"D": 128, "E": 128}, "rows": {"N": 4096}, "topk": {"N": 256, "K": 8}}
 STATIC_EXTENTS |= {"backward_delta": {"E": 128}, "paged_combine": {"S": 8}}
-STATIC_EXTENTS |= {"backward": {"D": 64, "E": 64}}  # With heads of 128, only Hopper's dense variant is free of spills.
+STATIC_EXTENTS |= {"backward": {"D": 64, "E": 64}}  # With heads of 128, most of its variants spill a few words.
 STATIC_EXTENTS |= {"latent_decode": {"E": 512, "R": 64}, "evoformer": {"D": 32, "E": 32}}
 STATIC_EXTENTS |= {"sequence": {"D": 128}, "based": {"D": 16}, "hedgehog": {"D": 128, "F": 64}, "mamba2": {"N": 128}}
 STATIC_EXTENTS |= {"layers": {"N": 4096}, "rotary": {"P": 64}, "linear_gate_residual": {}}
@@ -29,16 +31,19 @@ def is_for_hopper(path):
     return path.stem in FOR_HOPPER or path.parent.name in FOR_HOPPER
 
 
-def report_on(module, entry):
-    command = ["ptxas", "--verbose", "--gpu-name", "sm_90a", "--entry", entry, module, "-o", f"{module}.cubin"]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+def report_on(module, target, entry=None):
+    command = ["ptxas", "--verbose", "--gpu-name", target, module, "-o", f"{module}.cubin"]
+    result = subprocess.run(
+        command + (["--entry", entry] if entry else []), capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stderr
 
 
 def static_extents(path):
     return STATIC_EXTENTS.get(path.stem, STATIC_EXTENTS.get(path.parent.name, {}))
 
 
-@pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
 @pytest.mark.parametrize(
     ("path", "defines", "target"),
     [
@@ -49,25 +54,19 @@ def static_extents(path):
 )
 def test_assembles_cleanly(tmp_path, path, defines, target):
     module = Device("ref", target, tmp_path).compile(path, defines={**static_extents(path), **defines})
-    command = ["ptxas", "--verbose", "--gpu-name", target, module, "-o", tmp_path / "module.cubin"]
-    if is_for_hopper(path):
-        command += ["--entry", f"{path.stem}_0"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    assert "registers" in result.stderr
-    assert not TRAPS.search(result.stderr), result.stderr
-    assert not SPILLS.search(result.stderr), result.stderr
+    report = report_on(module, target, f"{path.stem}_0" if is_for_hopper(path) else None)
+    assert "registers" in report
+    assert not TRAPS.search(report), report
+    assert not SPILLS.search(report), report
 
 
-@pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
 def test_backward_with_heads_of_128_keeps_to_its_registers(tmp_path):
     module = Device("ref", "sm_90a", tmp_path).compile(
         EXAMPLES / "attention/backward.tkw", defines={"D": 128, "E": 128}
     )
-    assert not SPILLS.search(report_on(module, "backward_0"))
+    assert not SPILLS.search(report_on(module, "sm_90a", "backward_0"))
 
 
-@pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas")
 @pytest.mark.parametrize(("result", "before"), [("e4m3", ""), ("i8", ""), ("bf16", "d = r * 2;")])
 def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, result, before):
     source = f"""kernel k(a: bf16[M, K], b: bf16[N, K], r: f32[M, N], out c: {result}[M, N], inout d: f32[M, N]) {{
@@ -79,4 +78,4 @@ def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, resu
       c = {result}(acc);
     }}"""
     module = Device("ref", "sm_90a", tmp_path).compile(source)
-    assert not SPILLS.search(report_on(module, "k_0"))
+    assert not SPILLS.search(report_on(module, "sm_90a", "k_0"))
