@@ -76,20 +76,20 @@ void Scratch::expect(const Compiled& code) {
     const double magnitude = is_float(tensor.element) ? utilities_.magnitude(expected_.binding.tensor(index)) : 0;
     const ir::Allowance each = ir::allowance_of(kernel_, ir::ParamId(index), ir::tolerance_of(kernel_), magnitude);
     // Both results may be that far from the truth.
-    allowances_[index] = {2 * each.relative, 2 * each.absolute};
-    magnitudes_[index] = magnitude;
+    margins_[index] = {{2 * each.relative, 2 * each.absolute}, magnitude};
   }
 }
 
 std::string Scratch::disagreement(const Compiled& code) {
   run_afresh(code, copies_[0]);
-  for (const auto& [index, allowance] : allowances_) {
+  for (const auto& [index, margin] : margins_) {
+    const auto& [allowance, magnitude] = margin;
     const TensorView& actual = copies_[0].binding.tensor(index);
     const TensorView& expected = expected_.binding.tensor(index);
     int64_t wrong = utilities_.count_differences(actual, expected, allowance);
     // Other tiles round otherwise, and a sum that cancels keeps errors in proportion to the values of its own row.
-    if (wrong > 0 && actual.rank > 1 && magnitudes_.at(index) > 0)
-      wrong = utilities_.count_differences_by_rows(actual, expected, allowance, magnitudes_.at(index));
+    if (wrong > 0 && actual.rank > 1 && magnitude > 0)
+      wrong = utilities_.count_differences_by_rows(actual, expected, allowance, magnitude);
     if (wrong == 0 && !is_float(actual.element) && allowance.absolute > 0) {
       const int64_t unequal = utilities_.count_differences(actual, expected, {});
       const int64_t elements = std::reduce(actual.shape().begin(), actual.shape().end(), int64_t{1}, std::multiplies());

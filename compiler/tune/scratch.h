@@ -31,6 +31,12 @@ class Scratch {
     std::vector<std::shared_ptr<void>> memory;
   };
 
+  /// How near a written tensor must be to the expected one.
+  struct Margin {
+    ir::Allowance allowance;
+    double magnitude = 0;  ///< Of the values that the allowance is for; 0 for integers.
+  };
+
   Copy make_copy(bool with_inputs);
   /// The launches that give a copy's tensors of one access their first contents.
   std::vector<Launch> resets(const Copy& copy, Access access);
@@ -43,9 +49,8 @@ class Scratch {
   std::map<int, ByteRange> ranges_;  ///< Of each tensor that has elements.
   Copy expected_;
   std::vector<Copy> copies_;
-  std::map<int, ir::Allowance> allowances_;  ///< For each written tensor.
-  std::map<int, double> magnitudes_;         ///< Likewise; 0 for integers.
-  std::optional<double> resetting_;          ///< The cost of resetting the `inout` tensors of every copy.
+  std::map<int, Margin> margins_;    ///< For each written tensor.
+  std::optional<double> resetting_;  ///< The cost of resetting the `inout` tensors of every copy.
 };
 
 }  // namespace tkw::tune

@@ -30,16 +30,14 @@ std::string over_rows(const TensorView& x, std::string_view sum, std::string_vie
                      spread ? "workgroup N by 1024," : "tile N by 1024; workgroup", outer, body);
 }
 
-/// Adds to the first sum the elements of `x` that are too far from `y`, given an expression for the absolute allowance.
-std::string counting(Element element, std::string_view absolute) {
-  std::string or_close;
-  if (is_float(element)) {
-    or_close = fmt::format(
-        " || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + {})",
-        absolute);
-  } else if (!absolute.empty()) {
-    or_close = fmt::format(" || abs(f64(x) - f64(y)) <= {}", absolute);
-  }
+/// What excuses unequal floats `x` and `y`, given an expression for the absolute allowance.
+std::string or_close_floats(std::string_view absolute) {
+  return fmt::format(
+      " || (isnan(x) && isnan(y)) || (abs(y) < inf && abs(f64(x) - f64(y)) <= relative * abs(f64(y)) + {})", absolute);
+}
+
+/// Adds to the first sum the elements of `x` that neither equal `y` nor are excused by `or_close`.
+std::string counting(std::string_view or_close) {
   return fmt::format("let wrong = sum(i64(!(x == y{})), N); atomic sums[S: 0] += wrong if wrong > 0;", or_close);
 }
 
@@ -90,9 +88,14 @@ double Utilities::magnitude(const TensorView& tensor) {
 }
 
 int64_t Utilities::count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance) {
+  std::string or_close;
+  if (is_float(actual.element)) {
+    or_close = or_close_floats("absolute");
+  } else if (allowance.absolute > 0) {
+    or_close = " || abs(f64(x) - f64(y)) <= absolute";
+  }
   const TensorView x = as_rows(actual);
-  const std::string body = counting(x.element, is_float(x.element) || allowance.absolute > 0 ? "absolute" : "");
-  return accumulate<int64_t>(over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64", body),
+  return accumulate<int64_t>(over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64", counting(or_close)),
                              {x, as_rows(expected), Number(allowance.relative), Number(allowance.absolute)})[0];
 }
 
@@ -103,7 +106,7 @@ int64_t Utilities::count_differences_by_rows(const TensorView& actual, const Ten
     for N {{ squares = squares + sum(abs(f64(y)) < {} ? f64(y) * f64(y) : 0, N); }}
     let growth = max(sqrt(squares / f64(N)) / magnitude, 1);
     for N {{ {} }})",
-                                       ir::kStandsForInfinity, counting(actual.element, "absolute * growth"));
+                                       ir::kStandsForInfinity, counting(or_close_floats("absolute * growth")));
   const TensorView x = as_rows(actual);
   return accumulate<int64_t>(
       over_rows(x, "i64", ", y: {}, relative: f64, absolute: f64, magnitude: f64", body, /*spread=*/false),
