@@ -80,6 +80,19 @@ int copies_per_element(const Op& access) {
   return copies;
 }
 
+bool ends_batches(const Op& op) {
+  switch (op.code) {
+    case Opcode::Constant:
+    case Opcode::Scalar:
+    case Opcode::Extent:
+    case Opcode::Argument:
+    case Opcode::Special:
+    case Opcode::Iota:
+    case Opcode::Load: return false;
+    default: return !is_elementwise(op.code);
+  }
+}
+
 std::optional<PlainLoad> as_plain_load(const Kernel& kernel, ValueId value) {
   const Op& op = kernel.def(value);
   if (op.code == Opcode::Load) return PlainLoad{kernel[value].def};

@@ -21,6 +21,9 @@ bool knows_any_tensor(const Kernel& kernel, const Knowledge& known);
 /// How many of a thread's registers each element that it loads fills.
 int copies_per_element(const Op& access);
 
+/// Whether a load in batches, and the elementwise work on it, must be complete before `op`.
+bool ends_batches(const Op& op);
+
 /// A tile that is just a load, perhaps with more of its elements replaced by zero.
 struct PlainLoad {
   OpId load;

@@ -86,7 +86,7 @@ class GridPlanner {
   /// Pairing uneven work is worth that.
   bool wants_persistence(bool folds) {
     constexpr int kLoopRegisters = 12;
-    const bool tight = !folds && spare_registers(kernel_, context_.target, {}) < kLoopRegisters;
+    const bool tight = !folds && spare_registers(kernel_, context_, {}) < kLoopRegisters;
     return context_.choices.pick("persistent", {tight ? 0 : 1, tight ? 1 : 0}, {}) == 1;
   }
 

@@ -45,6 +45,7 @@ std::span<const Pass> passes() {
       {"lag", lag},
       {"allocate", allocate},
       {"synchronise", synchronise},
+      {"batch", batch},
       {"registers", registers},
   });
   return kPasses;

@@ -124,6 +124,9 @@ void allocate(Kernel& kernel, Context& context);
 /// Derives every barrier, fence and wait count from the effects of operations.
 void synchronise(Kernel& kernel, Context& context);
 
+/// Where loads would not all fit the registers, issues them in batches, each as the work on it begins.
+void batch(Kernel& kernel, Context& context);
+
 /// Checks the live tiles against the register file, and divides it between the roles.
 void registers(Kernel& kernel, Context& context);
 

@@ -4,12 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/infer/accesses.h"
 #include "compiler/infer/passes.h"
+#include "compiler/infer/pressure.h"
 #include "compiler/infer/products.h"
-#include "compiler/ir/structure.h"
 #include "compiler/support/arithmetic.h"
 #include "compiler/support/limits.h"
 
@@ -18,79 +17,22 @@ namespace {
 
 /// For addresses, counters and the temporaries of one element.
 constexpr int kWorkingRegisters = 22;
-/// `mma.sync` also holds a step's fragments.
-constexpr int kFragmentRegisters = 40;
-constexpr int kLaggingRegisters = 72;
-/// And throughout, the addresses that they are read from.
+/// The addresses that `mma.sync` reads its fragments from.
 constexpr int kFragmentAddresses = 12;
+/// Those of a tensor with no contiguous axis, where no element is a constant offset from another.
+constexpr int kStridedAddresses = 12;
 /// Past this, the spilled code is too long to compile in reasonable time.
 constexpr int kMostWithSpills = 1024;
 
-/// The most registers that tiles take at once. Elementwise work, accesses and the start of a reduction go an element
-/// at a time, so only what is live around the other operations counts.
-class Pressure {
- public:
-  /// Up to the end of `last`, if there is one.
-  explicit Pressure(const Kernel& kernel, OpId last = {}) : kernel_(kernel), structure_(kernel), last_(last) {
-    visit(kernel.body, {});
-  }
-
-  int peak = 0;
-  int peak_with_loads = 0;  ///< If no load were put off until its use.
-  std::set<ValueId> culprits;
-  SourceLoc loc;
-
- private:
-  void measure(const std::set<ValueId>& live, OpId id) {
-    if (last_ && structure_.position(id) > structure_.last_position(last_)) return;
-    const Op& op = kernel_[id];
-    const bool fragments = op.code == Opcode::Mma && !is_group_product(op);
-    int total = !fragments ? 0 : lags(op) ? kLaggingRegisters : kFragmentRegisters;
-    for (const ValueId value : live) total += registers_of(kernel_, value);
-    peak_with_loads = std::max(peak_with_loads, total);
-    if (total <= peak || op.code == Opcode::Load || op.code == Opcode::SharedLoad) return;
-    peak = total;
-    culprits = live;
-    loc = op.loc;
-  }
-
-  void visit(BlockId block, std::set<ValueId> live) {
-    const std::vector<OpId>& ops = kernel_[block].ops;
-    for (auto id = ops.rbegin(); id != ops.rend(); ++id) {
-      const Op& op = kernel_[*id];
-      const bool collective = op.code == Opcode::Reduce || op.code == Opcode::Partial || op.code == Opcode::Scan;
-      const bool loads = op.code == Opcode::Load || op.code == Opcode::SharedLoad;
-      if (collective || loads || op.code == Opcode::Mma || op.code == Opcode::Await || op.code == Opcode::Barrier)
-        measure(live, *id);
-      for (const ValueId result : op.results) live.erase(result);
-      if (!op.regions.empty()) visit_regions(*id, live);
-      // An `Await` without a result only names its product.
-      const bool names_only = op.code == Opcode::Await && op.results.empty();
-      live.insert(op.operands.begin() + (names_only ? 1 : 0), op.operands.end());
-      if (op.code == Opcode::Yield || op.code == Opcode::Await) measure(live, *id);
-    }
-  }
-
-  void visit_regions(OpId id, std::set<ValueId>& live) {
-    const Op& op = kernel_[id];
-    std::set<ValueId> used;
-    for (const BlockId region : op.regions) {
-      walk(kernel_, region, [&](OpId inner) {
-        for (const ValueId operand : kernel_[inner].operands) {
-          if (!structure_.defined_inside(operand, id)) used.insert(operand);
-        }
-      });
-    }
-    // A loop needs what it uses from outside again at its next step.
-    if (is_loop(op.code)) live.insert(used.begin(), used.end());
-    for (const BlockId region : op.regions) visit(region, live);
-    live.insert(used.begin(), used.end());
-  }
-
-  const Kernel& kernel_;
-  Structure structure_;
-  OpId last_;
-};
+int working_registers(const Kernel& kernel, const Knowledge& known) {
+  bool strides = false;
+  walk(kernel, kernel.body, [&](OpId id) {
+    const Op& op = kernel[id];
+    strides = strides || (is_access(op.code) && op.attributes.layout.size(Axis::Register) > 1 &&
+                          !known.tensor(op.attributes.param).contiguous);
+  });
+  return kWorkingRegisters + (strides ? kStridedAddresses : 0);
+}
 
 /// With a producer, wave groups can trade registers: it keeps the fewest that its copies need.
 void divide_registers(Team& team, const Kernel& kernel, const Target& target, int needed) {
@@ -164,25 +106,14 @@ void check_length(const Kernel& kernel) {
 
 }  // namespace
 
-int registers_of(const Kernel& kernel, ValueId id) {
-  const Value& value = kernel[id];
-  if (value.home != Home::Registers && value.home != Home::InFlight) return 0;
-  const Op* source = &kernel.def(id);
-  if (source->code == Opcode::Loop) {
-    const std::vector<ValueId>& arguments = kernel[source->regions[0]].arguments;
-    const auto place = std::ranges::find(arguments, id) - arguments.begin();
-    if (place < std::ssize(arguments))
-      source = &kernel.def(kernel[kernel[source->regions[0]].ops.back()].operands[place - 1]);
-  }
-  const int64_t distinct = value.layout.size(Axis::Register) / copies_per_element(*source);
-  return static_cast<int>(ceil_div(distinct * shared_bytes_of(value.type.element), 4));
+int registers_for_tiles(const Kernel& kernel, const Context& context) {
+  Team team = kernel.team;
+  divide_registers(team, kernel, context.target, 0);
+  return team.registers - working_registers(kernel, context.known);
 }
 
-int spare_registers(const Kernel& kernel, const Target& target, OpId op) {
-  const Pressure pressure(kernel, op);
-  Team team = kernel.team;
-  divide_registers(team, kernel, target, 0);
-  return team.registers - pressure.peak_with_loads - kWorkingRegisters;
+int spare_registers(const Kernel& kernel, const Context& context, OpId op) {
+  return registers_for_tiles(kernel, context) - Pressure(kernel, op).peak_with_loads;
 }
 
 void registers(Kernel& kernel, Context& context) {
@@ -204,7 +135,8 @@ void registers(Kernel& kernel, Context& context) {
                   "choose smaller tiles");
   });
   kernel.team.tile_registers = pressure.peak;
-  const int needed = pressure.peak + kWorkingRegisters + (has_fragments ? kFragmentAddresses : 0);
+  const int needed =
+      pressure.peak + working_registers(kernel, context.known) + (has_fragments ? kFragmentAddresses : 0);
   divide_registers(kernel.team, kernel, context.target, needed);
   if (needed > (context.last_resort ? kMostWithSpills : kernel.team.registers))
     refuse_registers(kernel, pressure, needed);

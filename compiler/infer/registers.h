@@ -2,14 +2,12 @@
 
 #include "compiler/infer/context.h"
 
-/// What tiles take of the register file.
+/// What the register file leaves to tiles, in each thread that computes.
 namespace tkw::infer {
 
-/// In each thread.
-int registers_of(const Kernel& kernel, ValueId id);
+int registers_for_tiles(const Kernel& kernel, const Context& context);
 
-/// How many more each thread that computes could keep live from the start of the kernel to the end of `op`,
-/// or without one, throughout.
-int spare_registers(const Kernel& kernel, const Target& target, OpId op);
+/// How many more could be live from the start of the kernel to the end of `op`, or without one, throughout.
+int spare_registers(const Kernel& kernel, const Context& context, OpId op);
 
 }  // namespace tkw::infer

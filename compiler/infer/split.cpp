@@ -4,7 +4,9 @@
 #include "compiler/infer/accesses.h"
 #include "compiler/infer/interior.h"
 #include "compiler/infer/passes.h"
+#include "compiler/infer/pressure.h"
 #include "compiler/infer/products.h"
+#include "compiler/infer/registers.h"
 #include "compiler/infer/steps.h"
 #include "compiler/infer/tma.h"
 #include "compiler/ir/rewriter.h"
@@ -48,14 +50,26 @@ class LoopSplitter {
       ValueId mask = register_mask(kernel_, structure, kernel_[inner]);
       const bool refills = !mask && lags;
       if (refills) mask = refill_condition(kernel_, inner);
-      for (const ValueId conjunct : mask ? conjuncts_of(kernel_, mask) : std::vector<ValueId>()) {
+      if (!mask) return;
+      const std::vector<ValueId> conjuncts = conjuncts_of(kernel_, mask);
+      std::map<ValueId, Expr> moving;
+      std::map<ValueId, Expr> fixed;
+      for (const ValueId conjunct : conjuncts) {
         const std::optional<Expr> slack = indexing_.slack(conjunct);
         const std::optional<Expr> worst = slack ? indexing_.lowest(*slack) : std::nullopt;
         if (!worst || !is_linear_in(kernel_, structure, loop, *worst)) continue;
-        // A mask that is the same at every step sends all the steps of an edge tile to the other loop.
-        if (worst->coefficient_of(counter) == 0 && (!refills || worst->range().max < 0)) continue;
-        edges_[conjunct] = *worst;
+        if (worst->coefficient_of(counter) != 0) {
+          moving[conjunct] = *worst;
+        } else if (worst->range().max >= 0) {
+          fixed[conjunct] = *worst;
+        }
       }
+      // A condition that is the same at every step sends all the steps of an edge tile to the other loop. That pays
+      // where it rids the other tiles of a branch, or of a selection that is split for anyway.
+      const bool clears_selection =
+          kernel_[inner].code == Opcode::Select && !moving.empty() && moving.size() + fixed.size() == conjuncts.size();
+      if (refills || clears_selection) edges_.merge(fixed);
+      edges_.merge(moving);
     });
   }
 
@@ -68,14 +82,13 @@ class LoopSplitter {
     for (const auto& [conjunct, worst] : edges_) interior = steps_where(b_, indexing_, id_, worst, interior);
     const bool leading_edge = interior.begin != all.begin;
     const bool trailing_edge = interior.end != all.end;
-    if (leading_edge)
-      interior.begin = b_.apply(Opcode::Min, {interior.begin, b_.apply(Opcode::Max, {all.begin, all.end})});
-    if (trailing_edge) interior.end = b_.apply(Opcode::Max, {interior.end, interior.begin});
+    // No part ends after the whole, so the ranges of their counters stay as narrow.
+    if (leading_edge) interior.begin = b_.apply(Opcode::Min, {interior.begin, all.end});
 
     std::vector<ValueId> state(loop.operands.begin() + kLoopBounds, loop.operands.end());
     if (leading_edge) state = part({all.begin, interior.begin}, state, false);
     state = part(interior, state, true);
-    if (trailing_edge) state = part({interior.end, all.end}, state, false);
+    if (trailing_edge) state = part({b_.apply(Opcode::Max, {interior.begin, interior.end}), all.end}, state, false);
     return state;
   }
 
@@ -94,8 +107,9 @@ class LoopSplitter {
     const auto holds = [&](ValueId conjunct) { return holding.contains(conjunct); };
     walk(kernel_, copy, [&](OpId id) {
       Op& op = kernel_[id];
-      if (is_thread_copy(op) && std::ranges::all_of(conjuncts_of(kernel_, op.operands[kMaskOperand]), holds))
-        op.operands[kMaskOperand] = truth;
+      if (!is_thread_copy(op) && op.code != Opcode::Select) return;
+      ValueId& mask = op.operands[op.code == Opcode::Select ? 0 : kMaskOperand];
+      if (std::ranges::all_of(conjuncts_of(kernel_, mask), holds)) mask = truth;
     });
     for (const auto& [conjunct, worst] : edges_) {
       // One from before the loop also serves the steps on the edge.
@@ -194,6 +208,16 @@ void split_ops(Kernel& kernel, Context& context) {
   for (const OpId id : structure.ops()) {
     if (masks_product(kernel, structure, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
     if (has_many_checks(kernel, indexing, kernel[id])) masks[id] = kMaskOperand;
+  }
+  // A load leaves a branch whole, so one that has to come in batches gets none.
+  if (std::ranges::any_of(masks, [&](const auto& entry) { return kernel[entry.first].code == Opcode::Load; })) {
+    const int room = registers_for_tiles(kernel, context);
+    const Pressure pressure(kernel);
+    for (const Stretch& stretch : pressure.stretches) {
+      for (const OpId load : stretch.loads) {
+        if (stretch.live + registers_of(kernel, kernel[load].result()) > room) masks.erase(load);
+      }
+    }
   }
   Rewriter rewriter(kernel);
   rewriter.run(

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "compiler/infer/passes.h"
+#include "compiler/infer/pressure.h"
 #include "compiler/infer/products.h"
 #include "compiler/infer/registers.h"
 #include "compiler/infer/shared_tiles.h"
@@ -187,7 +188,7 @@ void trail(Kernel& kernel, Context& context) {
   const OpId loop = *steps;
   Trailer trailer(kernel, workgroups, loop, *last);
   const std::optional<int> needed = trailer.registers();
-  if (!needed || *needed + registers_in_flight(kernel, workgroups) > spare_registers(kernel, context.target, loop) ||
+  if (!needed || *needed + registers_in_flight(kernel, workgroups) > spare_registers(kernel, context, loop) ||
       !context.choices.allow("store late", {}))
     return;
   trailer.apply();

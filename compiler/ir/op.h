@@ -86,6 +86,7 @@ struct Transfer {
   bool shifted = false;    ///< A vector may be off alignment, and is cut out of the two aligned ones around it.
   bool multicast = false;  ///< The blocks of a cluster share out the boxes along `dim`, and each fetches for all.
   bool reads_on = false;   ///< Later steps load what follows in the row, so the L2 cache should fetch whole lines.
+  int batch = 0;           ///< If not 0, a load fetches this many vectors at a time, when the first of them is used.
   /// What one TMA instruction moves; or the runs of a thread's registers that one element of a `Load` fills.
   PerDim box;
   // A TMA box as the tensor has it, innermost first: along each of `axes`, `sides` elements, `steps` apart.

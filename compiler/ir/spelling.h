@@ -69,6 +69,7 @@ void fields_of(Attributes& a, const Field& field) {
   field("shifted", a.transfer.shifted, false);
   field("multicast", a.transfer.multicast, false);
   field("reads_on", a.transfer.reads_on, false);
+  field("batch", a.transfer.batch, 0);
   field("box", a.transfer.box, {});
   field("axes", a.transfer.axes, {});
   field("sides", a.transfer.sides, {});

@@ -21,10 +21,26 @@ void rewind(Emitter& e, const Cursor& cursor, int parity) {
 
 void advance(Emitter& e, const Cursor& cursor, int depth) {
   Code& code = e.code;
-  Word next = code.CreateNUWAdd(read(e, cursor.slot), code.i32(1));
+  Word next = code.CreateNUWAdd(depth == 1 ? code.i32(0) : read(e, cursor.slot), code.i32(1));
   Word wraps = code.CreateICmpEQ(next, code.i32(depth));
   code.CreateStore(code.CreateSelect(wraps, code.i32(0), next), cursor.slot);
   code.CreateStore(code.CreateXor(read(e, cursor.parity), code.CreateZExt(wraps, code.getInt32Ty())), cursor.parity);
+}
+
+/// The channels whose every slot is released before the next is waited for.
+std::set<ChannelId> held_singly(const Emitter& e) {
+  std::set<ChannelId> single;
+  std::map<ChannelId, OpId> held;
+  for (const auto& [channel, position] : e.last_uses) single.insert(channel);
+  for (const OpId id : e.structure.ops()) {
+    const Op& op = e.kernel[id];
+    if (op.code != Opcode::Wait && op.code != Opcode::Skip && op.code != Opcode::Release) continue;
+    const OpId wait = std::exchange(held[op.attributes.channel], op.code == Opcode::Wait ? id : OpId());
+    const bool pairs = op.code == Opcode::Release ? wait && e.structure.block(wait) == e.structure.block(id) : !wait;
+    if (!pairs) single.erase(op.attributes.channel);
+  }
+  std::erase_if(single, [&](ChannelId channel) { return static_cast<bool>(held[channel]); });
+  return single;
 }
 
 /// The full barriers of a ring come first, and then the empty ones.
@@ -129,6 +145,7 @@ void open_channels(Emitter& e) {
     if (e.kernel[id].attributes.channel) e.last_uses[e.kernel[id].attributes.channel] = e.structure.position(id);
   }
   if (e.last_uses.empty()) return;
+  e.held_singly = held_singly(e);
   code.when(e.threads.owns({}, std::span(kThreadAxes).first(2)), [&] {
     for (size_t i = 0; i < e.arguments.all().size() && std::holds_alternative<TensorMapSpec>(e.arguments.all()[i]);
          ++i) {
@@ -172,6 +189,9 @@ void emit_channel_op(Emitter& e, const Op& op) {
   const ChannelId id = op.attributes.channel;
   const Channel& channel = e.kernel.channels[id];
   const ChannelState& state = e.channels.at(id);
+  // One cursor then serves for both, which saves registers.
+  const bool single = e.held_singly.contains(id);
+  const Cursor& releasing = single ? state.waiting : state.releasing;
   switch (op.code) {
     case Opcode::Acquire:
       define_tiles(e, op, channel, state.filling);
@@ -196,11 +216,14 @@ void emit_channel_op(Emitter& e, const Op& op) {
     case Opcode::Wait:
       define_tiles(e, op, channel, state.waiting);
       wait_for(e, channel, state.waiting, true);
-      return advance(e, state.waiting, channel.depth);
-    case Opcode::Skip: advance(e, state.waiting, channel.depth); return advance(e, state.releasing, channel.depth);
+      if (!single) advance(e, state.waiting, channel.depth);
+      return;
+    case Opcode::Skip:
+      if (!single) advance(e, state.waiting, channel.depth);
+      return advance(e, releasing, channel.depth);
     default:
-      arrive_as_wave(e, barrier_of(e, channel, read(e, state.releasing.slot), false), channel.multicast);
-      return advance(e, state.releasing, channel.depth);
+      arrive_as_wave(e, barrier_of(e, channel, read(e, releasing.slot), false), channel.multicast);
+      return advance(e, releasing, channel.depth);
   }
 }
 

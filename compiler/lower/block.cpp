@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "compiler/infer/accesses.h"
 #include "compiler/infer/products.h"
 #include "compiler/lower/emitter.h"
 #include "compiler/support/internal_error.h"
@@ -124,7 +125,8 @@ bool goes_among_products(const Emitter& e, BlockId block, OpId op) {
 
 void emit_block(Emitter& e, BlockId block) {
   std::vector<ValueId> put_off;
-  bool has_worked = false;  // Since the last product or wait for one.
+  bool owes_batches = false;  // Of a load.
+  bool has_worked = false;    // Since the last product or wait for one.
   for (const OpId id : e.kernel[block].ops) {
     const Op& op = e.kernel[id];
     if (block == e.kernel.body) start_cursors(e, id);
@@ -137,11 +139,13 @@ void emit_block(Emitter& e, BlockId block) {
       const std::span<const OpId> users = e.structure.users(value);
       return !users.empty() && e.structure.position(users.back()) >= from;
     };
-    if (fixes_order(op)) {
-      for (const ValueId value : std::exchange(put_off, {})) {
+    if (fixes_order(op) || (infer::ends_batches(op) && std::exchange(owes_batches, false))) {
+      for (const ValueId value : put_off) {
         if (is_live(value, e.structure.position(id))) e.values.all(value, value);
       }
     }
+    if (fixes_order(op)) put_off.clear();
+    owes_batches = op.attributes.transfer.batch > 0 || (owes_batches && !fixes_order(op));
     e.locate(op.loc);
     // `ptxas` would start with the wait, and so run the work after the product rather than beside it.
     if (op.code == Opcode::Await && has_worked) e.code.keep_order();

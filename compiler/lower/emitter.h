@@ -42,6 +42,7 @@ struct Emitter {
   Word shared_base = nullptr;
   std::map<ChannelId, ChannelState> channels;
   std::map<ChannelId, int> last_uses;  ///< As positions in the kernel.
+  std::set<ChannelId> held_singly;     ///< No thread holds two of their slots at once.
   std::set<OpId> followers;            ///< Threads wait for the stream's earlier kernels before these.
   /// The registers that a product in flight reads for each of its A operands.
   std::map<ValueId, Words> lent;
@@ -79,6 +80,7 @@ void emit_roles(Emitter& e, const Op& op);
 void emit_load(Emitter& e, const Op& op);
 void emit_store(Emitter& e, const Op& op);
 Word load_element(Emitter& e, const Op& load, const Site& site);
+Words load_batch(Emitter& e, const Op& op, const Point& point);
 
 // atomics.cpp
 void emit_atomic(Emitter& e, const Op& op);

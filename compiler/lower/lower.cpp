@@ -86,6 +86,7 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   Values values(kernel, plan.known, code, threads, arithmetic, locate);
   Emitter e{kernel, plan.known, target, sources, arguments, entry, code, arithmetic, threads, values, locate};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
+  values.load_batch = [&](const Op& load, const Point& point) { return load_batch(e, load, point); };
   if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
   const bool roomy = 2 * team.tile_registers <= team.registers && any_op(kernel, infer::on_tensor_cores);
   if (team.shared_bytes > 0 && (roomy || any_op(kernel, infer::lags))) {

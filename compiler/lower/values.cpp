@@ -46,6 +46,13 @@ Values::Values(const Kernel& kernel, const infer::Knowledge& known, Code& code, 
       words_(kernel.values.size()),
       locate_(std::move(locate)) {}
 
+/// An element is computed where it is used, but belongs to the line that defines it.
+auto Values::locate_for_now(const Op& op) {
+  const llvm::DebugLoc user = code_.getCurrentDebugLocation();
+  locate_(op.loc);
+  return llvm::scope_exit([this, user] { code_.SetCurrentDebugLocation(user); });
+}
+
 void Values::define(ValueId value) {
   if (kernel_.type(value).is_scalar()) return set(value, {compute(value, {{}, {}})});
   if (has_registers(kernel_[value])) set(value, Words(kernel_[value].layout.size(Axis::Register)));
@@ -95,6 +102,14 @@ Word Values::in_register(ValueId value, const Site& site) {
   if (slot(site.offset) != nullptr) return slot(site.offset);
 
   const Op& op = kernel_.def(value);
+  if (op.code == Opcode::Load) {
+    const auto back = locate_for_now(op);
+    const Words batch = load_batch(op, site.offset);
+    for (const Point& point : register_points(layout)) {
+      if (Word word = batch[position_of(layout, Axis::Register, point)]) keep(point, word);
+    }
+    return slot(site.offset);
+  }
   const Element from = kernel_.type(op.operands[0]).element;
   const Element to = kernel_.type(value).element;
   const DimId pairs =
@@ -124,9 +139,7 @@ Word Values::in_register(ValueId value, const Site& site) {
 Word Values::compute(ValueId value, const Site& site) {
   const Op& op = kernel_.def(value);
   const Element element = kernel_.type(value).element;
-  // An element is computed where it is used, but belongs to the line that defines it.
-  const llvm::scope_exit back([this, user = code_.getCurrentDebugLocation()] { code_.SetCurrentDebugLocation(user); });
-  locate_(op.loc);
+  const auto back = locate_for_now(op);
   if (op.code == Opcode::Iota) return threads_.coordinate(site, op.attributes.dims[0]);
   if (op.code == Opcode::Load) return load_element(op, site);
   if (const std::optional<bool> outcome = decide(value, site)) return code_.getInt1(*outcome);

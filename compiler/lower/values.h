@@ -31,6 +31,8 @@ class Values {
 
   /// Computes a `Load` that has no home.
   std::function<Word(const Op&, const Site&)> load_element;
+  /// The registers of a `Load` in batches, with those of the batch that holds a point set.
+  std::function<Words(const Op&, const Point&)> load_batch;
 
   /// The element of a tile at `site`, a scalar, or the i32 address of a shared tile.
   Word at(ValueId value, const Site& site);
@@ -66,6 +68,7 @@ class Values {
  private:
   using Key = std::pair<ValueId, std::vector<std::pair<Word, int>>>;
 
+  auto locate_for_now(const Op& op);
   Word compute(ValueId value, const Site& site);
   Word in_register(ValueId value, const Site& site);
   Word inline_ptx(const Op& op, Words operands);

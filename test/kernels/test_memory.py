@@ -207,3 +207,22 @@ def test_an_offset_that_wraps_in_32_bits(device):
     x = np.arange(1500, dtype=np.float32)
     expected = np.pad(x, (0, 548), constant_values=-1).reshape(4, 512)[[1, 2, 1, 3]]
     assert_array_equal(device.run(source, x=x, page=np.array([1, 2, 2**23 + 1, 2**22])), expected)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_residual_too_large_to_load_at_once(compiled, rng, step):
+    source = """kernel k(a: bf16[M, K], b: bf16[N, K], gate: f32[N], inout c: f32[M, N], inout total: f32[M]) {
+      workgroup M by 128, N by 256;
+      tile K by 64;
+      var acc: f32[M, N] = 0;
+      for K { acc = mma(a, b, acc); }
+      let x = gate * acc + c;
+      c = x;
+      atomic total += sum(x, N);
+    }"""
+    a, b, gate = integers(rng, 133, 24), integers(rng, 301, 24), integers(rng, 301)
+    c = integers(rng, 133, 304 * step)[:, : 301 * step : step]
+    expected = gate * (a @ b.T) + c
+    result, total = compiled.run(source, a=a, b=b, gate=gate, c=c, total=np.zeros(133))
+    assert_array_equal(result, expected)
+    assert_array_equal(total, expected.sum(1))
