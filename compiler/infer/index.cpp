@@ -152,20 +152,29 @@ class Indexer {
     }
   }
 
-  /// A loaded operand is masked along all that any product sums it over, so that they can share one copy of it.
+  /// The tile behind an operand that a `where` has zeroed.
+  ValueId unmasked(ValueId operand) const {
+    const Op& def = kernel_.def(operand);
+    return def.code == Opcode::Select && is_zero(kernel_, def.operands[2]) ? def.operands[1] : operand;
+  }
+
+  /// An operand is masked along all that any product sums it over, so that they can share one copy of it.
   void find_masked_dims() {
     const Structure structure(kernel_);
-    for (const OpId id : structure.ops()) {
-      for (int side = 0; side < 2 && kernel_[id].code == Opcode::Mma; ++side) {
-        const ValueId operand = kernel_[id].operands[side];
-        for (const OpId user : structure.users(operand)) {
-          const Op& op = kernel_[user];
-          const bool shares = kernel_.def(operand).code == Opcode::Load && op.code == Opcode::Mma &&
-                              (op.operands[0] == operand || op.operands[1] == operand);
-          if (user == id || shares) masked_dims_[{id, side}] |= span_of(kernel_, op) - kernel_.type(op.result()).dims;
-        }
+    std::map<ValueId, DimSet> summed;
+    const auto each_operand = [&](const auto& visit) {
+      for (const OpId id : structure.ops()) {
+        for (int side = 0; side < 2 && kernel_[id].code == Opcode::Mma; ++side)
+          visit(id, side, kernel_[id].operands[side]);
       }
-    }
+    };
+    const auto own_sum = [&](OpId id) {
+      return span_of(kernel_, kernel_[id]) - kernel_.type(kernel_[id].result()).dims;
+    };
+    each_operand([&](OpId id, int, ValueId operand) { summed[unmasked(operand)] |= own_sum(id); });
+    each_operand([&](OpId id, int side, ValueId operand) {
+      masked_dims_[{id, side}] = own_sum(id) | (summed[unmasked(operand)] & kernel_.type(operand).dims);
+    });
   }
 
   void mask_access(Op& op) {

@@ -257,9 +257,16 @@ std::optional<Expr> Indexing::typical_value(int variable, DimId dim, int64_t gro
 }
 
 ValueId Indexing::materialise(Builder& builder, const Expr& expr, Element element) {
-  // Scalars first, so that as little as possible is computed for each element.
-  std::multimap<int, symbolic::Term> terms;
-  for (const symbolic::Term& term : expr.terms()) terms.emplace(dims_of(Expr::from_term(term)).size(), term);
+  // Scalars first and steps last, so that as little as possible is computed for each element and at each step.
+  const auto is_step = [&](int variable) {
+    const ValueId value = value_behind(variable);
+    return value && is_counter(kernel_, value) && !kernel_.def(value).attributes.dims.empty();
+  };
+  std::multimap<std::pair<int, bool>, symbolic::Term> terms;
+  for (const symbolic::Term& term : expr.terms()) {
+    const Expr alone = Expr::from_term(term);
+    terms.emplace(std::pair(dims_of(alone).size(), alone.mentions(is_step)), term);
+  }
   const auto number = [&](int64_t value) { return builder.convert(builder.i64(value), element); };
   ValueId sum = expr.constant() != 0 || terms.empty() ? number(expr.constant()) : ValueId();
   for (const auto& [rank, term] : terms) {

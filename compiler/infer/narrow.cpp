@@ -57,9 +57,11 @@ class Narrower {
     const Expr varying = indexing_.tile_part(difference);
     const Range range = varying.range();
     if (!Range{-kSmall, kSmall}.contains(range) || !(varying - difference).range().bounded()) return {};
-    const ValueId limit = indexing_.materialise(b_, varying - difference);
-    const ValueId raised = b_.apply(Opcode::Max, {limit, b_.i64(range.min - 1)});
-    const ValueId clamped = b_.convert(b_.apply(Opcode::Min, {raised, b_.i64(range.max + 1)}), Element::I32);
+    const Element width = range_of(Element::I32).contains((varying - difference).range()) ? Element::I32 : Element::I64;
+    const ValueId limit = indexing_.materialise(b_, varying - difference, width);
+    const ValueId raised = b_.apply(Opcode::Max, {limit, b_.constant(width, range.min - 1)});
+    const ValueId clamped =
+        b_.convert(b_.apply(Opcode::Min, {raised, b_.constant(width, range.max + 1)}), Element::I32);
     return b_.apply(op.code, {indexing_.materialise(b_, varying, Element::I32), clamped});
   }
 

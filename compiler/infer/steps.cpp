@@ -20,7 +20,8 @@ Steps steps_where(Builder& b, Indexing& indexing, OpId loop, const Expr& slack, 
   } else if (slope < 0) {
     steps.end = b.apply(Opcode::Min, {steps.end, indexing.materialise(b, floor_div(rest, -slope) + 1)});
   } else {
-    steps.end = b.apply(Opcode::Select, {indexing.is_non_negative(b, rest), steps.end, steps.begin});
+    const ValueId none = b.apply(Opcode::Min, {steps.begin, steps.end});
+    steps.end = b.apply(Opcode::Select, {indexing.is_non_negative(b, rest), steps.end, none});
   }
   return steps;
 }
