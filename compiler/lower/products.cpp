@@ -62,28 +62,29 @@ class ProductWriter {
   /// All instructions are one statement, so that nothing can come between the fence and them.
   void write_asynchronous() {
     const bool a_in_shared = e_.kernel[op_.operands[0]].home == Home::Shared;
-    const std::array<Operand, 2> operands = {a_in_shared ? descriptors(0) : in_registers(Fragment::A), descriptors(1)};
+    const Operand a_fragments = a_in_shared ? Operand() : in_registers(Fragment::A);
     const bool from_zero = infer::is_zero(e_.kernel, op_.operands[2]);
     const size_t count = layout_.size(Axis::Register);
-    std::string text = "wgmma.fence.sync.aligned;\n\t";
-    Words inputs;
+    std::string text = "{\n\t.reg .b32 start;\n\t.reg .b64 a, b;\n\twgmma.fence.sync.aligned;\n\t";
+    Words inputs = {descriptor_start(1)};
+    if (a_in_shared) inputs.push_back(descriptor_start(0));
     for (const Point& step : steps_) {
       for (const Point& corner : corners_) {
-        Words a = operands[0](corner + step);
-        // LLVM would make a constant afresh for the wait, and so reuse its register meanwhile.
-        for (Word& word : a)
-          word = a_in_shared ? word : e_.code.pure_ptx("mov.b32 $0, $1;", {&word, 1}, word->getType());
-        const size_t first = count + inputs.size();
-        inputs.insert(inputs.end(), a.begin(), a.end());
-        if (!a_in_shared) e_.lent[op_.operands[0]].insert(e_.lent[op_.operands[0]].end(), a.begin(), a.end());
-        inputs.push_back(operands[1](corner + step)[0]);
-        text += fmt::format("wgmma.mma_async.sync.aligned.{}.{} {{${}}}, {}, ${}, {}{};\n\t", shape_name(),
-                            type_names(), fmt::join(registers_at(corner), ", $"),
-                            a_in_shared ? fmt::format("${}", first) : operand_list(first, a.size()), first + a.size(),
-                            from_zero && &step == steps_.data() ? 0 : 1, immediates(a_in_shared));
+        std::string a = "a";
+        if (a_in_shared) {
+          text += describe(0, count + 1, corner + step);
+        } else {
+          const Words words = lend(a_fragments(corner + step));
+          a = operand_list(count + inputs.size(), words.size());
+          inputs.insert(inputs.end(), words.begin(), words.end());
+        }
+        text += describe(1, count, corner + step);
+        text += fmt::format("wgmma.mma_async.sync.aligned.{}.{} {{${}}}, {}, b, {}{};\n\t", shape_name(), type_names(),
+                            fmt::join(registers_at(corner), ", $"), a, from_zero && &step == steps_.data() ? 0 : 1,
+                            immediates(a_in_shared));
       }
     }
-    text += "wgmma.commit_group.sync.aligned;";
+    text += "wgmma.commit_group.sync.aligned;\n\t}";
     const std::vector<llvm::Type*> fresh(count, llvm_type(e_.code.getContext(), e_.kernel.type(op_.result()).element));
     e_.values.set(op_.result(), from_zero
                                     ? e_.code.ptx(text, inputs, fresh)
@@ -195,7 +196,18 @@ class ProductWriter {
     };
   }
 
-  Operand descriptors(int operand) {
+  /// Gives the registers of an A fragment to the product until it is awaited.
+  Words lend(Words words) {
+    for (Word& word : words) {
+      // LLVM would make a constant afresh for the wait, and so reuse its register meanwhile.
+      word = e_.code.pure_ptx("mov.b32 $0, $1;", {&word, 1}, word->getType());
+      e_.lent[op_.operands[0]].push_back(word);
+    }
+    return words;
+  }
+
+  /// The low word of the descriptor of an operand's first part.
+  Word descriptor_start(int operand) {
     Code& code = e_.code;
     const Value& tile = e_.kernel[op_.operands[operand]];
     // The four waves of a group share one descriptor.
@@ -207,20 +219,20 @@ class ProductWriter {
     Word offset = linear_offset(code, tile, [&](DimId dim) { return e_.threads.coordinate({origin, {}}, dim); });
     Word address = code.CreateNUWAdd(e_.values.scalar(op_.operands[operand]), offset);
 
-    const int width = tile.layout.swizzle_bytes;
     const Factor row = tile.layout[Axis::Offset][0];
     const int next_panel = is_transposed(operand) ? linear_offset(tile, moved({}, row.dim, row.size)) : 0;
+    return code.CreateOr(code.CreateAnd(code.CreateLShr(address, 4), 0x3fff), next_panel >> 4 << 16);
+  }
+
+  /// Sets `a` or `b` to the descriptor of the part at `corner`, given which input holds its `descriptor_start`.
+  /// Made any earlier, a product's descriptors could overflow the uniform registers, and `ptxas` would then keep all
+  /// addresses and counters in the threads' own.
+  std::string describe(int operand, size_t input, const Point& corner) const {
+    const Value& tile = e_.kernel[op_.operands[operand]];
+    const int width = tile.layout.swizzle_bytes;
     const uint32_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
-    const uint32_t high = (mode << 30) | (8U * width >> 4);
-    Word low = code.CreateOr(code.CreateAnd(code.CreateLShr(address, 4), 0x3fff), next_panel >> 4 << 16);
-    // LLVM hoists a descriptor for every instruction, and those of more than two products crowd the registers.
-    const std::vector<OpId>& step = e_.kernel[e_.structure.block(e_.kernel[op_.result()].def)].ops;
-    if (std::ranges::count_if(step, [&](OpId id) { return infer::is_group_product(e_.kernel[id]); }) > 2)
-      low = code.ptx("mov.b32 $0, $1;", {&low, 1}, std::array{low->getType()})[0];
-    return [&code, &tile, low, high](const Point& corner) {
-      Word advanced = code.CreateAdd(low, code.i32(linear_offset(tile, corner) >> 4));
-      return Words{code.pure_ptx(fmt::format("mov.b64 $0, {{$1, {}}};", high), {&advanced, 1}, code.getInt64Ty())};
-    };
+    return fmt::format("add.s32 start, ${}, {};\n\tmov.b64 {}, {{start, {}}};\n\t", input,
+                       linear_offset(tile, corner) >> 4, operand == 0 ? "a" : "b", (mode << 30) | (8U * width >> 4));
   }
 
   Emitter& e_;

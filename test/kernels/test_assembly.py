@@ -11,16 +11,13 @@ pytestmark = pytest.mark.skipif(shutil.which("ptxas") is None, reason="no ptxas"
 
 STATIC_EXTENTS = {"attention": {"D": 128, "E": 128}, "rows": {"N": 4096}, "topk": {"N": 256, "K": 8}}
 STATIC_EXTENTS |= {"backward_delta": {"E": 128}, "paged_combine": {"S": 8}}
-STATIC_EXTENTS |= {"backward": {"D": 64, "E": 64}}  # With heads of 128, most of its variants spill a few words.
 STATIC_EXTENTS |= {"latent_decode": {"E": 512, "R": 64}, "evoformer": {"D": 32, "E": 32}}
 STATIC_EXTENTS |= {"sequence": {"D": 128}, "based": {"D": 16}, "hedgehog": {"D": 128, "F": 64}, "mamba2": {"N": 128}}
 STATIC_EXTENTS |= {"layers": {"N": 4096}, "rotary": {"P": 64}, "linear_gate_residual": {}}
 STATIC_EXTENTS |= {"route": {"E": 64, "J": 8}, "permute": {"O": 65, "J": 8}, "combine": {"J": 8}}
-CASES = [(path, {}) for path in sorted(EXAMPLES.glob("*/*.tkw"))]
-CASES.append((EXAMPLES / "attention/attention.tkw", {"CAUSAL": True}))
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]
-# These are sized for Hopper's registers and shared memory, and only their variant for dense, aligned tensors is judged.
-FOR_HOPPER = {"sequence", "convolution", "layers", "experts", "latent_decode", "evoformer"}
+# These are sized for Hopper's registers and shared memory.
+FOR_HOPPER = {"sequence", "convolution", "layers", "experts", "latent_decode", "evoformer", "backward"}
 
 # Each is only a note, with exit status 0: wgmma serialised, a wait or fence inserted, or setmaxnreg ignored.
 TRAPS = re.compile(r"\(C75\d\d\).*")
@@ -44,27 +41,30 @@ def static_extents(path):
     return STATIC_EXTENTS.get(path.stem, STATIC_EXTENTS.get(path.parent.name, {}))
 
 
+def cases():
+    for path in sorted(EXAMPLES.glob("*/*.tkw")):
+        for target in ["sm_90a"] if is_for_hopper(path) else TARGETS:
+            yield path, {}, target
+        if "CAUSAL = false" in path.read_text():
+            yield path, {"CAUSAL": True}, "sm_90a"
+    for target in TARGETS[:-1]:
+        yield EXAMPLES / "attention/attention.tkw", {"CAUSAL": True}, target
+        yield EXAMPLES / "attention/backward.tkw", {"D": 64, "E": 64}, target
+
+
 @pytest.mark.parametrize(
     ("path", "defines", "target"),
     [
         pytest.param(path, defines, target, id="-".join([path.stem, *defines, target]))
-        for path, defines in CASES
-        for target in (["sm_90a"] if is_for_hopper(path) else TARGETS)
+        for path, defines, target in cases()
     ],
 )
 def test_assembles_cleanly(tmp_path, path, defines, target):
     module = Device("ref", target, tmp_path).compile(path, defines={**static_extents(path), **defines})
-    report = report_on(module, target, f"{path.stem}_0" if is_for_hopper(path) else None)
+    report = report_on(module, target)
     assert "registers" in report
     assert not TRAPS.search(report), report
     assert not SPILLS.search(report), report
-
-
-def test_backward_with_heads_of_128_keeps_to_its_registers(tmp_path):
-    module = Device("ref", "sm_90a", tmp_path).compile(
-        EXAMPLES / "attention/backward.tkw", defines={"D": 128, "E": 128}
-    )
-    assert not SPILLS.search(report_on(module, "sm_90a", "backward_0"))
 
 
 @pytest.mark.parametrize(("result", "before"), [("e4m3", ""), ("i8", ""), ("bf16", "d = r * 2;")])
@@ -79,3 +79,14 @@ def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, resu
     }}"""
     module = Device("ref", "sm_90a", tmp_path).compile(source)
     assert not SPILLS.search(report_on(module, "sm_90a", "k_0"))
+
+
+def test_a_residual_as_large_as_the_accumulator_does_not_spill(tmp_path):
+    source = """kernel k(a: bf16[M, K], b: bf16[N, K], bias: f32[N], r: f32[M, N], out c: f32[M, N]) {
+      workgroup M by 128, N by 256;
+      tile K by 64;
+      var acc: f32[M, N] = 0;
+      for K { acc = mma(a, b, acc); }
+      c = tanh(acc + bias) + r;
+    }"""
+    assert not SPILLS.search(report_on(Device("ref", "sm_90a", tmp_path).compile(source), "sm_90a"))
