@@ -21,7 +21,7 @@ void rewind(Emitter& e, const Cursor& cursor, int parity) {
 
 void advance(Emitter& e, const Cursor& cursor, int depth) {
   Code& code = e.code;
-  Word next = code.CreateNUWAdd(depth == 1 ? code.i32(0) : read(e, cursor.slot), code.i32(1));
+  Word next = code.CreateNUWAdd(read(e, cursor.slot), code.i32(1));
   Word wraps = code.CreateICmpEQ(next, code.i32(depth));
   code.CreateStore(code.CreateSelect(wraps, code.i32(0), next), cursor.slot);
   code.CreateStore(code.CreateXor(read(e, cursor.parity), code.CreateZExt(wraps, code.getInt32Ty())), cursor.parity);
@@ -145,7 +145,8 @@ void open_channels(Emitter& e) {
     if (e.kernel[id].attributes.channel) e.last_uses[e.kernel[id].attributes.channel] = e.structure.position(id);
   }
   if (e.last_uses.empty()) return;
-  e.held_singly = held_singly(e);
+  // Threads that also fill the rings are short of registers. Beside a producer, `ptxas` does better with both cursors.
+  if (e.kernel.team.producer_waves == 0) e.held_singly = held_singly(e);
   code.when(e.threads.owns({}, std::span(kThreadAxes).first(2)), [&] {
     for (size_t i = 0; i < e.arguments.all().size() && std::holds_alternative<TensorMapSpec>(e.arguments.all()[i]);
          ++i) {
@@ -189,7 +190,6 @@ void emit_channel_op(Emitter& e, const Op& op) {
   const ChannelId id = op.attributes.channel;
   const Channel& channel = e.kernel.channels[id];
   const ChannelState& state = e.channels.at(id);
-  // One cursor then serves for both, which saves registers.
   const bool single = e.held_singly.contains(id);
   const Cursor& releasing = single ? state.waiting : state.releasing;
   switch (op.code) {

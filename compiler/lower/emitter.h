@@ -42,7 +42,7 @@ struct Emitter {
   Word shared_base = nullptr;
   std::map<ChannelId, ChannelState> channels;
   std::map<ChannelId, int> last_uses;  ///< As positions in the kernel.
-  std::set<ChannelId> held_singly;     ///< No thread holds two of their slots at once.
+  std::set<ChannelId> held_singly;     ///< In these, one cursor serves for waiting and releasing.
   std::set<OpId> followers;            ///< Threads wait for the stream's earlier kernels before these.
   /// The registers that a product in flight reads for each of its A operands.
   std::map<ValueId, Words> lent;
