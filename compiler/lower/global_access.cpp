@@ -107,6 +107,13 @@ Address GlobalAccess::address_after(Address address, const Point& before, const 
   return address;
 }
 
+/// Without a contiguous axis, each offset from the first element would take registers of its own.
+Address GlobalAccess::next_address(const Point& point) {
+  if (e_.known.tensor(op_.attributes.param).contiguous) return address(point);
+  last_ = {last_ ? address_after(last_->first, last_->second, point) : address(point), point};
+  return last_->first;
+}
+
 Word GlobalAccess::holds_throughout(const Point& first, int count) {
   if (count == 1 || !op_.attributes.transfer.ragged) return mask(first);
   return e_.values.holds_throughout(op_.operands[kMaskOperand], {origin_, first}, dim_, count);
@@ -115,7 +122,7 @@ Word GlobalAccess::holds_throughout(const Point& first, int count) {
 Words GlobalAccess::load_if(Word condition, const Point& first, const Vector& vector) {
   const Words otherwise = vector.gather(op_.operands[kDataOperand], {origin_, first}, dim_);
   if (is_always(condition, false)) return otherwise;
-  const Address from = address(first);
+  const Address from = next_address(first);
   const std::string text =
       fmt::format("ld.global{}{}{} {}, {};", is_constant(e_.kernel, op_.attributes.param) ? ".nc" : "",
                   op_.attributes.transfer.reads_on ? ".L2::128B" : "", vector.suffix(), vector.operands(0),
@@ -192,7 +199,7 @@ std::vector<Words> GlobalAccess::load(std::span<const Point> firsts, const Vecto
 
 void GlobalAccess::store_if(Word condition, const Point& first, const Vector& vector) {
   if (is_always(condition, false)) return;
-  const Address to = address(first);
+  const Address to = next_address(first);
   Words operands = vector.gather(op_.operands[kDataOperand], {origin_, first}, dim_);
   // Scattered writes may collide, which is a race unless they are at least relaxed.
   const char* order = e_.kernel[op_.attributes.param].subscripted ? ".relaxed.gpu" : "";

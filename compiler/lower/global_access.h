@@ -39,6 +39,7 @@ class GlobalAccess {
   Word has_margins(const Point& first, int count);
   void store_if(Word condition, const Point& first, const Vector& vector);
   Word stride(int axis);
+  Address next_address(const Point& point);
   Address nibble_address(const Point& point);
   Word holds_throughout(const Point& first, int count);
 
@@ -51,6 +52,7 @@ class GlobalAccess {
   std::vector<int> other_axes_;     ///< Whose indices are not linear.
   std::map<DimId, int64_t> steps_;  ///< In bytes, along the contiguous axis,
   std::map<DimId, Word> pitches_;   ///< and along the others.
+  std::optional<std::pair<Address, Point>> last_;
 };
 
 /// An instruction that runs where `condition` holds. It becomes the last of `operands`.
