@@ -35,6 +35,10 @@ class DirectiveChecker {
       refuse(directive, fmt::format("`cp.async` only loads, and `{}` is only written", name));
     if (directive.kind == Kind::Wave && !computed_.contains(name) && !carried_.contains(name)) name_tiles_of(name);
     if (directive.kind == Kind::Place && directive.word == "shared" && only_written) name_tiles_of(name);
+    if (directive.kind == Kind::Place && directive.word == "shared" && is_only_carried(name))
+      refuse(directive, fmt::format("`{}` is only carried from step to step, and that is in registers", name),
+             "place the value that is assigned to it");
+    if (directive.kind == Kind::Order) check_order(directive);
     if (directive.kind == Kind::Cluster && kernel_[directive.dims[0]].split && amount_of(directive) > 1)
       only_one(clustered_, directive, "clusters form along one dimension");
     if (directive.kind == Kind::Raster && directive.amount)
@@ -42,6 +46,23 @@ class DirectiveChecker {
   }
 
  private:
+  bool is_only_carried(const std::string& name) const {
+    const auto computes = [&](OpId id) {
+      const Op& op = kernel_[id];
+      return op.regions.empty() && op.code != Opcode::Broadcast && op.results.size() == 1 &&
+             kernel_[op.result()].name == name;
+    };
+    return carried_.contains(name) && std::ranges::none_of(structure_.ops(), computes);
+  }
+
+  void check_order(const Directive& directive) const {
+    for (const std::string& name : directive.names) {
+      if ((loaded_.contains(name) || written_.contains(name)) && !computed_.contains(name))
+        refuse(directive, fmt::format("`{}` is a tensor, and `order` takes values", name),
+               "name what is computed from it with `let`");
+    }
+  }
+
   /// So that a directive about the tensor finds the tiles that are read from it or written to it.
   void name_tiles_of(const std::string& tensor) {
     for (const OpId id : structure_.ops()) {
