@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "compiler/explain/words.h"
+#include "compiler/infer/thin.h"
 
 namespace tkw::explain {
 namespace {
@@ -38,6 +39,13 @@ std::string verdict_on(const solve::Plan& plan, SymbolId symbol, int64_t value) 
 
 std::string why_chosen(const Kernel& source, const solve::Plan& plan, SymbolId id) {
   const Symbol& symbol = source.symbols[id];
+  for (const infer::Choices::Decision& decision : plan.decisions) {
+    const auto thins = [&](const Dim& dim) {
+      return dim.split_by == Formula::leaf(Formula::Kind::Symbol, id.index) && infer::thin_key(dim) == decision.key;
+    };
+    if (decision.taken > 0 && std::ranges::any_of(source.dims, thins))
+      return fmt::format("it is not used: `{}` gives the short extent a tile of {}", decision.key, decision.taken);
+  }
   if (symbol.domain.size() == 1) return "it is pinned, or has no other value";
   const auto chooses = [&](const Directive& directive) {
     return directive.kind == Directive::Kind::Choose && directive.word == symbol.name;
