@@ -15,6 +15,8 @@ STATIC_EXTENTS |= {"latent_decode": {"E": 512, "R": 64}, "evoformer": {"D": 32, 
 STATIC_EXTENTS |= {"sequence": {"D": 128}, "based": {"D": 16}, "hedgehog": {"D": 128, "F": 64}, "mamba2": {"N": 128}}
 STATIC_EXTENTS |= {"layers": {"N": 4096}, "rotary": {"P": 64}, "linear_gate_residual": {}}
 STATIC_EXTENTS |= {"route": {"E": 64, "J": 8}, "permute": {"O": 65, "J": 8}, "combine": {"J": 8}}
+CASES = [(path, {}) for path in sorted(EXAMPLES.glob("*/*.tkw"))]
+CASES += [(path, {"CAUSAL": True}) for path, _ in CASES if "CAUSAL = false" in path.read_text()]
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]
 # These are sized for Hopper's registers and shared memory.
 FOR_HOPPER = {"sequence", "convolution", "layers", "experts", "latent_decode", "evoformer", "backward"}
@@ -42,13 +44,11 @@ def static_extents(path):
 
 
 def cases():
-    for path in sorted(EXAMPLES.glob("*/*.tkw")):
-        for target in ["sm_90a"] if is_for_hopper(path) else TARGETS:
-            yield path, {}, target
-        if "CAUSAL = false" in path.read_text():
-            yield path, {"CAUSAL": True}, "sm_90a"
+    for path, defines in CASES:
+        on_all = not is_for_hopper(path) and (not defines or path.stem == "attention")
+        for target in TARGETS if on_all else ["sm_90a"]:
+            yield path, defines, target
     for target in TARGETS[:-1]:
-        yield EXAMPLES / "attention/attention.tkw", {"CAUSAL": True}, target
         yield EXAMPLES / "attention/backward.tkw", {"D": 64, "E": 64}, target
 
 
