@@ -209,14 +209,15 @@ void split_ops(Kernel& kernel, Context& context) {
     if (masks_product(kernel, structure, kernel[id]) || masks_shared_tile(kernel, structure, kernel[id])) masks[id] = 0;
     if (has_many_checks(kernel, indexing, kernel[id])) masks[id] = kMaskOperand;
   }
-  // A load leaves a branch whole, so one that has to come in batches gets none.
+  // A load leaves a branch whole, so those that have to come in batches get none.
   if (std::ranges::any_of(masks, [&](const auto& entry) { return kernel[entry.first].code == Opcode::Load; })) {
     const int room = registers_for_tiles(kernel, context);
     const Pressure pressure(kernel);
     for (const Stretch& stretch : pressure.stretches) {
-      for (const OpId load : stretch.loads) {
-        if (stretch.live + registers_of(kernel, kernel[load].result()) > room) masks.erase(load);
-      }
+      int needed = stretch.live;
+      for (const OpId load : stretch.loads) needed += registers_of(kernel, kernel[load].result());
+      if (needed <= room) continue;
+      for (const OpId load : stretch.loads) masks.erase(load);
     }
   }
   Rewriter rewriter(kernel);

@@ -139,13 +139,14 @@ void emit_block(Emitter& e, BlockId block) {
       const std::span<const OpId> users = e.structure.users(value);
       return !users.empty() && e.structure.position(users.back()) >= from;
     };
-    if (fixes_order(op) || (infer::ends_batches(op) && std::exchange(owes_batches, false))) {
+    if (fixes_order(op) || (owes_batches && infer::ends_batches(op))) {
+      owes_batches = false;
       for (const ValueId value : put_off) {
         if (is_live(value, e.structure.position(id))) e.values.all(value, value);
       }
     }
     if (fixes_order(op)) put_off.clear();
-    owes_batches = op.attributes.transfer.batch > 0 || (owes_batches && !fixes_order(op));
+    owes_batches = owes_batches || op.attributes.transfer.batch > 0;
     e.locate(op.loc);
     // `ptxas` would start with the wait, and so run the work after the product rather than beside it.
     if (op.code == Opcode::Await && has_worked) e.code.keep_order();

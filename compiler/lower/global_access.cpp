@@ -110,8 +110,9 @@ Address GlobalAccess::address_after(Address address, const Point& before, const 
 /// Without a contiguous axis, each offset from the first element would take registers of its own.
 Address GlobalAccess::next_address(const Point& point) {
   if (e_.known.tensor(op_.attributes.param).contiguous) return address(point);
-  last_ = {last_ ? address_after(last_->first, last_->second, point) : address(point), point};
-  return last_->first;
+  const llvm::BasicBlock* block = e_.code.GetInsertBlock();
+  last_ = {last_.block == block ? address_after(last_.address, last_.point, point) : address(point), point, block};
+  return last_.address;
 }
 
 Word GlobalAccess::holds_throughout(const Point& first, int count) {

@@ -34,6 +34,12 @@ class GlobalAccess {
   void store(const Point& first, const Vector& vector, Word owner);
 
  private:
+  struct Visit {
+    Address address;
+    Point point;
+    const llvm::BasicBlock* block = nullptr;
+  };
+
   Words load_if(Word condition, const Point& first, const Vector& vector);
   Words load_shifted_if(Word condition, const Point& first, const Vector& vector);
   Word has_margins(const Point& first, int count);
@@ -52,7 +58,7 @@ class GlobalAccess {
   std::vector<int> other_axes_;     ///< Whose indices are not linear.
   std::map<DimId, int64_t> steps_;  ///< In bytes, along the contiguous axis,
   std::map<DimId, Word> pitches_;   ///< and along the others.
-  std::optional<std::pair<Address, Point>> last_;
+  Visit last_;
 };
 
 /// An instruction that runs where `condition` holds. It becomes the last of `operands`.

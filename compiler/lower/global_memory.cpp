@@ -1,4 +1,5 @@
 #include "compiler/lower/global_access.h"
+#include "compiler/support/internal_error.h"
 
 namespace tkw::lower {
 namespace {
@@ -49,7 +50,9 @@ Words load_batch(Emitter& e, const Op& op, const Point& point) {
   Point first = source_of(transfer, point);
   if (transfer.vector > 1) first[transfer.dim] -= first[transfer.dim] % transfer.vector;
   const std::vector<Point> vectors = distinct_vectors(op);
-  const size_t begin = (std::ranges::find(vectors, first) - vectors.begin()) / transfer.batch * transfer.batch;
+  const auto found = std::ranges::find(vectors, first);
+  ensure(found != vectors.end(), "some vector of a load holds each of its elements");
+  const size_t begin = (found - vectors.begin()) / transfer.batch * transfer.batch;
   if (begin > 0) e.code.keep_order();
   return load_vectors(e, op,
                       std::span(vectors).subspan(begin, std::min<size_t>(transfer.batch, vectors.size() - begin)));

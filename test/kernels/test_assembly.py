@@ -81,12 +81,14 @@ def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, resu
     assert not SPILLS.search(report_on(module, "sm_90a", "k_0"))
 
 
-def test_a_residual_as_large_as_the_accumulator_does_not_spill(tmp_path):
-    source = """kernel k(a: bf16[M, K], b: bf16[N, K], bias: f32[N], r: f32[M, N], out c: f32[M, N]) {
-      workgroup M by 128, N by 256;
+@pytest.mark.parametrize(("columns", "result"), [(256, "tanh(acc + bias) + r"), (128, "acc * p + q * r")])
+def test_loads_that_outgrow_the_registers_do_not_spill(tmp_path, columns, result):
+    source = f"""kernel k(a: bf16[M, K], b: bf16[N, K], bias: f32[N], p: f32[M, N], q: f32[M, N], r: f32[M, N],
+                          out c: f32[M, N]) {{
+      workgroup M by 128, N by {columns};
       tile K by 64;
       var acc: f32[M, N] = 0;
-      for K { acc = mma(a, b, acc); }
-      c = tanh(acc + bias) + r;
-    }"""
+      for K {{ acc = mma(a, b, acc); }}
+      c = {result};
+    }}"""
     assert not SPILLS.search(report_on(Device("ref", "sm_90a", tmp_path).compile(source), "sm_90a"))
