@@ -35,6 +35,10 @@ Knowledge::Knowledge(const ir::Kernel& kernel, const ir::Facts& facts, std::vect
     ir::TensorFacts& tensor = tensors_.emplace_back(given == facts.tensors.end() ? ir::TensorFacts{} : given->second);
     tensor.strides.resize(param.dims.size());
     for (const int dim : param.dims) narrow(extent_leaf(dim), tensor.mappable ? ir::kMappableExtent : kAnyExtent);
+    if (tensor.mappable && tensor.contiguous) {
+      int64_t& divisor = divisors_[param.dims[*tensor.contiguous]];
+      divisor = std::lcm<int64_t>(divisor, ir::row_unit_if_mappable(kernel, id));
+    }
     scalars_.push_back(range_of(param.element));
     if (is_float(param.element)) reals_.insert(id);
   }
