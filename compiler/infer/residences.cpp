@@ -166,17 +166,19 @@ bool ResidencePlanner::stalls_step(ValueId load, OpId loop) {
 }
 
 /// A large tile that follows a loop of products can arrive during its last steps, and then needs no registers beside
-/// the accumulator's. It must leave the loop's ring most of shared memory.
+/// the accumulator's. Together, such tiles must leave the loop's ring most of shared memory.
 bool ResidencePlanner::stalls_epilogue(ValueId load) {
   const Type type = kernel_.type(load);
   const int64_t volume = volume_of(kernel_, type.dims);
+  const int64_t bytes = epilogue_bytes_ + (volume * shared_bytes_of(type.element));
   const auto streams_before = [&](OpId id) {
     return is_group_product(kernel_[id]) && structure.loop_of(id) &&
            structure.position(id) < structure.position(kernel_[load].def);
   };
-  return type.dims.size() > 1 && volume >= kLargeTile &&
-         3 * volume * shared_bytes_of(type.element) <= context_.target.shared_bytes &&
-         std::ranges::any_of(structure.ops(), streams_before) && allows_tma(load);
+  const bool stalls = type.dims.size() > 1 && volume >= kLargeTile && 3 * bytes <= context_.target.shared_bytes &&
+                      std::ranges::any_of(structure.ops(), streams_before) && allows_tma(load);
+  if (stalls) epilogue_bytes_ = bytes;
+  return stalls;
 }
 
 bool ResidencePlanner::passes_through_shared(ValueId value) {

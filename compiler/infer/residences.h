@@ -53,6 +53,7 @@ class ResidencePlanner {
   Context& context_;
   Webs webs_;
   Foresight foresight_;
+  int64_t epilogue_bytes_ = 0;  ///< Of the tiles that `stalls_epilogue` has taken.
 };
 
 }  // namespace tkw::infer
