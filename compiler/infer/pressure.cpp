@@ -1,6 +1,7 @@
 #include "compiler/infer/pressure.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "compiler/infer/accesses.h"
 #include "compiler/infer/products.h"
@@ -12,6 +13,12 @@ namespace {
 /// `mma.sync` also holds a step's fragments.
 constexpr int kFragmentRegisters = 40;
 constexpr int kLaggingRegisters = 72;
+
+/// Whether elementwise work is put off past `op`, so that its operands stay live.
+bool leaves_work_pending(const Op& op) {
+  return op.code == Opcode::Barrier || op.code == Opcode::Release || op.code == Opcode::ProxyFence ||
+         op.code == Opcode::Buffer;
+}
 
 }  // namespace
 
@@ -53,19 +60,22 @@ void Pressure::measure(const std::set<ValueId>& live, OpId id) {
 
 void Pressure::visit(BlockId block, std::set<ValueId> live) {
   const std::vector<OpId>& ops = kernel_[block].ops;
-  Stretch stretch;
-  const auto begin_stretch = [&] {
-    if (stretch.loads.empty()) return;
-    stretch.live = registers_in(live);
-    stretches.push_back(std::move(stretch));
+  std::vector<Stretch> open;  // Whose `live` is still being counted, the earliest last.
+  const auto close = [&] {
+    for (Stretch& stretch : std::exchange(open, {})) {
+      if (stretch.loads.empty()) continue;
+      stretch.live += registers_in(live);
+      stretches.push_back(std::move(stretch));
+    }
   };
   for (auto id = ops.rbegin(); id != ops.rend(); ++id) {
     const Op& op = kernel_[*id];
     if (ends_batches(op)) {
-      begin_stretch();
-      stretch = {.end = *id};
+      if (!leaves_work_pending(op)) close();
+      open.push_back({.end = *id});
     } else if (op.code == Opcode::Load && kernel_[op.result()].home == Home::Registers) {
-      stretch.loads.push_back(*id);
+      for (Stretch& later : std::span(open).first(open.size() - 1)) later.live += registers_of(kernel_, op.result());
+      open.back().loads.push_back(*id);
     }
     const bool collective = op.code == Opcode::Reduce || op.code == Opcode::Partial || op.code == Opcode::Scan;
     const bool loads = op.code == Opcode::Load || op.code == Opcode::SharedLoad;
@@ -78,7 +88,7 @@ void Pressure::visit(BlockId block, std::set<ValueId> live) {
     live.insert(op.operands.begin() + (names_only ? 1 : 0), op.operands.end());
     if (op.code == Opcode::Yield || op.code == Opcode::Await) measure(live, *id);
   }
-  begin_stretch();
+  close();
 }
 
 void Pressure::visit_regions(OpId id, std::set<ValueId>& live) {

@@ -81,7 +81,9 @@ def test_a_result_waits_for_the_next_tile_only_in_spare_registers(tmp_path, resu
     assert not SPILLS.search(report_on(module, "sm_90a", "k_0"))
 
 
-@pytest.mark.parametrize(("columns", "result"), [(256, "tanh(acc + bias) + r"), (128, "acc * p + q * r")])
+@pytest.mark.parametrize(
+    ("columns", "result"), [(256, "tanh(acc + bias) + r"), (192, "acc + bias + r"), (128, "acc * p + q * r")]
+)
 def test_loads_that_outgrow_the_registers_do_not_spill(tmp_path, columns, result):
     source = f"""kernel k(a: bf16[M, K], b: bf16[N, K], bias: f32[N], p: f32[M, N], q: f32[M, N], r: f32[M, N],
                           out c: f32[M, N]) {{
