@@ -1,4 +1,5 @@
 #include <cstdio>
+#include <cstdlib>
 #include <new>
 
 #include "compiler/driver/compilation.h"
@@ -30,6 +31,8 @@ int report(int status, const char* kind, const char* message) {
 }
 
 int run_tool(int argc, const char* const* argv) {
+  // The tool uses one stream, and the driver starts sooner if it sets up a queue for only one.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 0);
   try {
     const std::variant<Options, int> parsed = parse_command_line(argc, argv);
     if (const int* status = std::get_if<int>(&parsed)) return *status;
