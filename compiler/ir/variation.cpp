@@ -1,0 +1,102 @@
+#include "compiler/ir/variation.h"
+
+namespace tkw::ir {
+
+bool Variation::join(const Variation& other) {
+  const bool grows =
+      !varies.contains(other.varies) || !groups.contains(other.groups) || !partial.contains(other.partial);
+  if (!partial.contains(other.partial)) reduction = other.reduction;
+  varies |= other.varies;
+  groups |= other.groups;
+  partial |= other.partial;
+  return grows;
+}
+
+Variations::Variations(const Kernel& kernel, DimSet watched)
+    : kernel_(kernel), watched_(watched), of_(kernel.values.size()) {
+  for (const DimId id : kernel.grid) grid_.insert(id);
+  do {
+    grew_ = false;
+    walk(kernel, kernel.body, [&](OpId id) { propagate(kernel[id]); });
+  } while (grew_);
+  find_writes(kernel.body, {});
+}
+
+Variation Variations::of(std::span<const ValueId> values) const {
+  Variation all;
+  for (const ValueId value : values) all.join(of(value));
+  return all;
+}
+
+DimSet Variations::of_ragged() const {
+  DimSet dims;
+  for (const auto& [dim, extent] : ragged_) dims |= extent.varies;
+  return dims;
+}
+
+/// What decides which positions of `dim` are present.
+Variation Variations::of_share(DimId dim) {
+  Variation share = ragged_[kernel_.original(dim)];
+  share.varies |= grid_ & DimSet{kernel_.original(dim)};
+  return share;
+}
+
+/// What decides whether, or how often, the regions of `op` run.
+Variation Variations::control_of(const Op& op) {
+  if (op.code == Opcode::If) return of(op.operands);
+  if (op.code == Opcode::While) return of(yielded(op.regions[0]));
+  Variation steps;
+  for (const DimId dim : op.attributes.dims) steps.join(of_share(dim));
+  return steps;
+}
+
+DimSet Variations::reduced_by(const Op& op) const {
+  if (op.code == Opcode::TopK || op.code == Opcode::Scan) return {op.attributes.dims[0]};
+  if (op.code != Opcode::Mma && op.code != Opcode::Reduce && op.code != Opcode::ArgReduce) return {};
+  return span_of(kernel_, op) - kernel_.type(op.result()).dims;
+}
+
+void Variations::propagate(const Op& op) {
+  if (!op.regions.empty()) return propagate_control(op);
+  Variation result = of(op.operands);
+  const DimId dim = op.attributes.dims.empty() ? DimId() : kernel_.original(op.attributes.dims[0]);
+  if (op.code == Opcode::Ragged) ragged_[dim] = result;
+  if (op.code == Opcode::Extent) result = ragged_[dim];
+  if (op.code == Opcode::Position) result = kernel_[dim].split_into ? of_share(dim) : Variation{grid_ & DimSet{dim}};
+  if (op.code == Opcode::Group) result = {{dim}, {dim}};
+  if (op.code == Opcode::Atomic) result = {grid_};
+  if (op.code == Opcode::Load || op.code == Opcode::Atomic) read_.insert(op.attributes.param);
+  for (const DimId reduced : reduced_by(op)) {
+    result.join(of_share(reduced));
+    result.join({.partial = watched_ & DimSet{kernel_.original(reduced)}, .reduction = op.loc});
+  }
+  for (const ValueId value : op.results) add(value, result);
+}
+
+void Variations::propagate_control(const Op& op) {
+  const Variation control = control_of(op);
+  for (size_t i = 0; i < op.results.size(); ++i) {
+    Variation carried = control;
+    carried.join(of(yielded(op.regions.back())[i]));
+    carried.join(of((op.code == Opcode::If ? yielded(op.regions[0]) : op.operands)[i]));
+    add(op.results[i], carried);
+    for (const BlockId region : op.regions) {
+      if (op.code != Opcode::If) add(kernel_[region].arguments[i], carried);
+    }
+  }
+}
+
+void Variations::find_writes(BlockId block, const Variation& guard) {
+  for (const OpId id : kernel_[block].ops) {
+    const Op& op = kernel_[id];
+    Variation inner = guard;
+    if (op.code == Opcode::Store) {
+      inner.join(of(op.operands[kMaskOperand]));
+      writes_.push_back({id, inner, grid_ - of(indices_of(op)).varies - inner.varies});
+    }
+    if (op.code == Opcode::If || op.code == Opcode::While) inner.join(control_of(op));
+    for (const BlockId region : op.regions) find_writes(region, inner);
+  }
+}
+
+}  // namespace tkw::ir
