@@ -8,6 +8,7 @@ std::span<const Pass> passes() {
   static constexpr auto kPasses = std::to_array<Pass>({
       // What is computed.
       {"bind", bind},
+      {"elect", elect},
       {"index", index},
       {"simplify", simplify},
       {"bounds", bounds},

@@ -19,6 +19,9 @@ std::span<const Pass> passes();
 /// Puts in the symbols and static extents, fixes the size of every tile, and keeps the directives for this target.
 void bind(Kernel& kernel, Context& context);
 
+/// Leaves a write that many workgroups would repeat to the first of them, since writes to one place take turns.
+void elect(Kernel& kernel, Context& context);
+
 /// Turns positions into coordinates within the tile, `For` into `Loop`, and absence into masks. Searches become
 /// reductions. A row that starts off alignment gets a tile that starts a little before it.
 void index(Kernel& kernel, Context& context);

@@ -37,6 +37,30 @@ def test_writes_broadcast_and_transpose_by_name(device, rng):
     assert_array_equal(rows, np.indices(x.shape)[0])
 
 
+def test_writes_that_workgroups_would_repeat(device, rng):
+    source = """kernel k(x: f32[M, N], a: bf16[M, K], b: bf16[P, K], out y: f32[M, N], out c: f32[M, P], out n: i32[]) {
+      dim K = 32, P = 64;
+      workgroup M by 64, N by 8;
+      y = x;
+      c = dot(a, b, K);
+      n = N;
+    }"""
+    x, a, b = integers(rng, 150, 19), integers(rng, 150, 32), integers(rng, 64, 32)
+    y, c, n = device.run(source, x=x, a=a, b=b)
+    assert_array_equal(y, x)
+    assert_array_equal(c, a @ b.T)
+    assert n == 19
+
+
+def test_a_repeated_write_lands_though_the_first_workgroups_do_not_run(device):
+    source = """kernel k(lengths: i32[B], out ran: i32[]) {
+      dim M = lengths upto 20;
+      workgroup B, M by 8;
+      ran = 7;
+    }"""
+    assert device.run(source, lengths=np.array([0, 0, 11])) == 7
+
+
 def test_convolution_with_a_derived_dimension(device, rng):
     source = """kernel k(x: f32[H], w: f32[R], out y: f32[P], stride: i32, pad: i32) {
       dim P = (H + 2 * pad - R) / stride + 1;
