@@ -1,4 +1,4 @@
-option(TKW_PRECOMPILE_HEADERS "Precompile the standard and fmt headers" OFF)
+option(TKW_PRECOMPILE_HEADERS "Precompile the headers that most sources include" OFF)
 
 add_library(tkw_fmt STATIC cmake/fmt.cpp)
 target_include_directories(tkw_fmt SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -22,19 +22,21 @@ if(TKW_HAS_LLD)
   target_link_options(tkw_options INTERFACE -fuse-ld=lld)
 endif()
 
+set(TKW_COMMON_HEADERS
+  <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map> <memory> <numeric> <optional> <set> <span>
+  <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
 if(TKW_PRECOMPILE_HEADERS)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
   add_library(tkw_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
   target_link_libraries(tkw_precompiled PRIVATE tkw_options)
-  target_precompile_headers(tkw_precompiled PRIVATE
-    <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map> <memory> <numeric> <optional> <set> <span>
-    <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
+  target_precompile_headers(tkw_precompiled PRIVATE ${TKW_COMMON_HEADERS})
 endif()
 
-# tkw_component(FOLDER [OPTIMISED] [USES targets...]) builds every source in FOLDER as the static library tkw_FOLDER.
-# An OPTIMISED component is built at -O3 in every configuration.
+# tkw_component(FOLDER [OPTIMISED] [USES targets...] [PRECOMPILES headers...]) builds every source in FOLDER as the static
+# library tkw_FOLDER. An OPTIMISED component is built at -O3 in every configuration. Only clang precompiles our own
+# headers, so that a build with g++ still finds an include that is missing.
 function(tkw_component folder)
-  cmake_parse_arguments(ARG "OPTIMISED" "" "USES" ${ARGN})
+  cmake_parse_arguments(ARG "OPTIMISED" "" "USES;PRECOMPILES" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(NOT sources)
     add_library(tkw_${folder} INTERFACE)
@@ -45,6 +47,8 @@ function(tkw_component folder)
   target_link_libraries(tkw_${folder} PUBLIC tkw_options ${ARG_USES})
   if(ARG_OPTIMISED AND NOT CMAKE_BUILD_TYPE STREQUAL Release)
     target_compile_options(tkw_${folder} PRIVATE -O3)
+  elseif(TKW_PRECOMPILE_HEADERS AND ARG_PRECOMPILES AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    target_precompile_headers(tkw_${folder} PRIVATE ${TKW_COMMON_HEADERS} ${ARG_PRECOMPILES})
   elseif(TKW_PRECOMPILE_HEADERS)
     target_precompile_headers(tkw_${folder} REUSE_FROM tkw_precompiled)
   endif()
