@@ -55,10 +55,15 @@ if(TARGET tkwc)
                   TKW_TEST_OUTPUT=${CMAKE_CURRENT_BINARY_DIR}/lit TKW_MOCK_CUDA=${mock_folder})
   find_program(TKW_LIT NAMES lit llvm-lit REQUIRED HINTS ${LLVM_TOOLS_BINARY_DIR})
   add_test(NAME lit COMMAND ${TKW_LIT} -sv ${CMAKE_CURRENT_SOURCE_DIR}/lit)
-  add_test(NAME kernels COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
+  foreach(shard RANGE 3)
+    add_test(NAME kernels.${shard}
+             COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/kernels --shard ${shard}/4
+                     --basetemp ${CMAKE_CURRENT_BINARY_DIR}/kernels.${shard})
+    set_tests_properties(kernels.${shard} PROPERTIES ENVIRONMENT "${environment}" COST 100)
+  endforeach()
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --seconds 120
            --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz)
-  set_tests_properties(lit kernels fuzz PROPERTIES ENVIRONMENT "${environment}")
+  set_tests_properties(lit fuzz PROPERTIES ENVIRONMENT "${environment}")
 endif()
 
 if(TKW_BUILD_PYTHON)
