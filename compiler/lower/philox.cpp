@@ -13,16 +13,16 @@ constexpr int kRounds = 10;
 constexpr std::array<uint32_t, 2> kMultipliers = {0xD2511F53, 0xCD9E8D57};
 constexpr std::array<uint32_t, 2> kKeySteps = {0x9E3779B9, 0xBB67AE85};
 
-struct Words {
+struct Halves {
   Value* low;
   Value* high;
 };
 
-Words split(Builder& b, Value* wide) {
+Halves split(Builder& b, Value* wide) {
   return {b.CreateTrunc(wide, b.getInt32Ty()), b.CreateTrunc(b.CreateLShr(wide, 32), b.getInt32Ty())};
 }
 
-Words multiply(Builder& b, Value* word, uint32_t multiplier) {
+Halves multiply(Builder& b, Value* word, uint32_t multiplier) {
   return split(b, b.CreateMul(b.CreateZExt(word, b.getInt64Ty()), b.getInt64(multiplier)));
 }
 
@@ -32,12 +32,12 @@ Value* mix(Builder& b, Value* x, Value* y, Value* key) { return b.CreateXor(b.Cr
 
 std::array<Value*, 4> philox(Builder& builder, Value* seed, Value* n) {
   Builder& b = builder;
-  Words key = split(b, seed);
-  const Words counter = split(b, b.CreateAShr(n, 2));
+  Halves key = split(b, seed);
+  const Halves counter = split(b, b.CreateAShr(n, 2));
   std::array<Value*, 4> state = {counter.low, counter.high, b.getInt32(0), b.getInt32(0)};
   for (int round = 0; round < kRounds; ++round) {
-    const Words first = multiply(b, state[0], kMultipliers[0]);
-    const Words second = multiply(b, state[2], kMultipliers[1]);
+    const Halves first = multiply(b, state[0], kMultipliers[0]);
+    const Halves second = multiply(b, state[2], kMultipliers[1]);
     state = {mix(b, second.high, state[1], key.low), second.low, mix(b, first.high, state[3], key.high), first.low};
     key = {b.CreateAdd(key.low, b.getInt32(kKeySteps[0])), b.CreateAdd(key.high, b.getInt32(kKeySteps[1]))};
   }
