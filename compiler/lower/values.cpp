@@ -154,6 +154,7 @@ Word Values::compute(ValueId value, const Site& site) {
       return at(op.operands[is_always(operands[0], true) ? 1 : 2], site);
     }
   }
+  if (op.code == Opcode::Ptx) return inline_ptx(op, std::move(operands));
   const Element last = kernel_.type(op.operands.back()).element;
   if (op.code == Opcode::And && element == Element::Bool) return code_.both(operands[0], operands[1]);
   if (op.code == Opcode::Or && element == Element::Bool) return code_.either(operands[0], operands[1]);
@@ -161,7 +162,6 @@ Word Values::compute(ValueId value, const Site& site) {
     case Opcode::Broadcast: return operands[0];
     case Opcode::Convert: return arithmetic_.convert(operands[0], last, element);
     case Opcode::Bitcast: return arithmetic_.bitcast(operands[0], last, element);
-    case Opcode::Ptx: return inline_ptx(op, std::move(operands));
     default: return arithmetic_.apply(op.code, last, operands);
   }
 }

@@ -149,6 +149,11 @@ def test_reference_prints_present_elements(ref):
     assert ref.output.splitlines() == ["x [B=0, N=0] 0.5 false", "x [B=0, N=1] 2 true"]
 
 
+def test_inline_ptx_without_inputs(compiled):
+    source = mapped('x + ptx(f32, "mov.f32 $0, 0f40E00000;")')
+    np.testing.assert_array_equal(compiled.run(source, x=np.arange(3.0)), [7, 8, 9])
+
+
 def test_reference_refuses_inline_ptx(ref):
     with pytest.raises(KernelError, match="inline PTX"):
         ref.run(mapped('ptx(f32, "neg.f32 $0, $1;", x)'), x=np.ones(2))
