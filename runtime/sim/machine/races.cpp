@@ -75,10 +75,8 @@ void check_fences(const Clash& clash) {
 }
 
 bool rewrites_same_value(const Clash& clash, const Overwrite& overwrite) {
-  if (overwrite.incoming == nullptr || !is_write(clash.earlier.use) || clash.earlier.asynchronous ||
-      clash.access.asynchronous) {
-    return false;
-  }
+  if (overwrite.incoming == nullptr || !is_write(clash.earlier.use)) return false;
+  if (clash.location.space == Space::Shared && (clash.earlier.asynchronous || clash.access.asynchronous)) return false;
   for (uint32_t i = 0; i < overwrite.size; ++i) {
     const bool shared = (clash.bytes >> (clash.location.address + i) % kGranuleBytes & 1) != 0;
     if (shared && overwrite.present[i] != overwrite.incoming[i]) return false;

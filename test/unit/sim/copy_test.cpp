@@ -98,9 +98,8 @@ TEST_CASE("a TMA load is checked") {
   CHECK_THAT(report_of(FaultKind::Illegal, {.map = rows_of(32, 64)}), has_text("at most the swizzle's"));
 }
 
-std::string store_box(const std::string& instruction, int y) {
-  return R"(
-      st.shared.b32 [%slot], %t;
+std::string store_box(const std::string& instruction, int y, const std::string& value = "%t") {
+  return "st.shared.b32 [%slot], " + value + R"(;
       fence.proxy.async.shared::cta;
       bar.sync 0; // filled
       @%first )" +
@@ -128,7 +127,8 @@ TEST_CASE("a TMA store clips, reduces, and is checked") {
   CHECK_THAT(report_of(FaultKind::InFlight, launch(without(store, "commit_group"))), has_text("asynchronous read"));
   CHECK_THAT(report_of(FaultKind::InFlight, launch(store + "ld.global.b32 %r0, [%out+3184];")),
              has_text("out[796] is read"));
-  CHECK_THAT(report_of(FaultKind::Race, launch(store, 2)), has_text("out[796] is written"));
+  CHECK(run_seeds(launch(store, 2)) == expected);
+  CHECK_THAT(report_of(FaultKind::Race, launch(store_box(instruction, 19, "%b"), 2)), has_text("out[796] is written"));
   CHECK_THAT(report_of(FaultKind::Illegal, launch(store_box(instruction, -1))), has_text("negative"));
   CHECK_THROWS_AS(run(launch(without(store_box(instruction, 0), "// drained"))), Fault);
 }
