@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/infer/passes.h"
+#include "compiler/infer/remarks.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/variation.h"
@@ -19,28 +20,32 @@ DimSet repeating_dims(const Kernel& kernel, const Variations& variations, const 
   for (const Variations::Write& other : variations.writes()) {
     const Op& store = kernel[other.store];
     if (is_same_memory(store.attributes.param))
-      dims = (dims & other.shared) - variations.of(store.operands[kDataOperand]).varies;
+      dims = dims - other.condition.may_vary() - variations.of(store.operands).may_vary();
   }
   return dims;
 }
 
 }  // namespace
 
-void elect(Kernel& kernel, Context& /*context*/) {
+void elect(Kernel& kernel, Context& context) {
   const Variations variations(kernel);
   std::map<OpId, DimSet> repeated;
   for (const Variations::Write& write : variations.writes()) {
-    if (!write.shared.empty()) repeated[write.store] = repeating_dims(kernel, variations, write);
+    if (write.shared.empty()) continue;
+    const DimSet dims = repeating_dims(kernel, variations, write);
+    if (!dims.empty()) repeated[write.store] = dims;
+    for (const DimId dim : write.shared - dims) remark_repeated(kernel, context, kernel[write.store], dim);
   }
   if (repeated.empty()) return;
   Rewriter b(kernel);
   b.run([&](OpId id) {
-    for (const DimId dim : repeated.contains(id) ? repeated.at(id) : DimSet()) {
+    if (!repeated.contains(id)) return b.keep(id);
+    ValueId is_first = b.boolean(true);
+    for (const DimId dim : repeated.at(id)) {
       const ValueId group = b.leaf(Opcode::Group, dim);
-      const ValueId is_first = b.apply(Opcode::Eq, {group, b.i64(0)});
-      kernel[id].operands[kMaskOperand] = b.apply(Opcode::And, {kernel[id].operands[kMaskOperand], is_first});
+      is_first = b.apply(Opcode::And, {is_first, b.apply(Opcode::Eq, {group, b.i64(0)})});
     }
-    b.keep(id);
+    b.when(is_first, [&] { b.keep(id); });
   });
 }
 

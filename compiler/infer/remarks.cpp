@@ -161,6 +161,14 @@ void remark_no_overlap(Context& context, const Op& product, Obstacle obstacle) {
   context.remark(product.loc, "the product does not overlap the next step's work", obstacle);
 }
 
+void remark_repeated(const Kernel& kernel, Context& context, const Op& store, DimId along) {
+  context.remark(
+      store.loc,
+      fmt::format("workgroups along `{}` repeat the write of `{}`", kernel[along].name, tensor_of(kernel, store)),
+      {"the first is not known to write all that the others do, or a tensor that is read may share its memory",
+       "pick one workgroup with a condition on `group(…)`"});
+}
+
 void remark_untrimmed(Context& context, SourceLoc loc) {
   context.remark(loc, "a condition of `where` masks steps but skips none",
                  {"it is no comparison that is linear in the loop's position",

@@ -25,6 +25,8 @@ void remark_shallow_rings(const Kernel& kernel, Context& context);
 void remark_no_producer(const Kernel& kernel, Context& context, Obstacle obstacle);
 void remark_no_overlap(Context& context, const Op& product, Obstacle obstacle);
 
+void remark_repeated(const Kernel& kernel, Context& context, const Op& store, DimId along);
+
 /// A conjunct of the `where` at `loc` does not bound its loop.
 void remark_untrimmed(Context& context, SourceLoc loc);
 /// If `op` divides each element of a tile in 64 bits.

@@ -1,14 +1,17 @@
 #include "compiler/ir/variation.h"
 
+#include "compiler/ir/aliasing.h"
+
 namespace tkw::ir {
 
 bool Variation::join(const Variation& other) {
-  const bool grows =
-      !varies.contains(other.varies) || !groups.contains(other.groups) || !partial.contains(other.partial);
+  const bool grows = !varies.contains(other.varies) || !groups.contains(other.groups) ||
+                     !partial.contains(other.partial) || !doubtful.contains(other.doubtful);
   if (!partial.contains(other.partial)) reduction = other.reduction;
   varies |= other.varies;
   groups |= other.groups;
   partial |= other.partial;
+  doubtful |= other.doubtful;
   return grows;
 }
 
@@ -30,7 +33,7 @@ Variation Variations::of(std::span<const ValueId> values) const {
 
 DimSet Variations::of_ragged() const {
   DimSet dims;
-  for (const auto& [dim, extent] : ragged_) dims |= extent.varies;
+  for (const auto& [dim, extent] : ragged_) dims |= extent.may_vary();
   return dims;
 }
 
@@ -50,6 +53,20 @@ Variation Variations::control_of(const Op& op) {
   return steps;
 }
 
+Variation Variations::doubt_of(const Op& loop) {
+  if (loop.code != Opcode::For) return {};
+  DimSet dims = control_of(loop).may_vary();
+  for (const OpId id : kernel_[loop.regions[0]].ops) {
+    if (kernel_[id].code == Opcode::Where) dims |= of(kernel_[id].operands).may_vary();
+  }
+  return {.doubtful = dims};
+}
+
+bool Variations::is_determined(const Op& op) const {
+  if (op.code == Opcode::Load) return is_constant(kernel_, op.attributes.param);
+  return op.code <= Opcode::Gather && op.code != Opcode::Ptx;
+}
+
 DimSet Variations::reduced_by(const Op& op) const {
   if (op.code == Opcode::TopK || op.code == Opcode::Scan) return {op.attributes.dims[0]};
   if (op.code != Opcode::Mma && op.code != Opcode::Reduce && op.code != Opcode::ArgReduce) return {};
@@ -66,6 +83,10 @@ void Variations::propagate(const Op& op) {
   if (op.code == Opcode::Group) result = {{dim}, {dim}};
   if (op.code == Opcode::Atomic) result = {grid_};
   if (op.code == Opcode::Load || op.code == Opcode::Atomic) read_.insert(op.attributes.param);
+  if (op.code == Opcode::Gather) {
+    for (const DimId moved : op.attributes.dims) result.join(of_share(moved));
+  }
+  if (!op.results.empty() && !is_determined(op)) result.doubtful = grid_;
   for (const DimId reduced : reduced_by(op)) {
     result.join(of_share(reduced));
     result.join({.partial = watched_ & DimSet{kernel_.original(reduced)}, .reduction = op.loc});
@@ -74,7 +95,8 @@ void Variations::propagate(const Op& op) {
 }
 
 void Variations::propagate_control(const Op& op) {
-  const Variation control = control_of(op);
+  Variation control = control_of(op);
+  control.join(doubt_of(op));
   for (size_t i = 0; i < op.results.size(); ++i) {
     Variation carried = control;
     carried.join(of(yielded(op.regions.back())[i]));
@@ -95,6 +117,7 @@ void Variations::find_writes(BlockId block, const Variation& guard) {
       writes_.push_back({id, inner, grid_ - of(indices_of(op)).varies - inner.varies});
     }
     if (op.code == Opcode::If || op.code == Opcode::While) inner.join(control_of(op));
+    inner.join(doubt_of(op));
     for (const BlockId region : op.regions) find_writes(region, inner);
   }
 }

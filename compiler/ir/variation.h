@@ -11,11 +11,14 @@ namespace tkw::ir {
 
 /// What a value depends on, as sets of workgroup dimensions.
 struct Variation {
-  DimSet varies;   ///< It may differ between workgroups along these.
+  DimSet varies;   ///< The language takes it to differ between workgroups along these.
   DimSet groups;   ///< It is computed from `group` of these.
   DimSet partial;  ///< It is computed from a `reduction` over a workgroup's share of these.
   SourceLoc reduction;
+  DimSet doubtful;  ///< It could also differ along these, through skipped steps, changing memory or inline PTX.
 
+  /// Along any other dimension, it is certain to be the same.
+  DimSet may_vary() const { return varies | doubtful; }
   /// Whether that added anything.
   bool join(const Variation& other);
 };
@@ -25,7 +28,7 @@ class Variations {
  public:
   struct Write {
     OpId store;
-    Variation condition;  ///< Of its mask, and of the branches around it.
+    Variation condition;  ///< Of its mask, and of the branches and loops around it.
     DimSet shared;        ///< Workgroups along these aim at the same elements.
   };
 
@@ -46,6 +49,10 @@ class Variations {
   const std::vector<ValueId>& yielded(BlockId region) const { return kernel_[kernel_[region].ops.back()].operands; }
   Variation of_share(DimId dim);
   Variation control_of(const Op& op);
+  /// The doubt about which steps of a `for` run.
+  Variation doubt_of(const Op& loop);
+  /// Whether its operands and the workgroup's positions alone decide its result.
+  bool is_determined(const Op& op) const;
   DimSet reduced_by(const Op& op) const;
   void propagate(const Op& op);
   void propagate_control(const Op& op);

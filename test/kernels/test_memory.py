@@ -61,6 +61,51 @@ def test_a_repeated_write_lands_though_the_first_workgroups_do_not_run(device):
     assert device.run(source, lengths=np.array([0, 0, 11])) == 7
 
 
+def test_a_repeated_write_lands_though_the_first_workgroups_skip_its_step(device, rng):
+    source = """kernel k(q: f32[M], w: bf16[R, N], out y: f32[R, N]) {
+      workgroup M by 16, N by 32;
+      tile R;
+      for R where @R <= @M { y = w; }
+    }"""
+    w = integers(rng, 40, 50)
+    assert_array_equal(device.run(source, q=np.zeros(64), w=w), w)
+
+
+def test_a_repeated_write_lands_though_only_later_workgroups_hold_its_position(device):
+    source = """kernel k(x: f32[M], out y: i32[]) {
+      dim J like M;
+      workgroup M by 16;
+      let t: i32[J] = 1;
+      y = 7 if t[J: 20] == 1;
+    }"""
+    assert device.run(source, x=np.zeros(40)) == 7
+
+
+def test_a_repeated_write_lands_though_it_depends_on_what_others_wrote(device):
+    source = """kernel k(x: f32[B], inout next: i32[], inout serving: i32[], inout total: i64[], out over: i16[]) {
+      workgroup B;
+      let ticket = atomic next += 1;
+      var now = atomic serving += 0;
+      while now != ticket { now = atomic serving += 0; }
+      let before = total;
+      total = before + 1 if ticket >= 0;
+      over = 7 if before == 5;
+      let served = atomic serving += 1;
+    }"""
+    zero = np.array(0)
+    assert device.run(source, x=np.zeros(6), next=zero, serving=zero, total=zero) == (6, 6, 6, 7)
+
+
+def test_workgroups_repeat_an_asynchronous_write(device, rng):
+    source = """kernel k(a: bf16[M, K], b: bf16[P, K], r: bf16[M, P], x: f32[N], out c: bf16[M, P]) {
+      dim K = 64, P = 128;
+      workgroup M by 128, N by 32;
+      c = dot(a, b, K) + r;
+    }"""
+    a, b, r = (rng.integers(-1, 2, shape) for shape in [(200, 64), (128, 64), (200, 128)])
+    assert_array_equal(device.run(source, a=a, b=b, r=r, x=np.zeros(70)), a @ b.T + r)
+
+
 def test_convolution_with_a_derived_dimension(device, rng):
     source = """kernel k(x: f32[H], w: f32[R], out y: f32[P], stride: i32, pad: i32) {
       dim P = (H + 2 * pad - R) / stride + 1;
