@@ -76,13 +76,14 @@ class Builder {
   }
 
   Binding imagine() const {
+    constexpr uint64_t kTensorSpacing = uint64_t{1} << 48;  // Tensors at one address would get a slower variant.
     const std::vector<std::optional<int64_t>> extents = infer_extents(signature_, workload_.scalars, sizes_);
     Binding binding{.arguments = workload_.scalars};
     for (const auto& extent : extents) binding.extents.push_back(extent.value_or(0));
     for (int i = 0; i < std::ssize(signature_.parameters); ++i) {
       if (!parameter(i).is_tensor) continue;
       TensorView view = placed_view(parameter(i), shape(i, extents), placement(i));
-      view.address = static_cast<uint64_t>(placement(i).offset) * storage_bytes(view.element);
+      view.address = (i * kTensorSpacing) + (static_cast<uint64_t>(placement(i).offset) * storage_bytes(view.element));
       normalise_strides(view);
       view.element = parameter(i).element;
       binding.arguments[i] = view;
