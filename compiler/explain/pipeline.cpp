@@ -106,7 +106,7 @@ class Outliner {
   }
 
   std::optional<Step> leaf(const Op& op) const {
-    const std::string tiles = op.attributes.channel ? names_in_channel(kernel_, op.attributes.channel) : "";
+    const std::string tiles = names_in_slot(kernel_, op);
     if (is_access(op.code)) {
       if (op.code == Opcode::Load && kernel_[op.result()].home == Home::None) return std::nullopt;
       const Parameter& tensor = kernel_[op.attributes.param];

@@ -73,7 +73,7 @@ Cells transfer_cells(const Kernel& kernel, const Op& op) {
 }
 
 Cells barrier_cells(const Kernel& kernel, const Op& op) {
-  const std::string tiles = op.attributes.channel ? names_in_channel(kernel, op.attributes.channel) : "";
+  const std::string tiles = names_in_slot(kernel, op);
   switch (op.code) {
     case Opcode::Barrier:
       return {infer::reach_of(op) == infer::Reach::Block ? "barrier" : "cluster barrier", op.attributes.text};

@@ -109,8 +109,9 @@ std::string method_of(const Kernel& kernel, const Op& access) {
 
 std::string name_of_value(const Kernel& kernel, ValueId value) {
   if (!kernel[value].name.empty()) return kernel[value].name;
-  if (kernel[value].home == Home::Shared) return name_of_buffer(kernel, infer::buffer_of(kernel, value));
   const Op& def = kernel.def(value);
+  if (def.attributes.channel && !def.attributes.text.empty()) return def.attributes.text;
+  if (kernel[value].home == Home::Shared) return name_of_buffer(kernel, infer::buffer_of(kernel, value));
   if (def.code == Opcode::SharedLoad) return name_of_value(kernel, def.operands[0]);
   return def.code == Opcode::Load && kernel[value].home != Home::None ? kernel[def.attributes.param].name : "";
 }
@@ -124,6 +125,11 @@ std::string names_in_channel(const Kernel& kernel, ChannelId channel) {
   std::vector<std::string> names;
   for (const BufferId tile : kernel.channels[channel].tiles) add_once(names, name_of_buffer(kernel, tile));
   return names.empty() ? "an exchange" : joined(names);
+}
+
+std::string names_in_slot(const Kernel& kernel, const Op& op) {
+  if (!op.attributes.channel) return {};
+  return op.attributes.text.empty() ? names_in_channel(kernel, op.attributes.channel) : op.attributes.text;
 }
 
 }  // namespace tkw::explain

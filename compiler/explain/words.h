@@ -52,5 +52,7 @@ std::string name_of_value(const Kernel& kernel, ValueId value);
 /// That name, or else its type.
 std::string label_of(const Kernel& kernel, ValueId value);
 std::string names_in_channel(const Kernel& kernel, ChannelId channel);
+/// Of the tiles in the slot that `op` acts on, which may be borrowed from the ring of others.
+std::string names_in_slot(const Kernel& kernel, const Op& op);
 
 }  // namespace tkw::explain

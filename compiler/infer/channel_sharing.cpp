@@ -1,7 +1,11 @@
 #include "compiler/infer/channel_sharing.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "compiler/ir/structure.h"
 
@@ -37,6 +41,20 @@ bool fits_in(const Kernel& kernel, const Channel& guest, const Channel& host) {
   return guest.tma_bytes > 0 && host.tma_bytes > 0 && std::ranges::equal(guest.tiles, host.tiles, fits);
 }
 
+void move_channel(Kernel& kernel, const Structure& structure, ChannelId guest, ChannelId host) {
+  std::vector<OpId> ops;
+  std::set<std::string> tensors;
+  for (const OpId id : structure.ops()) {
+    if (kernel[id].attributes.channel != guest) continue;
+    ops.push_back(id);
+    if (kernel[id].code == Opcode::CopyIn) tensors.insert(kernel[kernel[id].attributes.param].name);
+  }
+  for (const OpId id : ops) {
+    kernel[id].attributes.channel = host;
+    kernel[id].attributes.text = fmt::format("{}", fmt::join(tensors, ", "));
+  }
+}
+
 }  // namespace
 
 void share_channels(Kernel& kernel) {
@@ -63,9 +81,7 @@ void share_channels(Kernel& kernel) {
       continue;
     }
     host->second.push_back(own);
-    for (const OpId op : structure.ops()) {
-      if (kernel[op].attributes.channel == id) kernel[op].attributes.channel = host->first;
-    }
+    move_channel(kernel, structure, id, host->first);
   }
 }
 
