@@ -50,16 +50,10 @@ Variation Variations::control_of(const Op& op) {
   if (op.code == Opcode::While) return of(yielded(op.regions[0]));
   Variation steps;
   for (const DimId dim : op.attributes.dims) steps.join(of_share(dim));
-  return steps;
-}
-
-Variation Variations::doubt_of(const Op& loop) {
-  if (loop.code != Opcode::For) return {};
-  DimSet dims = control_of(loop).may_vary();
-  for (const OpId id : kernel_[loop.regions[0]].ops) {
-    if (kernel_[id].code == Opcode::Where) dims |= of(kernel_[id].operands).may_vary();
+  for (const OpId id : kernel_[op.regions[0]].ops) {
+    if (kernel_[id].code == Opcode::Where) steps.doubtful |= of(kernel_[id].operands).may_vary();
   }
-  return {.doubtful = dims};
+  return steps;
 }
 
 bool Variations::is_determined(const Op& op) const {
@@ -95,8 +89,7 @@ void Variations::propagate(const Op& op) {
 }
 
 void Variations::propagate_control(const Op& op) {
-  Variation control = control_of(op);
-  control.join(doubt_of(op));
+  const Variation control = control_of(op);
   for (size_t i = 0; i < op.results.size(); ++i) {
     Variation carried = control;
     carried.join(of(yielded(op.regions.back())[i]));
@@ -117,7 +110,8 @@ void Variations::find_writes(BlockId block, const Variation& guard) {
       writes_.push_back({id, inner, grid_ - of(indices_of(op)).varies - inner.varies});
     }
     if (op.code == Opcode::If || op.code == Opcode::While) inner.join(control_of(op));
-    inner.join(doubt_of(op));
+    // A loop around a write is no condition that lifts a race.
+    if (op.code == Opcode::For) inner.doubtful |= control_of(op).may_vary();
     for (const BlockId region : op.regions) find_writes(region, inner);
   }
 }

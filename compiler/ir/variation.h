@@ -49,8 +49,6 @@ class Variations {
   const std::vector<ValueId>& yielded(BlockId region) const { return kernel_[kernel_[region].ops.back()].operands; }
   Variation of_share(DimId dim);
   Variation control_of(const Op& op);
-  /// The doubt about which steps of a `for` run.
-  Variation doubt_of(const Op& loop);
   /// Whether its operands and the workgroup's positions alone decide its result.
   bool is_determined(const Op& op) const;
   DimSet reduced_by(const Op& op) const;
