@@ -1,4 +1,3 @@
-import gc
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -107,7 +106,6 @@ def test_tuning_beside_a_capture(gemm):
         with torch.cuda.stream(own):
             return tkw.load(gemm).gemm.tune(a, a, c, budget=2)
 
-    gc.collect()  # The finaliser of an earlier test's garbage could make a call that ends the capture.
     with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph):
         count += 1
         tuning = pool.submit(tune).result()
