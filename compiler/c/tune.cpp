@@ -16,10 +16,10 @@ struct tkw_tuning {
 namespace tkw::api {
 namespace {
 
-std::unique_ptr<tkw_tuning> describe(const tune::Tuning& tuning, const tune::Rig& rig) {
+std::unique_ptr<tkw_tuning> describe(const tune::Tuning& tuning, const tune::TestBench& bench) {
   auto described = std::make_unique<tkw_tuning>();
   described->summary = {tuning.trials.size(), tuning.planned, tuning.best, tuning.complete ? 1 : 0,
-                        rig.counts() ? 1 : 0};
+                        bench.counts() ? 1 : 0};
   const auto keep = [&](std::string text) { return described->strings.emplace_back(std::move(text)).c_str(); };
   for (const tune::Trial& trial : tuning.trials)
     described->trials.push_back({keep(to_string(trial.settings)), trial.estimate, trial.cost, keep(trial.fault)});
@@ -34,7 +34,8 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& kernel, const tkw_argu
   if (!(given.seconds >= 0)) throw ArgumentError(fmt::format("the budget of {} seconds is no time", given.seconds));
   const Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments, count));
   const int place = common_place(kernel.signature, {arguments, count});
-  const std::unique_ptr<tune::Rig> rig = place == kHost ? tune::simulator_rig() : tune::gpu_rig(place, given.stream);
+  const std::unique_ptr<tune::TestBench> bench =
+      place == kHost ? tune::simulator_bench() : tune::gpu_bench(place, given.stream);
 
   tune::Options options;
   if (given.seconds > 0) options.seconds = given.seconds;
@@ -42,14 +43,14 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& kernel, const tkw_argu
   if (given.record != nullptr) options.record = given.record;
   if (given.progress != nullptr) {
     options.progress = [&](const tune::Tuning& so_far) {
-      return given.progress(given.context, describe(so_far, *rig).get()) == 0;
+      return given.progress(given.context, describe(so_far, *bench).get()) == 0;
     };
   }
   // Launches are remembered with their code, which changes even if the search then fails.
   const std::unique_ptr<RecentLaunches, void (*)(RecentLaunches*)> forget(
       &kernel.recent, [](RecentLaunches* recent) { recent->clear(); });
   Jit& jit = *static_cast<Jit*>(kernel.jit.get());
-  return describe(with_diagnostics([&] { return tune::tune(jit, kernel.index, *rig, binding, options); }), *rig);
+  return describe(with_diagnostics([&] { return tune::tune(jit, kernel.index, *bench, binding, options); }), *bench);
 }
 
 }  // namespace

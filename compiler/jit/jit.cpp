@@ -44,15 +44,16 @@ Jit::Jit(Compilation compilation, JitOptions options)
   if (options_.report) options_.report(warnings);
 }
 
-Family& Jit::family(size_t kernel, const Device& device, const Binding& binding) {
+VariantSet& Jit::variant_set(size_t kernel, const Device& device, const Binding& binding) {
   std::tuple key(kernel, device.capability(), specialisers_[kernel].facts_met(binding));
   const std::scoped_lock lock(mutex_);
-  if (const auto found = families_.find(key); found != families_.end()) return found->second;
+  if (const auto found = variant_sets_.find(key); found != variant_sets_.end()) return found->second;
   CodeOptions code = options_.code;
   code.target = options_.target ? *options_.target : default_target(device.capability());
   code.line_info = code.line_info || device.checks_accesses();
-  Family& added =
-      families_.try_emplace(key, compilation_, compilation_.kernels()[kernel], options_, std::get<ir::Facts>(key), code)
+  VariantSet& added =
+      variant_sets_
+          .try_emplace(key, compilation_, compilation_.kernels()[kernel], options_, std::get<ir::Facts>(key), code)
           .first->second;
   Diagnostics warnings;
   check_relevant(given_record_, {&added.subject(), 1}, warnings);
@@ -61,7 +62,7 @@ Family& Jit::family(size_t kernel, const Device& device, const Binding& binding)
 }
 
 Compiled Jit::compile(size_t kernel, const Device& device, const Binding& binding) {
-  Family& variants = family(kernel, device, binding);
+  VariantSet& variants = variant_set(kernel, device, binding);
   decltype(launched_)::key_type key(&variants, &device, rounded_extents(binding));
   std::unique_lock lock(mutex_);
   if (const auto found = launched_.find(key); found != launched_.end()) return found->second;
@@ -76,10 +77,11 @@ Compiled Jit::compile(size_t kernel, const Device& device, const Binding& bindin
   return compiled;
 }
 
-std::optional<Tuned> Jit::find_tuned(const Family& family, const Device& device, const Binding& binding) const {
+std::optional<Tuned> Jit::find_tuned(const VariantSet& variants, const Device& device, const Binding& binding) const {
   const std::scoped_lock lock(mutex_);
   if (record_.entries.empty()) return std::nullopt;
-  const Tuned* entry = record_.find(family.subject(), named_extents(family.kernel(), binding.extents), name_of(device));
+  const Tuned* entry =
+      record_.find(variants.subject(), named_extents(variants.kernel(), binding.extents), name_of(device));
   return entry != nullptr ? std::optional(*entry) : std::nullopt;
 }
 

@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "compiler/driver/specialise.h"
-#include "compiler/jit/family.h"
+#include "compiler/jit/variant_set.h"
 
 namespace tkw {
 
-/// Compiles kernels for the arguments that launches bring. The extents of a launch only select among a family's few
+/// Compiles kernels for the arguments that launches bring. The extents of a launch only select among a few
 /// variants, so most new sizes compile nothing. It is safe to share between threads.
 class Jit {
  public:
@@ -22,10 +22,10 @@ class Jit {
 
   /// `kernel` is an index into the compilation's.
   Compiled compile(size_t kernel, const Device& device, const Binding& binding);
-  Family& family(size_t kernel, const Device& device, const Binding& binding);
+  VariantSet& variant_set(size_t kernel, const Device& device, const Binding& binding);
 
   /// The tuning that applies to a launch, if any.
-  std::optional<Tuned> find_tuned(const Family& family, const Device& device, const Binding& binding) const;
+  std::optional<Tuned> find_tuned(const VariantSet& variants, const Device& device, const Binding& binding) const;
   /// Later launches of its class take it.
   void add_tuned(Tuned entry);
 
@@ -36,10 +36,10 @@ class Jit {
   Record given_record_;
 
   mutable std::mutex mutex_;
-  Record record_;                                                  ///< The one given, and what has been tuned since.
-  int revision_ = 0;                                               ///< Of the record.
-  std::map<std::tuple<size_t, int, ir::Facts>, Family> families_;  ///< By kernel, capability and facts.
-  std::map<std::tuple<const Family*, const Device*, std::vector<int64_t>>, Compiled> launched_;  ///< By shape.
+  Record record_;     ///< The one given, and what has been tuned since.
+  int revision_ = 0;  ///< Of the record.
+  std::map<std::tuple<size_t, int, ir::Facts>, VariantSet> variant_sets_;  ///< By kernel, capability and facts.
+  std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Compiled> launched_;  ///< By shape.
 };
 
 /// What the cost model sees of a launch. Extents are rounded up by at most a 64th, so that near ones share an answer.

@@ -17,8 +17,8 @@ constexpr uint8_t kPoison = 0xff;
 
 }  // namespace
 
-Scratch::Scratch(Rig& rig, const Family& family, const Binding& binding)
-    : rig_(rig), kernel_(family.kernel()), given_(binding), utilities_(rig, family.subject().target) {
+Scratch::Scratch(TestBench& bench, const VariantSet& variants, const Binding& binding)
+    : bench_(bench), kernel_(variants.kernel()), given_(binding), checks_(bench, variants.subject().target) {
   int64_t bytes = 1;
   for (const ir::ParamId id : kernel_.params.ids()) {
     if (!kernel_[id].is_tensor || binding.tensor(id.index).empty()) continue;
@@ -26,7 +26,7 @@ Scratch::Scratch(Rig& rig, const Family& family, const Binding& binding)
     bytes += range.end - range.begin;
   }
   expected_ = make_copy(false);
-  const int64_t count = std::clamp<int64_t>(ceil_div(3 * rig.cache_bytes(), bytes), 1, kMostCopies);
+  const int64_t count = std::clamp<int64_t>(ceil_div(3 * bench.cache_bytes(), bytes), 1, kMostCopies);
   while (std::ssize(copies_) < count) copies_.push_back(make_copy(!copies_.empty()));
 }
 
@@ -36,11 +36,11 @@ Scratch::Copy Scratch::make_copy(bool with_inputs) {
     if (!with_inputs && kernel_[ir::ParamId(index)].access == Access::In) continue;
     uint64_t& address = std::get<TensorView>(copy.binding.arguments[index]).address;
     const uint64_t offset = (address + range.begin) % kAlignment;
-    const void* memory = copy.memory.emplace_back(rig_.allocate(offset + range.end - range.begin)).get();
+    const void* memory = copy.memory.emplace_back(bench_.allocate(offset + range.end - range.begin)).get();
     address = reinterpret_cast<uint64_t>(memory) + offset - range.begin;
   }
   if (with_inputs) {
-    for (const Launch& launch : resets(copy, Access::In)) rig_.run(launch);
+    for (const Launch& launch : resets(copy, Access::In)) bench_.run(launch);
   }
   return copy;
 }
@@ -52,20 +52,19 @@ std::vector<Launch> Scratch::resets(const Copy& copy, Access access) {
     if (tensor.access != access) continue;
     const uint64_t start = copy.binding.tensor(index).address + range.begin;
     const int64_t bytes = range.end - range.begin;
-    launches.push_back(access == Access::Out
-                           ? utilities_.fill(start, bytes, tensor.element == Element::Bool ? 1 : kPoison)
-                           : utilities_.copy(given_.tensor(index).address + range.begin, start, bytes));
+    launches.push_back(access == Access::Out ? checks_.fill(start, bytes, tensor.element == Element::Bool ? 1 : kPoison)
+                                             : checks_.copy(given_.tensor(index).address + range.begin, start, bytes));
   }
   return launches;
 }
 
-void Scratch::load(const Compiled& code) const { code.prepare(rig_.device(), expected_.binding); }
+void Scratch::load(const Compiled& code) const { code.prepare(bench_.device(), expected_.binding); }
 
 void Scratch::run_afresh(const Compiled& code, const Copy& copy) {
   for (const Access access : {Access::Out, Access::InOut}) {
-    for (const Launch& launch : resets(copy, access)) rig_.run(launch);
+    for (const Launch& launch : resets(copy, access)) bench_.run(launch);
   }
-  rig_.run(code.prepare(rig_.device(), copy.binding));
+  bench_.run(code.prepare(bench_.device(), copy.binding));
 }
 
 void Scratch::expect(const Compiled& code) {
@@ -73,7 +72,7 @@ void Scratch::expect(const Compiled& code) {
   for (const auto& [index, range] : ranges_) {
     const Parameter& tensor = kernel_[ir::ParamId(index)];
     if (tensor.access == Access::In) continue;
-    const double magnitude = is_float(tensor.element) ? utilities_.magnitude(expected_.binding.tensor(index)) : 0;
+    const double magnitude = is_float(tensor.element) ? checks_.magnitude(expected_.binding.tensor(index)) : 0;
     const ir::ParamId id(index);
     const ir::Allowance each = ir::allowance_of(kernel_, id, ir::tolerance_of(kernel_, id), magnitude);
     // Both results may be that far from the truth.
@@ -87,12 +86,12 @@ std::string Scratch::disagreement(const Compiled& code) {
     const auto& [allowance, magnitude] = margin;
     const TensorView& actual = copies_[0].binding.tensor(index);
     const TensorView& expected = expected_.binding.tensor(index);
-    int64_t wrong = utilities_.count_differences(actual, expected, allowance);
+    int64_t wrong = checks_.count_differences(actual, expected, allowance);
     // Other tiles round otherwise, and a sum that cancels keeps errors in proportion to the values of its own row.
     if (wrong > 0 && actual.rank > 1 && magnitude > 0)
-      wrong = utilities_.count_differences_by_rows(actual, expected, allowance, magnitude);
+      wrong = checks_.count_differences_by_rows(actual, expected, allowance, magnitude);
     if (wrong == 0 && !is_float(actual.element) && allowance.absolute > 0) {
-      const int64_t unequal = utilities_.count_differences(actual, expected, {});
+      const int64_t unequal = checks_.count_differences(actual, expected, {});
       const int64_t elements = std::reduce(actual.shape().begin(), actual.shape().end(), int64_t{1}, std::multiplies());
       if (unequal > 2 * ir::most_ties(elements)) wrong = unequal;
     }
@@ -109,9 +108,9 @@ double Scratch::cost(const Compiled& code, double seconds) {
     std::vector<Launch> launches;
     for (const Copy& copy : copies_) {
       for (Launch& launch : resets(copy, Access::InOut)) launches.push_back(std::move(launch));
-      if (with_code) launches.push_back(code.prepare(rig_.device(), copy.binding));
+      if (with_code) launches.push_back(code.prepare(bench_.device(), copy.binding));
     }
-    return launches.empty() ? 0 : rig_.cost(launches, seconds);
+    return launches.empty() ? 0 : bench_.cost(launches, seconds);
   };
   if (!resetting_) resetting_ = series(false);
   const double all = series(true);

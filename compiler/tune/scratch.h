@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-#include "compiler/tune/utilities.h"
+#include "compiler/tune/device_checks.h"
 
 namespace tkw::tune {
 
 /// Runs variants of a kernel on copies of a launch's tensors. The caller's own are only read.
 class Scratch {
  public:
-  /// It refers to the rig and the binding.
-  Scratch(Rig& rig, const Family& family, const Binding& binding);
+  /// It refers to the bench and the binding.
+  Scratch(TestBench& bench, const VariantSet& variants, const Binding& binding);
 
   /// Loads the code on the device.
   void load(const Compiled& code) const;
@@ -21,7 +21,7 @@ class Scratch {
   void expect(const Compiled& code);
   /// How the results of `code` differ from those by more than rounding; empty if they do not.
   std::string disagreement(const Compiled& code);
-  /// Of one launch with its tensors out of the cache. See `Rig::cost`.
+  /// Of one launch with its tensors out of the cache. See `TestBench::cost`.
   double cost(const Compiled& code, double seconds);
 
  private:
@@ -42,10 +42,10 @@ class Scratch {
   std::vector<Launch> resets(const Copy& copy, Access access);
   void run_afresh(const Compiled& code, const Copy& copy);
 
-  Rig& rig_;
+  TestBench& bench_;
   const ir::Kernel& kernel_;
   const Binding& given_;
-  Utilities utilities_;
+  DeviceChecks checks_;
   std::map<int, ByteRange> ranges_;  ///< Of each tensor that has elements.
   Copy expected_;
   std::vector<Copy> copies_;

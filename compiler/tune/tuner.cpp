@@ -40,18 +40,18 @@ size_t count_cores() {
 
 class Tuner {
  public:
-  Tuner(Jit& jit, size_t kernel, Rig& rig, const Binding& binding, const Options& options)
+  Tuner(Jit& jit, size_t kernel, TestBench& bench, const Binding& binding, const Options& options)
       : jit_(jit),
-        rig_(rig),
+        bench_(bench),
         binding_(binding),
         options_(options),
-        family_(jit.family(kernel, *rig.device(), binding)),
-        shape_(shape_of(*rig.device(), binding)),
-        scratch_(rig, family_, binding) {}
+        variants_(jit.variant_set(kernel, *bench.device(), binding)),
+        shape_(shape_of(*bench.device(), binding)),
+        scratch_(bench, variants_, binding) {}
 
   Tuning run() {
     const std::optional<Tuned> recorded = earlier_tuning();
-    family_.with_solver([&](solve::Solver& solver, Diagnostics& diagnostics) {
+    variants_.with_solver([&](solve::Solver& solver, Diagnostics& diagnostics) {
       enter(solver.rank(shape_, solver.usual_effort()).front());
       // So that a short search cannot replace a record with a worse one.
       if (const auto choice = recorded ? recorded_choice(solver, *recorded, diagnostics) : std::nullopt)
@@ -68,7 +68,7 @@ class Tuner {
       try_entrants();
     }
     tuning_.complete = !must_stop(kSearchPart);
-    if (!rig_.counts()) run_final();
+    if (!bench_.counts()) run_final();
     keep_best();
     return std::move(tuning_);
   }
@@ -81,11 +81,11 @@ class Tuner {
 
   std::optional<Tuned> earlier_tuning() const {
     const Record file = options_.record ? read_record_if_any(*options_.record) : Record();
-    const Tuned* entry = file.find(family_.subject(), extents(), name_of(*rig_.device()));
-    return entry != nullptr ? *entry : jit_.find_tuned(family_, *rig_.device(), binding_);
+    const Tuned* entry = file.find(variants_.subject(), extents(), name_of(*bench_.device()));
+    return entry != nullptr ? *entry : jit_.find_tuned(variants_, *bench_.device(), binding_);
   }
 
-  std::map<std::string, int64_t> extents() const { return named_extents(family_.kernel(), binding_.extents); }
+  std::map<std::string, int64_t> extents() const { return named_extents(variants_.kernel(), binding_.extents); }
 
   bool must_stop(double part) const {
     return stopped_ || std::chrono::duration<double>(Clock::now() - start_).count() > part * options_.seconds;
@@ -96,7 +96,7 @@ class Tuner {
   }
 
   void enter_neighbours(size_t leader) {
-    family_.with_solver([&](solve::Solver& solver, Diagnostics&) {
+    variants_.with_solver([&](solve::Solver& solver, Diagnostics&) {
       for (const solve::Choice& choice : solver.neighbours(entrants_[leader].candidate, /*for_timing=*/true)) {
         if (must_stop(kSearchPart)) return;
         const solve::Candidate other = solver.consider(choice, shape_);
@@ -126,7 +126,7 @@ class Tuner {
     for (std::future<void>& worker : workers) {
       worker = std::async(std::launch::async, [&] {
         for (size_t i = next++; i < end && is_due(i); i = next++)
-          entrants_[i].code = family_.code(entrants_[i].candidate);
+          entrants_[i].code = variants_.code(entrants_[i].candidate);
       });
     }
     for (std::future<void>& worker : workers) worker.get();
@@ -162,8 +162,8 @@ class Tuner {
 
   void try_entrant(const Entrant& entrant) {
     Settings settings;
-    family_.with_solver([&](solve::Solver& solver, Diagnostics&) {
-      settings = settings_of(family_.kernel(), without_idle_pins(solver, entrant.candidate));
+    variants_.with_solver([&](solve::Solver& solver, Diagnostics&) {
+      settings = settings_of(variants_.kernel(), without_idle_pins(solver, entrant.candidate));
     });
     Trial trial{
         .settings = std::move(settings), .estimate = entrant.candidate.estimate->seconds, .fault = check(entrant.code)};
@@ -210,9 +210,9 @@ class Tuner {
   }
 
   void keep_best() {
-    const double unit = rig_.counts() ? 0 : 1e6;
-    const Tuned entry{.subject = family_.subject(),
-                      .gpu = name_of(*rig_.device()),
+    const double unit = bench_.counts() ? 0 : 1e6;
+    const Tuned entry{.subject = variants_.subject(),
+                      .gpu = name_of(*bench_.device()),
                       .extents = extents(),
                       .settings = tuning_.trials[tuning_.best].settings,
                       .microseconds = tuning_.trials[tuning_.best].cost * unit,
@@ -223,10 +223,10 @@ class Tuner {
 
   Clock::time_point start_ = Clock::now();
   Jit& jit_;
-  Rig& rig_;
+  TestBench& bench_;
   const Binding& binding_;
   const Options& options_;
-  Family& family_;
+  VariantSet& variants_;
   cost::Shape shape_;
   Scratch scratch_;
   std::vector<Entrant> entrants_;  ///< The first are the trials so far.
@@ -238,8 +238,8 @@ class Tuner {
 
 }  // namespace
 
-Tuning tune(Jit& jit, size_t kernel, Rig& rig, const Binding& binding, const Options& options) {
-  return Tuner(jit, kernel, rig, binding, options).run();
+Tuning tune(Jit& jit, size_t kernel, TestBench& bench, const Binding& binding, const Options& options) {
+  return Tuner(jit, kernel, bench, binding, options).run();
 }
 
 }  // namespace tkw::tune

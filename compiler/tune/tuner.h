@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "compiler/jit/jit.h"
-#include "compiler/tune/rig.h"
+#include "compiler/tune/test_bench.h"
 
 namespace tkw::tune {
 
 struct Trial {
   Settings settings;
   double estimate = 0;  ///< The cost model's, in seconds.
-  double cost = 0;      ///< Of a launch: see `Rig::counts`.
+  double cost = 0;      ///< Of a launch: see `TestBench::counts`.
   std::string fault;    ///< Why it is out of the running, if it is. It then has no cost.
 };
 
@@ -35,8 +35,8 @@ struct Options {
 };
 
 /// Times the cost model's best candidates for one launch, and then the options of passes on the fastest of them. The
-/// JIT takes the winner for later launches of that class. The tensors in `binding` are on the rig's device, and stay
+/// JIT takes the winner for later launches of that class. The tensors in `binding` are on the bench's device, and stay
 /// as they are.
-Tuning tune(Jit& jit, size_t kernel, Rig& rig, const Binding& binding, const Options& options);
+Tuning tune(Jit& jit, size_t kernel, TestBench& bench, const Binding& binding, const Options& options);
 
 }  // namespace tkw::tune

@@ -194,7 +194,7 @@ class Checker {
   }
 
   const Options& options_;
-  const Subject subject_{options_};
+  const LoadedKernel subject_{options_};
   const ir::Kernel& kernel_ = subject_.source();
   const Workload normal_ = make_workload(subject_.signature(), options_);
   const std::string device_ = choose_device(options_);

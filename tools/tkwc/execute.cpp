@@ -39,29 +39,28 @@ void print_statistics(const sim::Statistics& counts) {
   for (const auto& [name, count] : lines) fmt::print("{}: {}\n", name, count);
 }
 
-Launch prepare(const Subject& subject, const std::shared_ptr<Device>& device, std::span<const Argument> arguments,
+Launch prepare(const LoadedKernel& loaded, const std::shared_ptr<Device>& device, std::span<const Argument> arguments,
                Symbols& symbols) {
-  const Binding binding = bind_arguments(subject.signature(), arguments);
-  const Compiled compiled = subject.compile(*device, binding);
+  const Binding binding = bind_arguments(loaded.signature(), arguments);
+  const Compiled compiled = loaded.compile(*device, binding);
   symbols = choose_variant(*compiled.kernel, binding).symbols;
   return compiled.prepare(device, binding);
 }
 
-void simulate(const Subject& subject, Execution& execution, const Options& options) {
+void simulate(const LoadedKernel& loaded, Execution& execution, const Options& options) {
   sim::Statistics statistics;
   sim::Options sim_options{.seed = options.seed, .statistics = &statistics};
   if (isatty(STDERR_FILENO) != 0) sim_options.progress = show_progress;
-  const Launch launch =
-      prepare(subject, sim::make_device(sim_options), execution.result.arguments(), execution.symbols);
+  const Launch launch = prepare(loaded, sim::make_device(sim_options), execution.result.arguments(), execution.symbols);
   execution.seconds = seconds_of([&] { launch.run(); });
   if (options.statistics) print_statistics(statistics);
 }
 
-void run_on_gpu(const Subject& subject, Execution& execution) {
+void run_on_gpu(const LoadedKernel& loaded, Execution& execution) {
   const std::shared_ptr<cuda::Gpu> gpu = cuda::Gpu::get(0);
   const cuda::Gpu::Scope scope(*gpu);
   const GpuWorkload copy(gpu, execution.result);
-  const Launch launch = prepare(subject, gpu, copy.arguments(), execution.symbols);
+  const Launch launch = prepare(loaded, gpu, copy.arguments(), execution.symbols);
   execution.seconds = seconds_of([&] {
     launch.run();
     gpu->synchronise(nullptr);
@@ -83,10 +82,10 @@ std::vector<int64_t> symbol_values(const ir::Kernel& kernel, const Binding& bind
 
 }  // namespace
 
-std::string title(const Subject& subject, const Symbols& symbols) {
+std::string title(const LoadedKernel& loaded, const Symbols& symbols) {
   std::vector<std::string> values;
   for (const auto& [name, value] : symbols) values.push_back(fmt::format("{}={}", name, value));
-  const std::string& name = subject.signature().name;
+  const std::string& name = loaded.signature().name;
   return values.empty() ? name : fmt::format("{} ({})", name, fmt::join(values, ", "));
 }
 
@@ -101,18 +100,19 @@ std::string choose_device(const Options& options) {
   return "cuda";
 }
 
-Execution execute(const Subject& subject, const Workload& workload, const std::string& device, const Options& options) {
-  if (device == "ref") return interpret(subject, workload);
+Execution execute(const LoadedKernel& loaded, const Workload& workload, const std::string& device,
+                  const Options& options) {
+  if (device == "ref") return interpret(loaded, workload);
   Execution execution{.result = workload};
-  device == "sim" ? simulate(subject, execution, options) : run_on_gpu(subject, execution);
-  check_guards(subject.signature(), workload, execution.result);
+  device == "sim" ? simulate(loaded, execution, options) : run_on_gpu(loaded, execution);
+  check_guards(loaded.signature(), workload, execution.result);
   return execution;
 }
 
-Execution interpret(const Subject& subject, const Workload& workload, const Symbols& symbols) {
-  const ir::Kernel& kernel = subject.source();
+Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols) {
+  const ir::Kernel& kernel = loaded.source();
   Execution execution{.result = workload};
-  const Binding binding = bind_arguments(subject.signature(), execution.result.arguments());
+  const Binding binding = bind_arguments(loaded.signature(), execution.result.arguments());
   std::vector<reference::Argument> arguments;
   for (const Argument& argument : binding.arguments) {
     if (const auto* view = std::get_if<TensorView>(&argument)) {
@@ -125,7 +125,7 @@ Execution interpret(const Subject& subject, const Workload& workload, const Symb
   const std::vector<int64_t> values = symbol_values(kernel, binding, symbols);
   for (const ir::SymbolId id : kernel.symbols.ids()) execution.symbols[kernel.symbols[id].name] = values[id.index];
   execution.seconds = seconds_of([&] { reference::run(kernel, values, binding.extents, arguments); });
-  check_guards(subject.signature(), workload, execution.result);
+  check_guards(loaded.signature(), workload, execution.result);
   return execution;
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/cuda/buffer.h"
-#include "tools/tkwc/subject.h"
+#include "tools/tkwc/loaded_kernel.h"
 #include "tools/tkwc/workload.h"
 
 namespace tkw::tool {
@@ -15,7 +15,7 @@ namespace tkw::tool {
 using Symbols = std::map<std::string, int64_t>;
 
 /// As in `gemm (BK=64, BM=128)`.
-std::string title(const Subject& subject, const Symbols& symbols);
+std::string title(const LoadedKernel& loaded, const Symbols& symbols);
 
 /// "cuda", "sim" or "ref". For `auto` it says which.
 std::string choose_device(const Options& options);
@@ -27,10 +27,11 @@ struct Execution {
 };
 
 /// Runs the kernel on a copy of `workload`, and checks the guards.
-Execution execute(const Subject& subject, const Workload& workload, const std::string& device, const Options& options);
+Execution execute(const LoadedKernel& loaded, const Workload& workload, const std::string& device,
+                  const Options& options);
 
 /// The same on the reference interpreter, with the first `tune` values that will do unless `symbols` has them.
-Execution interpret(const Subject& subject, const Workload& workload, const Symbols& symbols = {});
+Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols = {});
 
 /// A copy of a workload on a GPU.
 class GpuWorkload {

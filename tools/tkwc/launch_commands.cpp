@@ -25,45 +25,45 @@ int64_t bytes_moved(const Signature& signature, const Workload& workload) {
 }
 
 /// Launches take turns on enough copies of the arguments to overflow the L2 cache three times.
-void bench_on_gpu(const Subject& subject, const Workload& workload) {
+void bench_on_gpu(const LoadedKernel& loaded, const Workload& workload) {
   const std::shared_ptr<cuda::Gpu> gpu = cuda::Gpu::get(0);
   const cuda::Gpu::Scope scope(*gpu);
-  const int64_t bytes = bytes_moved(subject.signature(), workload);
+  const int64_t bytes = bytes_moved(loaded.signature(), workload);
   const int64_t count = ceil_div(3L * gpu->attribute(cuda::kDeviceCacheBytes), std::max<int64_t>(bytes, 1));
   std::deque<GpuWorkload> copies;
   while (std::ssize(copies) < std::clamp<int64_t>(count, 1, kMaxCopies)) copies.emplace_back(gpu, workload);
 
-  const Binding first = bind_arguments(subject.signature(), copies.front().arguments());
-  const Compiled compiled = subject.compile(*gpu, first);
+  const Binding first = bind_arguments(loaded.signature(), copies.front().arguments());
+  const Compiled compiled = loaded.compile(*gpu, first);
   std::vector<Launch> launches;
   launches.reserve(copies.size());
   for (const GpuWorkload& copy : copies) {
-    launches.push_back(compiled.prepare(gpu, bind_arguments(subject.signature(), copy.arguments())));
+    launches.push_back(compiled.prepare(gpu, bind_arguments(loaded.signature(), copy.arguments())));
   }
   const cuda::Timing time = cuda::time_launches(gpu, launches);
   fmt::print("{} on {}: {:.2f} us (from {:.2f} to {:.2f}), {:.0f} GB/s\n",
-             title(subject, choose_variant(*compiled.kernel, first).symbols), gpu->name(), time.median * 1e6,
+             title(loaded, choose_variant(*compiled.kernel, first).symbols), gpu->name(), time.median * 1e6,
              time.least * 1e6, time.most * 1e6, static_cast<double>(bytes) / time.median * 1e-9);
 }
 
 }  // namespace
 
 void run(const Options& options) {
-  const Subject subject(options);
-  const Workload workload = make_workload(subject.signature(), options);
-  save_outputs(subject.signature(), execute(subject, workload, choose_device(options), options).result, options);
+  const LoadedKernel loaded(options);
+  const Workload workload = make_workload(loaded.signature(), options);
+  save_outputs(loaded.signature(), execute(loaded, workload, choose_device(options), options).result, options);
 }
 
 void bench(const Options& options) {
-  const Subject subject(options);
-  const Workload workload = make_workload(subject.signature(), options);
+  const LoadedKernel loaded(options);
+  const Workload workload = make_workload(loaded.signature(), options);
   const std::string device = choose_device(options);
   if (device == "cuda") {
-    bench_on_gpu(subject, workload);
+    bench_on_gpu(loaded, workload);
     return;
   }
-  const Execution execution = execute(subject, workload, device, options);
-  fmt::print("{} on {}: {:.3f} s on the CPU, which says nothing of a GPU's time\n", title(subject, execution.symbols),
+  const Execution execution = execute(loaded, workload, device, options);
+  fmt::print("{} on {}: {:.3f} s on the CPU, which says nothing of a GPU's time\n", title(loaded, execution.symbols),
              device, execution.seconds);
 }
 

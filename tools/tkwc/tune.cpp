@@ -27,13 +27,13 @@ std::string record_path(const Options& options) {
   return options.output.value_or(options.tuning.value_or(beside));
 }
 
-std::string describe_cost(const tune::Trial& trial, const tune::Rig& rig) {
-  return rig.counts() ? fmt::format("{:.0f} instructions", trial.cost) : fmt::format("{:.2f} us", trial.cost * 1e6);
+std::string describe_cost(const tune::Trial& trial, const tune::TestBench& bench) {
+  return bench.counts() ? fmt::format("{:.0f} instructions", trial.cost) : fmt::format("{:.2f} us", trial.cost * 1e6);
 }
 
-void show_trial(const tune::Tuning& tuning, const tune::Rig& rig) {
+void show_trial(const tune::Tuning& tuning, const tune::TestBench& bench) {
   const tune::Trial& trial = tuning.trials.back();
-  const std::string outcome = trial.fault.empty() ? describe_cost(trial, rig) : "left out: " + trial.fault;
+  const std::string outcome = trial.fault.empty() ? describe_cost(trial, bench) : "left out: " + trial.fault;
   const char* note = tuning.trials.size() == 1 ? ", untuned" : tuning.best + 1 == tuning.trials.size() ? ", best" : "";
   print_message("note", fmt::format("[{}/{}] {}: {} (estimated {:.2f} us){}", tuning.trials.size(), tuning.planned,
                                     to_string(trial.settings), outcome, trial.estimate * 1e6, note));
@@ -44,32 +44,33 @@ void show_trial(const tune::Tuning& tuning, const tune::Rig& rig) {
 void tune_kernel(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
   const std::string path = record_path(options);
-  const Subject subject(options);
-  Jit& jit = subject.jit();
+  const LoadedKernel loaded(options);
+  Jit& jit = loaded.jit();
   read_record_if_any(path);
   const std::string device = choose_device(options);
   if (device == "ref") throw Error("the reference interpreter has no code to tune");
-  const Workload workload = make_workload(subject.signature(), options);
-  const std::unique_ptr<tune::Rig> rig = device == "cuda" ? tune::gpu_rig(0, nullptr) : tune::simulator_rig();
+  const Workload workload = make_workload(loaded.signature(), options);
+  const std::unique_ptr<tune::TestBench> bench =
+      device == "cuda" ? tune::gpu_bench(0, nullptr) : tune::simulator_bench();
   std::optional<GpuWorkload> on_gpu;
   if (device == "cuda") on_gpu.emplace(cuda::Gpu::get(0), workload);
-  if (rig->counts()) print_message("note", "sim counts instructions, which says nothing of a GPU's time");
+  if (bench->counts()) print_message("note", "sim counts instructions, which says nothing of a GPU's time");
 
   catch_interruptions();
   const auto progress = [&](const tune::Tuning& so_far) {
-    show_trial(so_far, *rig);
+    show_trial(so_far, *bench);
     return interruption == 0;
   };
-  const Binding binding = bind_arguments(subject.signature(), on_gpu ? on_gpu->arguments() : workload.arguments());
+  const Binding binding = bind_arguments(loaded.signature(), on_gpu ? on_gpu->arguments() : workload.arguments());
   const tune::Tuning tuning =
-      tune::tune(jit, subject.index(), *rig, binding, {options.budget, options.candidates, path, progress});
+      tune::tune(jit, loaded.index(), *bench, binding, {options.budget, options.candidates, path, progress});
 
   const tune::Trial& best = tuning.trials[tuning.best];
   const char* ending = interruption != 0 ? "interrupted after " : tuning.complete ? "" : "out of time after ";
   fmt::print("{} on {}: {} takes {}, against {} untuned\n{}{} trials in {:.1f} s; the record is {}\n",
-             subject.signature().name, name_of(*rig->device()),
-             best.settings.empty() ? "the untuned choice" : to_string(best.settings), describe_cost(best, *rig),
-             describe_cost(tuning.trials[0], *rig), ending, tuning.trials.size(),
+             loaded.signature().name, name_of(*bench->device()),
+             best.settings.empty() ? "the untuned choice" : to_string(best.settings), describe_cost(best, *bench),
+             describe_cost(tuning.trials[0], *bench), ending, tuning.trials.size(),
              std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), path);
   std::fflush(stdout);
   if (interruption != 0) std::raise(interruption);

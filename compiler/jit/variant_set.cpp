@@ -1,4 +1,4 @@
-#include "compiler/jit/family.h"
+#include "compiler/jit/variant_set.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -28,8 +28,8 @@ solve::Choice parse_choice(const std::string& text, int symbols) {
 
 }  // namespace
 
-Family::Family(const Compilation& compilation, const ir::Kernel& kernel, const JitOptions& jit, ir::Facts facts,
-               CodeOptions options)
+VariantSet::VariantSet(const Compilation& compilation, const ir::Kernel& kernel, const JitOptions& jit, ir::Facts facts,
+                       CodeOptions options)
     : compilation_(compilation),
       kernel_(kernel),
       jit_(jit),
@@ -38,15 +38,15 @@ Family::Family(const Compilation& compilation, const ir::Kernel& kernel, const J
       subject_(tunable_of(kernel, compilation.defines(), facts_, options_.target)),
       key_(jit.cache ? cache_key(compilation, kernel, facts_, options_) : std::nullopt) {}
 
-std::optional<std::string> Family::find_cached(const std::string& detail) const {
+std::optional<std::string> VariantSet::find_cached(const std::string& detail) const {
   return key_ ? jit_.cache->find(*key_ + detail) : std::nullopt;
 }
 
-void Family::cache(const std::string& detail, std::string_view text) const {
+void VariantSet::cache(const std::string& detail, std::string_view text) const {
   if (key_) jit_.cache->store(*key_ + detail, text);
 }
 
-void Family::with_solver(const std::function<void(solve::Solver&, Diagnostics&)>& work) {
+void VariantSet::with_solver(const std::function<void(solve::Solver&, Diagnostics&)>& work) {
   const std::scoped_lock lock(solver_mutex_);
   const Diagnostics warnings = compilation_.infer([&](Diagnostics& diagnostics) {
     if (!solver_)
@@ -56,7 +56,7 @@ void Family::with_solver(const std::function<void(solve::Solver&, Diagnostics&)>
   if (jit_.report) jit_.report(warnings);
 }
 
-solve::Choice Family::choose(const cost::Shape& shape, const Tuned* entry) {
+solve::Choice VariantSet::choose(const cost::Shape& shape, const Tuned* entry) {
   const std::string question = fmt::format("\nchoice for {} on {} given {}\n", fmt::join(shape.extents, " "),
                                            shape.multiprocessors, entry != nullptr ? to_string(entry->settings) : "-");
   if (const std::optional<std::string> answer = find_cached(question))
@@ -74,7 +74,7 @@ solve::Choice Family::choose(const cost::Shape& shape, const Tuned* entry) {
   return *choice;
 }
 
-Compiled Family::code(const solve::Choice& choice) {
+Compiled VariantSet::code(const solve::Choice& choice) {
   std::unique_lock all(slots_mutex_);
   Slot& slot = slots_[choice];
   all.unlock();

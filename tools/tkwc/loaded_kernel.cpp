@@ -1,4 +1,4 @@
-#include "tools/tkwc/subject.h"
+#include "tools/tkwc/loaded_kernel.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -42,7 +42,7 @@ Compiled load_module(const Options& options) {
 
 }  // namespace
 
-Subject::Subject(const Options& options) : path_(options.input.path) {
+LoadedKernel::LoadedKernel(const Options& options) : path_(options.input.path) {
   std::vector<std::string> outputs;
   for (const auto& [name, path] : options.outputs) outputs.push_back(path);
   if (path_.ends_with(".ptx")) {
@@ -61,17 +61,17 @@ Subject::Subject(const Options& options) : path_(options.input.path) {
   signature_ = pinned_signature(source());
 }
 
-const ir::Kernel& Subject::source() const {
+const ir::Kernel& LoadedKernel::source() const {
   if (!jit_) throw Error(fmt::format("the reference needs source, but '{}' is compiled", path_));
   return jit_->compilation().kernels()[index_];
 }
 
-Jit& Subject::jit() const {
+Jit& LoadedKernel::jit() const {
   if (!jit_) throw Error(fmt::format("tuning needs source, but '{}' is compiled", path_));
   return *jit_;
 }
 
-Compiled Subject::compile(const Device& device, const Binding& binding) const {
+Compiled LoadedKernel::compile(const Device& device, const Binding& binding) const {
   return jit_ ? jit_->compile(index_, device, binding) : given_.on(device);
 }
 

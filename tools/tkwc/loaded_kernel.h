@@ -9,10 +9,10 @@
 namespace tkw::tool {
 
 /// The one kernel that a command launches, from source or from a module.
-class Subject {
+class LoadedKernel {
  public:
   /// Also throws `Error` if `--out` names a file that must not be replaced.
-  explicit Subject(const Options& options);
+  explicit LoadedKernel(const Options& options);
 
   const Signature& signature() const { return signature_; }
   /// Throws `Error` if the file was a module.

@@ -6,15 +6,15 @@
 
 #include "compiler/ir/precision.h"
 #include "compiler/jit/jit.h"
-#include "compiler/tune/rig.h"
+#include "compiler/tune/test_bench.h"
 
 namespace tkw::tune {
 
 /// The tuner's own kernels. They copy and compare tensors where those are, which for large ones is far quicker than
 /// bringing them to the host.
-class Utilities {
+class DeviceChecks {
  public:
-  Utilities(Rig& rig, std::string target);
+  DeviceChecks(TestBench& bench, std::string target);
 
   Launch copy(uint64_t from, uint64_t to, int64_t bytes);
   Launch fill(uint64_t address, int64_t bytes, uint8_t value);
@@ -34,7 +34,7 @@ class Utilities {
   template <typename Sum>
   std::array<Sum, 2> accumulate(const std::string& source, std::vector<Argument> arguments);
 
-  Rig& rig_;
+  TestBench& bench_;
   std::string target_;
   std::shared_ptr<void> sums_;
   std::map<std::string, Jit> programs_;  ///< By source.

@@ -22,11 +22,11 @@ struct JitOptions {
 
 /// The variants of one kernel for one target and one set of facts, which differ only in the solver's choice. Threads
 /// that need the same code wait for one compilation, and those that need different code compile side by side.
-class Family {
+class VariantSet {
  public:
   /// It refers to the first three.
-  Family(const Compilation& compilation, const ir::Kernel& kernel, const JitOptions& jit, ir::Facts facts,
-         CodeOptions options);
+  VariantSet(const Compilation& compilation, const ir::Kernel& kernel, const JitOptions& jit, ir::Facts facts,
+             CodeOptions options);
 
   const ir::Kernel& kernel() const { return kernel_; }
   const Tunable& subject() const { return subject_; }

@@ -1,4 +1,4 @@
-#include "compiler/tune/utilities.h"
+#include "compiler/tune/device_checks.h"
 
 #include <fmt/format.h>
 
@@ -43,40 +43,40 @@ std::string counting(std::string_view or_close) {
 
 }  // namespace
 
-Utilities::Utilities(Rig& rig, std::string target)
-    : rig_(rig), target_(std::move(target)), sums_(rig.allocate(kSumBytes)) {}
+DeviceChecks::DeviceChecks(TestBench& bench, std::string target)
+    : bench_(bench), target_(std::move(target)), sums_(bench.allocate(kSumBytes)) {}
 
-Launch Utilities::prepare(const std::string& source, std::span<const Argument> arguments) {
+Launch DeviceChecks::prepare(const std::string& source, std::span<const Argument> arguments) {
   if (!programs_.contains(source))
     programs_.try_emplace(source, Compilation({.path = "<tuner>", .text = source}), JitOptions{.target = target_});
   Jit& jit = programs_.at(source);
   const Binding binding = bind_arguments(ir::signature_of(jit.compilation().kernels()[0], {}), arguments);
-  return jit.compile(0, *rig_.device(), binding).prepare(rig_.device(), binding);
+  return jit.compile(0, *bench_.device(), binding).prepare(bench_.device(), binding);
 }
 
-Launch Utilities::copy(uint64_t from, uint64_t to, int64_t bytes) {
+Launch DeviceChecks::copy(uint64_t from, uint64_t to, int64_t bytes) {
   return prepare("kernel k(x: u8[N], out y: u8[N]) { workgroup N by 4096; y = x; }",
                  std::array<Argument, 2>{bytes_at(from, bytes), bytes_at(to, bytes)});
 }
 
-Launch Utilities::fill(uint64_t address, int64_t bytes, uint8_t value) {
+Launch DeviceChecks::fill(uint64_t address, int64_t bytes, uint8_t value) {
   return prepare("kernel k(out y: u8[N], value: i32) { workgroup N by 4096; y = value; }",
                  std::array<Argument, 2>{bytes_at(address, bytes), Number(int64_t{value})});
 }
 
 template <typename Sum>
-std::array<Sum, 2> Utilities::accumulate(const std::string& source, std::vector<Argument> arguments) {
+std::array<Sum, 2> DeviceChecks::accumulate(const std::string& source, std::vector<Argument> arguments) {
   const auto address = reinterpret_cast<uint64_t>(sums_.get());
   const Element element = std::is_integral_v<Sum> ? Element::I64 : Element::F64;
   arguments.insert(arguments.begin(), TensorView::dense(address, element, std::array<int64_t, 1>{2}));
-  rig_.run(fill(address, kSumBytes, 0));
-  rig_.run(prepare(source, arguments));
+  bench_.run(fill(address, kSumBytes, 0));
+  bench_.run(prepare(source, arguments));
   std::array<Sum, 2> sums{};
-  rig_.read(address, std::as_writable_bytes(std::span(sums)));
+  bench_.read(address, std::as_writable_bytes(std::span(sums)));
   return sums;
 }
 
-double Utilities::magnitude(const TensorView& tensor) {
+double DeviceChecks::magnitude(const TensorView& tensor) {
   const std::string body = fmt::format(R"(
     let counted = abs(f64(x)) < {};
     atomic sums[S: 0] += sum(counted ? f64(x) * f64(x) : 0, N);
@@ -87,7 +87,7 @@ double Utilities::magnitude(const TensorView& tensor) {
   return count > 0 ? std::sqrt(squares / count) : 0;
 }
 
-int64_t Utilities::count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance) {
+int64_t DeviceChecks::count_differences(const TensorView& actual, const TensorView& expected, ir::Allowance allowance) {
   std::string or_close;
   if (is_float(actual.element)) {
     or_close = or_close_floats("absolute");
@@ -99,8 +99,8 @@ int64_t Utilities::count_differences(const TensorView& actual, const TensorView&
                              {x, as_rows(expected), Number(allowance.relative), Number(allowance.absolute)})[0];
 }
 
-int64_t Utilities::count_differences_by_rows(const TensorView& actual, const TensorView& expected,
-                                             ir::Allowance allowance, double magnitude) {
+int64_t DeviceChecks::count_differences_by_rows(const TensorView& actual, const TensorView& expected,
+                                                ir::Allowance allowance, double magnitude) {
   const std::string body = fmt::format(R"(
     var squares: f64 = 0;
     for N {{ squares = squares + sum(abs(f64(y)) < {} ? f64(y) * f64(y) : 0, N); }}

@@ -1,4 +1,4 @@
-#include "compiler/tune/rig.h"
+#include "compiler/tune/test_bench.h"
 
 #include <cstring>
 #include <new>
@@ -11,16 +11,16 @@
 namespace tkw::tune {
 namespace {
 
-class GpuRig final : public Rig {
+class GpuBench final : public TestBench {
  public:
-  GpuRig(int ordinal, void* stream) : gpu_(cuda::Gpu::get(ordinal)), scope_(*gpu_), stream_(gpu_) {
+  GpuBench(int ordinal, void* stream) : gpu_(cuda::Gpu::get(ordinal)), scope_(*gpu_), stream_(gpu_) {
     gpu_->synchronise(stream);
   }
-  GpuRig(const GpuRig&) = delete;
-  GpuRig& operator=(const GpuRig&) = delete;
+  GpuBench(const GpuBench&) = delete;
+  GpuBench& operator=(const GpuBench&) = delete;
 
   /// After the wait nothing reads the caller's tensors any more, and the driver has the freed memory back.
-  ~GpuRig() override try { stream_.synchronise(); } catch (const Error&) {
+  ~GpuBench() override try { stream_.synchronise(); } catch (const Error&) {
     return;  // The launch that failed has been reported already.
   }
 
@@ -44,7 +44,7 @@ class GpuRig final : public Rig {
   cuda::Stream stream_;
 };
 
-class SimulatorRig final : public Rig {
+class SimulatorBench final : public TestBench {
  public:
   std::shared_ptr<Device> device() const override { return {simulator_, simulator_->device.get()}; }
 
@@ -80,7 +80,7 @@ class SimulatorRig final : public Rig {
 
 }  // namespace
 
-std::unique_ptr<Rig> gpu_rig(int ordinal, void* stream) { return std::make_unique<GpuRig>(ordinal, stream); }
-std::unique_ptr<Rig> simulator_rig() { return std::make_unique<SimulatorRig>(); }
+std::unique_ptr<TestBench> gpu_bench(int ordinal, void* stream) { return std::make_unique<GpuBench>(ordinal, stream); }
+std::unique_ptr<TestBench> simulator_bench() { return std::make_unique<SimulatorBench>(); }
 
 }  // namespace tkw::tune

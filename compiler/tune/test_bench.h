@@ -10,14 +10,14 @@
 namespace tkw::tune {
 
 /// A device as the tuner needs it.
-class Rig {
+class TestBench {
  public:
-  virtual ~Rig() = default;
+  virtual ~TestBench() = default;
 
   virtual std::shared_ptr<Device> device() const = 0;
-  /// The device's memory, aligned to 256 bytes. It must not outlive the rig.
+  /// The device's memory, aligned to 256 bytes. It must not outlive the bench.
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
-  /// Starts a launch, after all that the rig has started so far.
+  /// Starts a launch, after all that the bench has started so far.
   virtual void run(const Launch& launch) = 0;
   /// Waits for those launches first.
   virtual void read(uint64_t address, std::span<std::byte> bytes) = 0;
@@ -32,7 +32,7 @@ class Rig {
 
 /// It waits for the work in the caller's `stream`, and then works on a stream of its own. It keeps the GPU's context
 /// current in this thread.
-std::unique_ptr<Rig> gpu_rig(int ordinal, void* stream);
-std::unique_ptr<Rig> simulator_rig();
+std::unique_ptr<TestBench> gpu_bench(int ordinal, void* stream);
+std::unique_ptr<TestBench> simulator_bench();
 
 }  // namespace tkw::tune
