@@ -70,6 +70,17 @@ bool knows_any_tensor(const Kernel& kernel, const LaunchFacts& known) {
   return any;
 }
 
+PerDim repeats_of(const Kernel& kernel, Indexing& indexing, const Op& load) {
+  const Layout& layout = load.attributes.layout;
+  PerDim runs;
+  for (const DimId dim : layout.dims(Axis::Register)) {
+    for (int run = 2; kernel[dim].padded % run == 0 && indexing.uniform_in_runs(load.result(), dim, run); run *= 2) {
+      if (split_dim(layout, dim, run, dim, dim)) runs[dim] = run;
+    }
+  }
+  return runs;
+}
+
 int copies_per_element(const Op& access) {
   if (access.code != Opcode::Load) return 1;
   const PerDim& runs = access.attributes.transfer.box;

@@ -18,6 +18,8 @@ int vector_width(const Kernel& kernel, const LaunchFacts& known, Indexing& index
 /// A variant that knows nothing of its tensors is a fallback, and should be short rather than fast.
 bool knows_any_tensor(const Kernel& kernel, const LaunchFacts& known);
 
+/// The longest aligned runs along each dimension throughout which a load gives one element, as a block's scale does.
+PerDim repeats_of(const Kernel& kernel, Indexing& indexing, const Op& load);
 /// How many of a thread's registers each element that it loads fills.
 int copies_per_element(const Op& access);
 

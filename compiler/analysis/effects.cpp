@@ -13,9 +13,7 @@ namespace {
 
 /// Channels and copies out have protocols of their own for their slots.
 bool guards_itself(const Kernel& kernel, const Effect& effect) {
-  return kernel[effect.op].code == Opcode::CopyOut || std::ranges::any_of(kernel.channels, [&](const Channel& channel) {
-           return std::ranges::count(channel.tiles, effect.buffer) > 0;
-         });
+  return kernel[effect.op].code == Opcode::CopyOut || channel_of(kernel, effect.buffer);
 }
 
 /// Whether each element that both access is accessed by one and the same thread.
@@ -51,7 +49,9 @@ std::string what_meets(const Kernel& kernel, const Effect& earlier, const Effect
 
 }  // namespace
 
-bool is_asynchronous(const Op& op) { return is_wgmma(op) || op.attributes.transfer.method == Transfer::Method::Tma; }
+bool is_asynchronous(const Op& op) {
+  return multiplies_from_shared(op) || op.attributes.transfer.method == Transfer::Method::Tma;
+}
 
 bool overlap(const Buffer& a, const Buffer& b) {
   return a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;

@@ -17,19 +17,10 @@ DimSet GridDependence::derive(ValueId value) {
   const Op& op = kernel_.def(value);
   if (op.code == Opcode::Group) return {op.attributes.dims[0]};
   if (is_counter(kernel_, value)) return of(control_operands(op));
-  if (op.regions.empty() &&
-      (op.operands.empty() || is_elementwise(op.code) || op.code == Opcode::Load || op.code == Opcode::WaveReduce))
+  const bool combines = op.code == Opcode::Reduce || op.code == Opcode::WaveReduce || op.code == Opcode::Share;
+  if (op.regions.empty() && (op.operands.empty() || is_elementwise(op.code) || op.code == Opcode::Load || combines))
     return of(op.operands);
   DimSet all;
-  if (op.code == Opcode::Loop && Precomputable(kernel_, structure_).knows(value)) {
-    const OpId loop = kernel_[value].def;
-    walk(kernel_, loop, [&](OpId id) {
-      for (const ValueId operand : kernel_[id].operands) {
-        if (!structure_.defined_inside(operand, loop)) all |= of(operand);
-      }
-    });
-    return all;
-  }
   for (const DimId dim : kernel_.grid) all.insert(dim);
   return all;
 }

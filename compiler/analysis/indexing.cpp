@@ -256,6 +256,12 @@ bool Indexing::uniform_in_runs(ValueId value, DimId dim, int run) {
   if (!uniform && ((is_elementwise(op.code) && op.code != Opcode::Ptx) || op.code == Opcode::Load)) {
     uniform = std::ranges::all_of(op.operands, [&](ValueId operand) { return uniform_in_runs(operand, dim, run); });
   }
+  // A load that runs a step ahead is carried.
+  for (const Carried& carried :
+       uniform || op.code != Opcode::Loop ? std::vector<Carried>() : carried_by(kernel_, kernel_[value].def)) {
+    const auto is_uniform = [&](Use source) { return uniform_in_runs(value_of(kernel_, source), dim, run); };
+    if (carried.arguments[0] == value) uniform = std::ranges::all_of(carried.sources, is_uniform);
+  }
   return entry->second = uniform;
 }
 

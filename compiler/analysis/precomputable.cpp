@@ -22,29 +22,14 @@ bool Precomputable::knows(ValueId value) {
     known = knows_all(control_operands(op));
   } else if (op.code == Opcode::Load) {
     known = is_constant(kernel_, op.attributes.param) && knows_all(op.operands);
-  } else if (op.code == Opcode::Loop) {
-    known = std::ranges::count(op.results, value) > 0 && knows_loop(kernel_[value].def);
+  } else if (op.code == Opcode::Share) {
+    known = true;
   } else if (is_elementwise(op.code) || op.code == Opcode::WaveReduce) {
     known = op.code != Opcode::Ptx && knows_all(op.operands);
   } else {
     known = op.operands.empty() && op.regions.empty();
   }
   return known_[value] = known;
-}
-
-/// One that carries only scalars, and does nothing but work those out.
-bool Precomputable::knows_loop(OpId loop) {
-  const auto is_scalar = [&](ValueId value) { return kernel_.type(value).is_scalar(); };
-  const auto is_at_hand = [&](ValueId value) { return structure_.defined_inside(value, loop) || knows(value); };
-  const auto is_obstacle = [&](const Op& op) {
-    const bool is_plain = op.code == Opcode::Load
-                              ? is_constant(kernel_, op.attributes.param)
-                              : is_leaf(op.code) || op.code == Opcode::WaveReduce || op.code == Opcode::Yield ||
-                                    &op == &kernel_[loop] || (is_elementwise(op.code) && op.code != Opcode::Ptx);
-    return !is_plain || !std::ranges::all_of(op.operands, is_at_hand);
-  };
-  return std::ranges::all_of(kernel_[loop].results, is_scalar) && kernel_[loop].attributes.dims.empty() &&
-         !holds_any(kernel_, loop, is_obstacle);
 }
 
 bool Precomputable::knows_control_of(OpId op) {
@@ -62,7 +47,7 @@ bool reads_memory(const Kernel& kernel, std::vector<ValueId> pending) {
     const Op& op = kernel.def(pending.back());
     const bool fresh = seen.insert(pending.back()).second;
     pending.pop_back();
-    if (op.code == Opcode::Load) return true;
+    if (op.code == Opcode::Load || op.code == Opcode::Share) return true;
     if (fresh && op.regions.empty()) pending.insert(pending.end(), op.operands.begin(), op.operands.end());
   }
   return false;

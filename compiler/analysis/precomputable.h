@@ -8,7 +8,7 @@
 namespace tkw::analysis {
 
 /// Tells what can be worked out ahead of the computation, by other threads or at an earlier step: whatever depends
-/// only on coordinates, loop counters, arguments, and memory that nothing changes.
+/// only on coordinates, loop counters, arguments, memory that nothing changes, and what a `Share` hands out.
 class Precomputable {
  public:
   Precomputable(const Kernel& kernel, const Structure& structure) : kernel_(kernel), structure_(structure) {}
@@ -18,8 +18,6 @@ class Precomputable {
   bool knows_control_of(OpId op);
 
  private:
-  bool knows_loop(OpId loop);
-
   const Kernel& kernel_;
   const Structure& structure_;
   std::map<ValueId, bool> known_;

@@ -10,9 +10,10 @@
 namespace tkw::analysis {
 namespace {
 
-/// `mma.sync` also holds a step's fragments.
+/// For the fragments that threads load as a product goes along.
 constexpr int kFragmentRegisters = 40;
-constexpr int kLaggingRegisters = 72;
+/// A product of `Fragments` starts while the next ones arrive, and needs some room between the two sets.
+constexpr int kSliceRegisters = 8;
 
 /// Whether elementwise work is put off past `op`, so that its operands stay live.
 bool leaves_work_pending(const Op& op) {
@@ -54,9 +55,13 @@ int Pressure::registers_in(const std::set<ValueId>& live) const {
 void Pressure::measure(const std::set<ValueId>& live, OpId id) {
   if (last_ && structure_.position(id) > structure_.last_position(last_)) return;
   const Op& op = kernel_[id];
-  const bool fragments = op.code == Opcode::Mma && !is_wgmma(op);
+  const bool fragments = op.code == Opcode::Mma && !multiplies_from_shared(op);
   int total = registers_in(live);
-  if (fragments) total += op.attributes.product.lags ? kLaggingRegisters : kFragmentRegisters;
+  if (fragments && kernel_[op.operands[1]].home == Home::Shared) {
+    total += kFragmentRegisters;
+  } else if (fragments) {
+    total += registers_in({op.operands[0], op.operands[1]}) + kSliceRegisters;
+  }
   // `ptxas` starts about half of the partial sums before it adds the first.
   if (fragments && has_partial_sums(op)) total += registers_of(kernel_, op.result()) / 2;
   peak_with_loads = std::max(peak_with_loads, total);

@@ -52,20 +52,14 @@ bool is_fragment_layout(const Kernel& kernel, const Structure& structure, const 
   });
 }
 
-OpId lone_sum(const Kernel& kernel, const Structure& structure, OpId loop) {
-  if (kernel[loop].code != Opcode::Loop) return {};
-  int products = 0;
-  walk(kernel, loop, [&](OpId id) { products += kernel[id].code == Opcode::Mma ? 1 : 0; });
-  for (const Carried& carried : products == 1 ? carried_by(kernel, loop) : std::vector<Carried>()) {
-    const ValueId sum = value_of(kernel, carried.sources[1]);
-    const Op& op = kernel.def(sum);
-    if (!on_tensor_cores(op) || is_wgmma(op) || !term_masks_of(op).empty() || op.operands[2] != carried.arguments[0])
-      continue;
-    const bool in_shared = kernel[op.operands[0]].home == Home::Shared && kernel[op.operands[1]].home == Home::Shared;
-    if (in_shared && structure.users(sum).size() == 1 && structure.users(carried.arguments[0]).size() == 1)
-      return kernel[sum].def;
+std::optional<Carried> running_sum(const Kernel& kernel, const Structure& structure, OpId loop, OpId first, OpId last) {
+  const ValueId before = kernel[first].operands[kAccumulatorOperand];
+  const ValueId after = kernel[last].result();
+  if (structure.users(before).size() != 1 || structure.users(after).size() != 1) return std::nullopt;
+  for (Carried& carried : carried_by(kernel, loop)) {
+    if (carried.arguments[0] == before && value_of(kernel, carried.sources[1]) == after) return std::move(carried);
   }
-  return {};
+  return std::nullopt;
 }
 
 OpId served_by(const Kernel& kernel, const Structure& structure, OpId op) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "compiler/analysis/directives.h"
 #include "compiler/ir/structure.h"
 
@@ -9,9 +11,10 @@ namespace tkw::analysis {
 inline bool on_tensor_cores(const Op& op) {
   return op.code == Opcode::Mma && op.attributes.product.shape.family != MmaFamily::Fma;
 }
-inline bool is_wgmma(const Op& op) {
-  return op.code == Opcode::Mma && op.attributes.product.shape.family == MmaFamily::Wgmma;
-}
+inline const Family& family_of(const Op& product) { return tkw::family_of(product.attributes.product.shape.family); }
+inline bool is_async_product(const Op& op) { return op.code == Opcode::Mma && family_of(op).asynchronous; }
+/// Whether it is a product whose instructions read their operands from shared memory themselves.
+inline bool multiplies_from_shared(const Op& op) { return op.code == Opcode::Mma && family_of(op).reads_shared; }
 
 inline bool has_partial_sums(const Op& op) { return op.code == Opcode::Mma && op.attributes.product.partial_terms > 0; }
 /// Whether threads may have to read its accumulator as it is issued, so that no product in flight can own that.
@@ -29,8 +32,8 @@ int partial_sum_registers(const Op& product);
 /// Whether the lanes of `layout` are those of some product's accumulator.
 bool is_fragment_layout(const Kernel& kernel, const Structure& structure, const Layout& layout);
 
-/// The only product of a loop, if that is an `mma.sync` that just adds to a running sum from shared memory.
-OpId lone_sum(const Kernel& kernel, const Structure& structure, OpId loop);
+/// The value that `loop` carries from `last` to the accumulator of `first`, if nothing else uses it on the way.
+std::optional<Carried> running_sum(const Kernel& kernel, const Structure& structure, OpId loop, OpId first, OpId last);
 
 /// The operation whose waiting `op` should follow. That is `op` itself, unless it reads a shared tile for the very next
 /// one: a read is quick, and should not hold registers while products run.

@@ -155,4 +155,11 @@ BufferId buffer_of(const Kernel& kernel, ValueId tile) {
   throw InternalError("a shared tile has no buffer");
 }
 
+ChannelId channel_of(const Kernel& kernel, BufferId buffer) {
+  for (const ChannelId id : kernel.channels.ids()) {
+    if (std::ranges::count(kernel.channels[id].tiles, buffer) > 0) return id;
+  }
+  return {};
+}
+
 }  // namespace tkw::analysis

@@ -42,5 +42,7 @@ Layout pieces_of(const Op& copy);
 
 /// The buffer behind a shared tile.
 BufferId buffer_of(const Kernel& kernel, ValueId tile);
+/// The channel that has its slots in `buffer`, if any.
+ChannelId channel_of(const Kernel& kernel, BufferId buffer);
 
 }  // namespace tkw::analysis

@@ -65,7 +65,7 @@ class Counter {
       const Op& op = kernel_[id];
       for (const BlockId region : op.regions) {
         count(region, looped || is_source_loop(kernel_, op),
-              producer || (op.code == Opcode::Roles && region == op.regions[0]));
+              producer || (op.code == Opcode::Roles && region != op.regions.back()));
       }
       work.add(work_of(kernel_, target_, op), 1);
       if (is_access(op.code)) count_access(op, looped, times, work);

@@ -78,7 +78,7 @@ class Describer {
            .dims = {dim},
            .amount = Formula::integer(kernel_.channels[op.attributes.channel].depth)});
     // A product whose A operand is carried multiplies what the step before made.
-    if (analysis::is_wgmma(op) && kernel_[op.operands[0]].def == loop) {
+    if (analysis::is_async_product(op) && kernel_[op.operands[0]].def == loop) {
       const std::string name = name_of_product(kernel_, structure_, op);
       if (!name.empty()) add({.kind = Kind::Delay, .names = {name}, .amount = Formula::integer(1)});
     }

@@ -95,7 +95,7 @@ class Outliner {
             .text = name.empty() ? instruction_of(op) : fmt::format("{} = {}", name, instruction_of(op)),
             .subject = name,
             .cycles = static_cast<int>(bits / kProductBitsPerCycle) + 1,
-            .in_flight = analysis::is_wgmma(op) ? 1 : -1};
+            .in_flight = analysis::is_async_product(op) ? 1 : -1};
   }
 
   Step access(const Op& op, std::string_view verb, const std::string& name, Element element) const {
@@ -173,8 +173,11 @@ std::vector<Step> roles_of(const Kernel& kernel) {
   for (const OpId id : kernel[kernel.body].ops) {
     const Op& op = kernel[id];
     if (op.code != Opcode::Roles) continue;
-    return {role("producer", kernel.team.producer_waves, op.regions[0]),
-            role("consumers", kernel.team.waves * kernel.team.consumer_groups, op.regions[1])};
+    std::vector<Step> roles;
+    for (const BlockId region : std::span(op.regions).first(kernel.team.producers))
+      roles.push_back(role("producer", kernel.team.filling_waves(), region));
+    roles.push_back(role("consumers", kernel.team.waves * kernel.team.consumer_groups, op.regions.back()));
+    return roles;
   }
   return {role("the block", kernel.team.waves, kernel.body)};
 }

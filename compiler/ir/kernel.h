@@ -91,20 +91,34 @@ struct Buffer {
   int offset = -1;  ///< From `allocate` on.
 };
 
-/// A ring of `depth` slots that carries tiles from their loads to their uses, first in, first out.
+/// A ring of `depth` slots that carries tiles to their uses, first in, first out.
 struct Channel {
+  /// Who fills a slot, and who reads it.
+  enum class Route : uint8_t {
+    Inward,   ///< Copies from global memory, for the waves that compute.
+    Across,   ///< Those waves, for each other.
+    Outward,  ///< Those waves, for every role.
+  };
+
+  Route route = Route::Inward;
   int depth = 1;
   std::vector<BufferId> tiles;  ///< Each holds one tile of every slot.
   BufferId barriers;            ///< A full and an empty mbarrier for each slot.
   int tma_bytes = 0;            ///< What TMA or remote stores deliver to a slot; 0 if its own threads fill it.
   bool multicast = false;       ///< A slot is free once the whole cluster has released it.
+  bool warms = false;           ///< The L2 cache is asked for a slot's tiles before the wait for the slot.
 };
+
+inline bool is_copied_by_threads(const Channel& channel) {
+  return channel.route == Channel::Route::Inward && channel.tma_bytes == 0;
+}
 
 /// The threads that run a kernel.
 struct Team {
   int waves = 0;            ///< That compute for one workgroup, in each block.
   int consumer_groups = 1;  ///< How many such sets of waves a block has. They take workgroups in turn.
   int producer_waves = 0;   ///< That only load. They follow the others.
+  int producers = 1;        ///< The roles that share those waves equally.
   int blocks = 1;           ///< That one workgroup spreads over.
   int neighbours = 1;       ///< The most workgroups in a cluster.
   bool persistent = false;
@@ -122,6 +136,8 @@ struct Team {
   int band = 0;
   std::vector<DimId> reversed;  ///< and from the far end of these.
 
+  /// Of the role that copies into a channel.
+  int filling_waves() const { return producer_waves > 0 ? producer_waves / producers : waves; }
   int block_waves() const { return (waves * consumer_groups) + producer_waves; }
 };
 
@@ -181,6 +197,12 @@ bool is_whole(const Kernel& kernel, DimId dim);
 DimSet tile_dims(const Kernel& kernel);
 /// The dimensions that an operation spans: those of its operands and results, and for an access its `dims` too.
 DimSet span_of(const Kernel& kernel, const Op& op);
+
+/// Whether `op` is part of copying from global memory into a channel's slot.
+inline bool fills_slot(const Kernel& kernel, const Op& op) {
+  return (op.code == Opcode::Acquire || op.code == Opcode::CopyIn || op.code == Opcode::Commit) &&
+         kernel.channels[op.attributes.channel].route == Channel::Route::Inward;
+}
 
 /// The value of a `Constant`, also behind a `Broadcast`.
 std::optional<Number> constant_of(const Kernel& kernel, ValueId value);

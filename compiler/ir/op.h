@@ -89,8 +89,6 @@ struct Product {
   int partial_terms = 0;
   /// Of a `wgmma` with term masks, which starts from zero: threads look for a NaN in its result, not in its operands.
   bool checks_result = false;
-  /// Of an `mma.sync`: it leaves its last instructions' worth of fragments to the loop's next step, or to its end.
-  bool lags = false;
 
   auto operator<=>(const Product&) const = default;
 };

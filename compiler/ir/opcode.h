@@ -109,8 +109,11 @@ enum class Opcode : uint8_t {
   Partial,      ///< Like `Reduce`, but a further dimension of the result keeps waves apart, and maybe lanes.
   WaveReduce,   ///< (x), to a scalar by `combiner`. Any thread can compute any element of the integer tile `x`, so each
                 ///< wave does it all for itself, in any role, and waits for no other.
+  Share,        ///< (scalars) to the same. The waves that compute work them out, and a producer gets them from those.
   Buffer,       ///< The shared tile in `buffer`.
   SharedLoad,   ///< (shared tile, an i64 coordinate for each of `dims`), by `transfer`.
+  Fragments,    ///< (shared tile): what the instructions of `product` take of one operand, for step `number` along the
+                ///< dimensions that they sum over. In the result, `dims[0]` stands for those.
   SharedStore,  ///< (x, shared tile), by `transfer`. If `remote`, to every block of the cluster, maybe counted by a
                 ///< `channel`.
   CopyIn,       ///< Like `Load`, with the shared tile to fill as a last operand; `transfer`, `channel`.
@@ -125,11 +128,12 @@ enum class Opcode : uint8_t {
   Release,      ///< Frees the oldest slot of `channel` waited for.
   Skip,         ///< Passes over the next slot of `channel`, which is for another consumer group.
   Await,        ///< (token, what its product reads): maybe the value, with `in_flight` later products left running.
-  Roles,        ///< Two regions that run side by side: the producer, then the consumers.
+  Roles,        ///< Regions that run side by side: one for each producer, then the consumers.
   TakeTurn,     ///< Waits for the turn of this wave group, or of this consumer group, on the tensor cores.
   PassTurn,     ///< Gives the turn to the next.
   Barrier,      ///< Among the threads of its `reach`. `text` is the hazard that it guards.
   ProxyFence,   ///< Orders the threads' earlier accesses to `fenced` before asynchronous ones. `text` is the hazard.
+  Follow,       ///< Waits for the stream's earlier kernels, and lets the next one start.
   DrainStores,  ///< Waits until the wave's asynchronous copies out have read their tiles.
 };
 

@@ -185,8 +185,10 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::Reshape, "reshape", Other, 1, kPure, 0, kDims, kFromIndices},
     {Opcode::Partial, "partial", Other, 1, kPure, 0, kDims | kCombiner, kFromIndices},
     {Opcode::WaveReduce, "wave_reduce", Other, 1, kPure, 0, kCombiner, kFromIndices},
+    {Opcode::Share, "share", Other, kAny, kSynchronises, 0, 0, kFromIndices},
     {Opcode::Buffer, "buffer", Other, 0, kPure, 0, kBuffer, kFromIndices},
     {Opcode::SharedLoad, "shared_load", Other, kAny, kReadsShared, 0, kDims | kTransfer, kFromIndices},
+    {Opcode::Fragments, "fragments", Other, 1, kReadsShared, 0, kNumber | kDims | kProduct, kOncePredicated},
     {Opcode::SharedStore, "shared_store", Other, 2, kWritesShared, 0, kTransfer | kChannel | kRemote, kFromIndices},
     {Opcode::CopyIn, "copy_in", Access, kAny, kReadsGlobal | kWritesShared, 0,
      kDims | kParam | kTransfer | kChannel | kText, kFromIndices},
@@ -204,6 +206,7 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::PassTurn, "pass_turn", Other, 0, kSynchronises, 0, 0, kOncePredicated},
     {Opcode::Barrier, "barrier", Other, 0, kSynchronises, 0, kReach | kText, kFromIndices},
     {Opcode::ProxyFence, "proxy_fence", Other, 0, kSynchronises, 0, kFenced | kText, kOncePredicated},
+    {Opcode::Follow, "follow", Other, 0, kSynchronises, 0, 0, kOncePredicated},
     {Opcode::DrainStores, "drain_stores", Other, 0, kSynchronises, 0, 0, kOncePredicated},
 });
 

@@ -39,8 +39,8 @@ void check_op(const Kernel& kernel, const Op& op) {
 }
 
 bool is_filled_by_stores(const Kernel& kernel, ChannelId channel) {
-  const auto fills = [&](const Op& op) { return op.code == Opcode::SharedStore && op.attributes.channel == channel; };
-  return std::ranges::any_of(kernel[kernel.body].ops, [&](OpId id) { return holds_any(kernel, id, fills); });
+  return any_op(kernel,
+                [&](const Op& op) { return op.code == Opcode::SharedStore && op.attributes.channel == channel; });
 }
 
 /// How many slots of each channel a role has taken and not yet given up: those that it fills, and those that it reads.

@@ -32,10 +32,15 @@ inline constexpr auto kSpecialWords =
 inline constexpr auto kAccuracyWords =
     std::to_array<std::string_view>({"full", "narrowed", "beside_one", "hardware", "unrounded"});
 inline constexpr auto kReachWords = std::to_array<std::string_view>({"block", "cluster", "meeting"});
+inline constexpr auto kRouteWords = std::to_array<std::string_view>({"inward", "across", "outward"});
 inline constexpr auto kFencedWords = std::to_array<std::string_view>({"shared", "global"});
 inline constexpr auto kPhaseWords =
     std::to_array<std::string_view>({"checked", "indexed", "bounded", "laid_out", "predicated", "allocated"});
-inline constexpr auto kFamilyWords = std::to_array<std::string_view>({"fma", "mma", "wgmma"});
+inline constexpr auto kFamilyWords = [] {
+  std::array<std::string_view, kFamilies.size()> words;
+  std::ranges::transform(kFamilies, words.begin(), &Family::name);
+  return words;
+}();
 inline constexpr auto kMethodWords =
     std::to_array<std::string_view>({"plain", "matrix", "matrix_transposed", "cp_async", "tma"});
 inline constexpr auto kDirectiveWords = std::to_array<std::string_view>(
@@ -77,7 +82,6 @@ void fields_of(Attributes& a, const Field& field) {
   field("n_waves", a.product.n_waves, 1);
   field("partial_terms", a.product.partial_terms, 0);
   field("checks_result", a.product.checks_result, false);
-  field("lags", a.product.lags, false);
   field("method", a.transfer.method, Transfer::Method::Plain);
   field("along", a.transfer.dim, {});
   field("vector", a.transfer.vector, 1);
@@ -148,8 +152,10 @@ void fields_of(Channel& c, const Field& field) {
   field("depth", c.depth, 1);
   field("tiles", c.tiles, {});
   field("barriers", c.barriers, {});
+  field("route", c.route, Channel::Route::Inward);
   field("tma_bytes", c.tma_bytes, 0);
   field("multicast", c.multicast, false);
+  field("warms", c.warms, false);
 }
 
 template <typename Field>
@@ -157,6 +163,7 @@ void fields_of(Team& t, const Field& field) {
   field("waves", t.waves, 0);
   field("consumer_groups", t.consumer_groups, 1);
   field("producer_waves", t.producer_waves, 0);
+  field("producers", t.producers, 1);
   field("blocks", t.blocks, 1);
   field("neighbours", t.neighbours, 1);
   field("persistent", t.persistent, false);
@@ -182,6 +189,7 @@ void fields_of(Progress& p, const Field& field) {
 
 inline Words words_for(Reach /*tag*/) { return kReachWords; }
 inline Words words_for(FencedMemory /*tag*/) { return kFencedWords; }
+inline Words words_for(Channel::Route /*tag*/) { return kRouteWords; }
 inline Words words_for(Phase /*tag*/) { return kPhaseWords; }
 inline Words words_for(Access /*tag*/) { return kAccessWords; }
 inline Words words_for(Accuracy /*tag*/) { return kAccuracyWords; }

@@ -15,6 +15,7 @@ void Structure::visit(BlockId block, OpId parent) {
     places_[id.index] = {parent, block, static_cast<int>(order_.size())};
     order_.push_back(id);
     if (writes_global(kernel_[id].code)) global_writes_.push_back(id);
+    if (kernel_[id].code == Opcode::CopyIn) copies_in_.push_back(id);
     for (const ValueId operand : kernel_[id].operands) users_[operand.index].push_back(id);
     for (const BlockId region : kernel_[id].regions) visit(region, id);
     places_[id.index].last = static_cast<int>(order_.size()) - 1;
@@ -69,6 +70,16 @@ std::vector<Carried> carried_by(const Kernel& kernel, OpId id) {
     }
   }
   return all;
+}
+
+std::vector<ValueId> inputs_of(const Kernel& kernel, const Structure& structure, OpId op) {
+  std::vector<ValueId> inputs;
+  walk(kernel, op, [&](OpId inner) {
+    for (const ValueId operand : kernel[inner].operands) {
+      if (!structure.defined_inside(operand, op)) inputs.push_back(operand);
+    }
+  });
+  return inputs;
 }
 
 }  // namespace tkw::ir

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -18,6 +19,8 @@ class Structure {
   const std::vector<OpId>& ops() const { return order_; }
   /// Those that write global memory, in program order.
   const std::vector<OpId>& global_writes() const { return global_writes_; }
+  /// Each `CopyIn`, in program order.
+  const std::vector<OpId>& copies_in() const { return copies_in_; }
   /// In program order, once for each use.
   std::span<const OpId> users(ValueId value) const;
 
@@ -51,6 +54,7 @@ class Structure {
   const Kernel& kernel_;
   std::vector<OpId> order_;
   std::vector<OpId> global_writes_;
+  std::vector<OpId> copies_in_;
   std::vector<Place> places_;
   std::vector<std::vector<OpId>> users_;
 };
@@ -92,6 +96,20 @@ bool holds_any(const Kernel& kernel, OpId op, const Predicate& wanted) {
   walk(kernel, op, [&](OpId id) { found = found || wanted(kernel[id]); });
   return found;
 }
+
+/// The same for the whole kernel.
+template <typename Predicate>
+bool any_op(const Kernel& kernel, const Predicate& wanted) {
+  return std::ranges::any_of(kernel[kernel.body].ops, [&](OpId id) { return holds_any(kernel, id, wanted); });
+}
+
+/// A predicate for those two.
+constexpr auto is(Opcode code) {
+  return [code](const Op& op) { return op.code == code; };
+}
+
+/// The values from before `op` that it, or anything within it, uses.
+std::vector<ValueId> inputs_of(const Kernel& kernel, const Structure& structure, OpId op);
 
 /// Whether a loop lies within `op`.
 inline bool encloses_loop(const Kernel& kernel, OpId op) {

@@ -200,13 +200,17 @@ class Rules {
 
   void check_control() const {
     const bool is_single = op_.code == Opcode::For || op_.code == Opcode::Loop;
-    expect(op_.regions.size() == (is_single ? 1 : 2), "has the wrong number of regions");
+    const size_t regions = is_single ? 1 : op_.code == Opcode::Roles ? kernel_.team.producers + 1 : 2;
+    expect(op_.regions.size() == regions, "has the wrong number of regions");
     expect(same_types(yielded(op_.regions.size() - 1), op_.results), "must yield the types of its results");
     if (op_.code == Opcode::If || op_.code == Opcode::Roles) {
       arity(op_.code == Opcode::If ? 1 : 0, kAny);
       expect(op_.operands.empty() || operand(0) == Type{Element::Bool}, "must have a scalar condition");
-      expect(same_types(yielded(0), op_.results), "must yield the types of its results");
-      return expect(arguments(0).empty() && arguments(1).empty(), "has regions that take nothing");
+      for (size_t region = 0; region < regions; ++region) {
+        expect(same_types(yielded(region), op_.results), "must yield the types of its results");
+        expect(arguments(region).empty(), "has regions that take nothing");
+      }
+      return;
     }
     const bool is_counted = op_.code == Opcode::Loop;
     arity(op_.results.size() + (is_counted ? kLoopBounds : 0), kAny);
@@ -247,6 +251,8 @@ class Rules {
         arity(1, 1);
         return expect(is_integer(result().element) && result() == Type{operand(0).element},
                       "makes a scalar of a tile of integers");
+      case Opcode::Share:
+        return expect(same_types(operands(), op_.results) && dims_of(operands()).empty(), "gives back its scalars");
       case Opcode::Ragged:
         arity(1, 0, 1);
         return expect(operand(0) == Type{Element::I64} && kernel_[attributes_.dims[0]].ragged,
@@ -254,6 +260,10 @@ class Rules {
       case Opcode::Print:
       case Opcode::Yield: return arity(kAny, 0);
       case Opcode::Relayout: arity(1, 1); return expect(operand(0).element == result().element, "must keep the type");
+      case Opcode::Fragments:
+        arity(1, 1, 1);
+        return expect(result().dims.contains(attributes_.dims[0]) && operand(0).dims.contains(attributes_.product.k),
+                      "takes a slice along the `k` of its product");
       case Opcode::Buffer: arity(0, 1); return expect(static_cast<bool>(attributes_.buffer), "must name a buffer");
       case Opcode::Acquire:
       case Opcode::Commit:

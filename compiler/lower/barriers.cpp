@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/lower/global_access.h"
+#include "compiler/lower/ptxas.h"
 
 namespace tkw::lower {
 namespace {
@@ -88,8 +89,9 @@ void define_tiles(Emitter& e, const Op& op, const Channel& channel, const Cursor
 void initialise_barriers(Emitter& e, const Channel& channel) {
   Code& code = e.code;
   const Team& team = e.kernel.team;
-  const int fillers = channel.tma_bytes > 0 ? 1 : team.producer_waves > 0 ? team.producer_waves : team.waves;
-  Word releasers = code.i32(team.waves);
+  const bool is_inward = channel.route == Channel::Route::Inward;
+  const int fillers = channel.tma_bytes > 0 ? 1 : is_inward ? team.filling_waves() : team.waves;
+  Word releasers = code.i32(channel.route == Channel::Route::Outward ? team.block_waves() : team.waves);
   if (channel.multicast)
     releasers = code.CreateMul(releasers, code.special_register("cluster.nctarank", team.neighbours + 1));
   for (int slot = 0; slot < channel.depth; ++slot) {
@@ -149,8 +151,7 @@ void open_channels(Emitter& e) {
     if (e.kernel[id].attributes.channel) e.last_uses[e.kernel[id].attributes.channel] = e.structure.position(id);
   }
   if (e.last_uses.empty()) return;
-  // Threads that also fill the rings are short of registers. Beside a producer, `ptxas` does better with both cursors.
-  if (e.kernel.team.producer_waves == 0) e.held_singly = held_singly(e);
+  if (saves_cursors(e.kernel.team)) e.held_singly = held_singly(e);
   code.when(e.threads.owns({}, std::span(kThreadAxes).first(2)), [&] {
     for (size_t i = 0; i < e.arguments.all().size() && std::holds_alternative<TensorMapSpec>(e.arguments.all()[i]);
          ++i) {
@@ -173,10 +174,12 @@ void open_channels(Emitter& e) {
   code.ptx("bar.sync 0;", {});
 }
 
-void close_channels(Emitter& e) {
+void close_channels(Emitter& e, BlockId producer) {
+  std::set<ChannelId> own;
+  walk(e.kernel, producer, [&](OpId id) { own.insert(e.kernel[id].attributes.channel); });
   for (const auto& entry : e.channels) {
     const Channel& channel = e.kernel.channels[entry.first];
-    if (!channel.multicast) continue;
+    if (!channel.multicast || !own.contains(entry.first)) continue;
     e.threads.in_one_thread([&] {
       e.code.count(e.code.i32(0), channel.depth, e.code.i32(1), [&](Word) {
         wait_for(e, channel, entry.second.filling, false);
@@ -201,8 +204,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
       define_tiles(e, op, channel, state.filling);
       if (channel.tma_bytes == 0) return wait_for(e, channel, state.filling, false);
       return e.threads.in_one_thread([&] {
-        // A ring of one slot cannot load ahead.
-        if (channel.depth == 1 && e.kernel.team.persistent && e.kernel.team.producer_waves > 0) {
+        if (channel.warms) {
           for (const ValueId tile : op.results) warm_cache(e, e.structure.users(tile).front());
         }
         wait_for(e, channel, state.filling, false);

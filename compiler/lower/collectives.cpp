@@ -23,6 +23,19 @@ Word exchange(Emitter& e, Word value, Element element, int lanes) {
   return e.arithmetic.unpack(other, element, 0);
 }
 
+bool has_redux(Opcode combiner, Element element) {
+  return is_integer(element) && bits_of(element) == 32 && combiner != Opcode::Mul;
+}
+
+/// Combines the values of all lanes in one instruction.
+Word redux(Emitter& e, Opcode combiner, Element element, Word value) {
+  const bool is_bitwise = combiner == Opcode::And || combiner == Opcode::Or;
+  const char sign = is_unsigned(element) ? 'u' : 's';
+  const std::string text =
+      fmt::format("redux.sync.{}.{}32 $0, $1, 0xffffffff;", name_of(combiner), is_bitwise ? 'b' : sign);
+  return e.code.ptx(text, {&value, 1}, std::array{value->getType()})[0];
+}
+
 /// Combines values in a balanced tree as they come, which shortens the chain of dependences and the rounding error.
 class Combination {
  public:
@@ -159,6 +172,11 @@ void emit_reduce(Emitter& e, const Op& op) {
   if (!(result.layout.dims(Axis::Lane) - layout.dims(Axis::Lane)).empty()) {
     return e.values.set(op.result(), std::move(totals));  // The lanes keep their parts.
   }
+  const auto is_reduced = [&](const Factor& factor) { return std::ranges::count(op.attributes.dims, factor.dim) > 0; };
+  if (has_redux(op.attributes.combiner, result.type.element) && std::ranges::all_of(layout[Axis::Lane], is_reduced)) {
+    for (Word& total : totals) total = redux(e, op.attributes.combiner, result.type.element, total);
+    return e.values.set(op.result(), std::move(totals));
+  }
   // All replicas must end with the same bits, so no lane may fuse its own multiplication into these sums.
   for (const Digit& digit : digits_of(layout, op.attributes.dims)) {
     for (int bit = digit.first_lane_bit; bit < digit.first_lane_bit * digit.factor.size; bit *= 2) {
@@ -186,16 +204,8 @@ void emit_wave_reduce(Emitter& e, const Op& op) {
     Word counts = e.threads.owns(layout, std::array{Axis::Lane});
     total = e.code.CreateSelect(counts, total, e.arithmetic.constant(element, int64_t{0}));
   }
-  if (bits_of(element) == 64) {
-    for (int bit = 1; bit < kLanes; bit *= 2) total = own(total, exchange(e, total, element, bit));
-  } else {
-    const bool is_bitwise = combiner == Opcode::And || combiner == Opcode::Or;
-    const std::string text = fmt::format("redux.sync.{}.{}32 $0, $1, 0xffffffff;", name_of(combiner),
-                                         is_bitwise             ? 'b'
-                                         : is_unsigned(element) ? 'u'
-                                                                : 's');
-    total = e.code.ptx(text, {&total, 1}, std::array{total->getType()})[0];
-  }
+  if (has_redux(combiner, element)) return e.values.set(op.result(), {redux(e, combiner, element, total)});
+  for (int bit = 1; bit < kLanes; bit *= 2) total = own(total, exchange(e, total, element, bit));
   e.values.set(op.result(), {total});
 }
 

@@ -39,6 +39,36 @@ bool counts_in_32_bits(Emitter& e, const Op& loop) {
          narrow.contains(past.range());
 }
 
+/// TMA needs one thread, and a reduction within a wave needs that wave. A slot that threads fill or read needs them
+/// all.
+void emit_producer(Emitter& e, BlockId body, int first_wave) {
+  bool only_tma = true;
+  bool needs_lanes = false;
+  walk(e.kernel, body, [&](OpId id) {
+    const Op& op = e.kernel[id];
+    only_tma = only_tma && (!op.attributes.channel || e.kernel.channels[op.attributes.channel].tma_bytes > 0);
+    needs_lanes = needs_lanes || op.code == Opcode::WaveReduce;
+  });
+  const auto produce = [&] {
+    emit_block(e, body);
+    close_channels(e, body);
+  };
+  e.threads.in_role(first_wave, only_tma && !needs_lanes, [&] {
+    if (only_tma && needs_lanes) return e.code.when(e.code.CreateIsNull(e.threads.wave()), produce);
+    produce();
+  });
+  // Copies in flight would otherwise outlive the threads that are to arrive for them.
+  if (!only_tma) e.code.ptx("cp.async.wait_all;", {});
+}
+
+void emit_producers(Emitter& e, std::span<const BlockId> bodies, int first_wave) {
+  if (bodies.size() == 1) return emit_producer(e, bodies[0], first_wave);
+  const int next_wave = first_wave + e.kernel.team.filling_waves();
+  Word is_first = e.code.CreateICmpULT(e.threads.wave(), e.code.i32(next_wave));
+  e.code.when(is_first, [&] { emit_producer(e, bodies[0], first_wave); });
+  e.code.when(e.code.CreateNot(is_first), [&] { emit_producers(e, bodies.subspan(1), next_wave); });
+}
+
 }  // namespace
 
 void emit_loop(Emitter& e, const Op& op) {
@@ -60,7 +90,6 @@ void emit_loop(Emitter& e, const Op& op) {
         return next;
       });
   unpack_all(e, op.results, last);
-  if (e.catch_up) std::exchange(e.catch_up, nullptr)(op);
 }
 
 void emit_while(Emitter& e, const Op& op) {
@@ -87,34 +116,21 @@ void emit_roles(Emitter& e, const Op& op) {
   const Team& team = e.kernel.team;
   const int computing = team.waves * team.consumer_groups;
   const bool trades = team.producer_registers > 0;
-  const auto producer = [&] {
+  const auto producers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", team.producer_registers), {});
-    const bool only_tma =
-        std::ranges::all_of(e.kernel.channels, [](const Channel& channel) { return channel.tma_bytes > 0; });
-    bool needs_lanes = false;
-    walk(e.kernel, op.regions[0],
-         [&](OpId id) { needs_lanes = needs_lanes || e.kernel[id].code == Opcode::WaveReduce; });
-    const auto produce = [&] {
-      emit_block(e, op.regions[0]);
-      close_channels(e);
-    };
-    e.threads.in_role(computing, only_tma && !needs_lanes, [&] {
-      only_tma&& needs_lanes ? e.code.when(e.code.CreateIsNull(e.threads.wave()), produce) : produce();
-    });
-    // Copies in flight would otherwise outlive the threads that are to arrive for them.
-    if (!only_tma) e.code.ptx("cp.async.wait_all;", {});
+    emit_producers(e, std::span(op.regions).first(team.producers), computing);
     return Words();
   };
   const auto consumers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", team.registers), {});
     const auto compute = [&] {
       open_turns(e);
-      emit_block(e, op.regions[1]);
+      emit_block(e, op.regions.back());
     };
     team.consumer_groups > 1 ? e.threads.in_consumer_groups(team.waves, compute) : compute();
     return Words();
   };
-  e.code.branch(e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(computing)), producer, consumers);
+  e.code.branch(e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(computing)), producers, consumers);
 }
 
 }  // namespace tkw::lower

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <map>
 #include <set>
 
@@ -12,6 +11,8 @@
 #include "compiler/support/sources.h"
 
 namespace tkw::lower {
+
+inline constexpr int kSharedAlignment = 1024;
 
 /// Where a role is in a channel's ring: variables that hold a slot and the parity of the lap.
 struct Cursor {
@@ -49,15 +50,10 @@ struct Emitter {
   std::map<ChannelId, ChannelState> channels;
   std::map<ChannelId, int> last_uses;  ///< As positions in the kernel.
   std::set<ChannelId> held_singly;     ///< In these, one cursor serves for waiting and releasing.
-  std::set<OpId> followers;            ///< Threads wait for the stream's earlier kernels before these.
   /// The registers that a product in flight reads for each of its A operands.
   std::map<ValueId, Words> lent;
   /// The last partial sum of each product in flight that has any.
   std::map<ValueId, PartialSum> partial_sums;
-  /// The refills that the next product issues among its instructions, as it lags.
-  std::deque<std::function<void()>> refills;
-  /// Sets the result of a loop whose product lags, by multiplying the fragments that it left.
-  std::function<void(const Op& loop)> catch_up;
 
   Word argument(int index) const { return entry.getArg(index); }
   Word buffer_address(BufferId buffer) const {
@@ -73,11 +69,6 @@ struct Emitter {
 // block.cpp
 /// Stops before the `Yield`.
 void emit_block(Emitter& e, BlockId block);
-
-// following.cpp
-/// One for each role, as late as is useful and before its first access to global memory.
-std::set<OpId> find_followers(const Kernel& kernel);
-void follow_earlier_kernels(Emitter& e);
 
 // control.cpp
 void emit_loop(Emitter& e, const Op& op);
@@ -111,7 +102,7 @@ void open_channels(Emitter& e);
 /// Of the channels that an operation of the kernel's body is the first to use.
 void start_cursors(Emitter& e, OpId op);
 /// Ends a producer. A block must outlive the arrivals that its neighbours make on its barriers.
-void close_channels(Emitter& e);
+void close_channels(Emitter& e, BlockId producer);
 void emit_channel_op(Emitter& e, const Op& op);
 void emit_barrier(Emitter& e, Reach reach);
 void emit_proxy_fence(Emitter& e, FencedMemory memory);
@@ -123,7 +114,10 @@ void open_turns(Emitter& e);
 /// The i32 address of the barrier that the slot being filled completes on.
 Word full_barrier(Emitter& e, ChannelId channel);
 
-// products.cpp
+// fragments.cpp
+void emit_fragments(Emitter& e, const Op& op);
+
+// families/family.cpp
 void emit_product(Emitter& e, const Op& op);
 void emit_await(Emitter& e, const Op& op);
 

@@ -6,19 +6,14 @@
 #include "compiler/analysis/products.h"
 #include "compiler/lower/emitter.h"
 #include "compiler/lower/line_info.h"
+#include "compiler/lower/ptxas.h"
 #include "compiler/lower/term_masks.h"
 
 namespace tkw::lower {
 namespace {
 
 constexpr unsigned kSharedSpace = 3;
-constexpr int kSharedAlignment = 1024;
 constexpr int kTensorMapBytes = 128;
-
-template <typename Predicate>
-bool any_op(const Kernel& kernel, const Predicate& wanted) {
-  return std::ranges::any_of(kernel[kernel.body].ops, [&](OpId id) { return holds_any(kernel, id, wanted); });
-}
 
 llvm::Function* declare_entry(llvm::Module& module, const Kernel& kernel, const EntryArguments& arguments,
                               const std::string& name) {
@@ -88,16 +83,9 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   Emitter e{kernel, plan.known, target, sources, arguments, entry, code, arithmetic, threads, values, locate};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   values.load_batch = [&](const Op& load, const Point& point) { return load_batch(e, load, point); };
-  if (team.shared_bytes > 0) e.shared_base = shared_base(module, code);
-  const bool roomy = 2 * team.tile_registers <= team.registers && any_op(kernel, analysis::on_tensor_cores);
-  const auto lags = [](const Op& op) { return op.attributes.product.lags; };
-  if (team.shared_bytes > 0 && (roomy || any_op(kernel, lags))) {
-    // This costs a register, but `ptxas` would otherwise read a slow special one at each step.
-    e.shared_base = code.CreateAnd(code.from_first_lane(e.shared_base), ~(kSharedAlignment - 1U));
-  }
+  if (team.shared_bytes > 0) e.shared_base = pinned_shared_base(e, shared_base(module, code));
   store_zeros(e);
   open_channels(e);
-  if (target.overlaps_launches) e.followers = find_followers(kernel);
   emit_block(e, kernel.body);
   code.CreateRetVoid();
 

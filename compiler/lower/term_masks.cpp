@@ -53,7 +53,7 @@ class FiniteCheck {
 };
 
 /// How many waves must agree on whether to issue an instruction.
-int waves_together(const Op& product) { return analysis::is_wgmma(product) ? kGroupWaves : 1; }
+int waves_together(const Op& product) { return analysis::family_of(product).waves; }
 
 /// Those waves share out the tile's vectors.
 Word check_shared(Emitter& e, const Op& product, ValueId operand, Word seen) {

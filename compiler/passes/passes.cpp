@@ -7,7 +7,7 @@
 
 namespace tkw::passes {
 
-std::span<const Pass> pipeline() {
+std::span<const Pass> all_passes() {
   static constexpr auto kPasses = std::to_array<Pass>({
       // What is computed.
       {"products", products},
@@ -42,31 +42,33 @@ std::span<const Pass> pipeline() {
       {"awaits", awaits},
       {"channels", channels},
       {"grid", grid},
+      {"share_scalars", share_scalars},
       {"rings", rings},
       {"roles", roles},
       {"consumer_groups", consumer_groups},
-      {"rotate", rotate},
+      {"slice_products", slice_products},
+      {"pipeline", pipeline},
       {"order", order},
       {"pingpong", pingpong},
       {"split", split},
+      {"spread_refills", spread_refills},
       {"unroll", unroll},
-      {"trail", trail},
       // With what.
       {"transfers", transfers},
-      {"prefetch", prefetch},
       {"narrow", narrow},
-      {"lag", lag},
       {"term_checks", term_checks},
+      {"rematerialise", rematerialise},
       {"allocate", allocate, Phase::Allocated},
       {"synchronise", synchronise},
       {"batch_loads", batch_loads},
       {"registers", registers},
+      {"dependent_launch", dependent_launch},
   });
   return kPasses;
 }
 
 void run_pipeline(Kernel& kernel, Context& context, std::string_view last, bool verify) {
-  const std::span<const Pass> all = pipeline();
+  const std::span<const Pass> all = all_passes();
   Progress& progress = kernel.progress;
   const auto done = std::ranges::find(all, progress.after, &Pass::name);
   for (const Pass& pass : std::span(done == all.end() ? all.begin() : done + 1, all.end())) {

@@ -15,7 +15,7 @@ struct Pass {
 };
 
 /// In the order that they run.
-std::span<const Pass> pipeline();
+std::span<const Pass> all_passes();
 
 /// Runs the passes that `kernel` has not been through, as far as the one called `last`, or else to the end.
 void run_pipeline(Kernel& kernel, Context& context, std::string_view last, bool verify);
@@ -108,17 +108,23 @@ void channels(Kernel& kernel, Context& context);
 /// workgroup warms the L2 cache.
 void grid(Kernel& kernel, Context& context);
 
+/// Hands the scalars of each `Share` to the producer through a channel.
+void share_scalars(Kernel& kernel, Context& context);
+
 /// Shares out the shared memory that is left among the slots of channels and of copies out.
 void rings(Kernel& kernel, Context& context);
 
-/// Gives the copies and what they depend on to a producer, or without one runs them some steps ahead.
+/// Gives the copies and what they depend on to producers, if the team has any.
 void roles(Kernel& kernel, Context& context);
 
 /// Hands the workgroups of a persistent loop to two consumer groups in turn, if the schedule says `pingpong tiles`.
 void consumer_groups(Kernel& kernel, Context& context);
 
-/// Software pipelining: runs the tail of each step during the next.
-void rotate(Kernel& kernel, Context& context);
+/// Cuts a running sum's synchronous product into slices along K, each with its own reads of shared memory.
+void slice_products(Kernel& kernel, Context& context);
+
+/// Software pipelining: runs copies and small loads ahead of their step, and products and copies out after it.
+void pipeline(Kernel& kernel, Context& context);
 
 /// Issues named values in the order that the schedule gives.
 void order(Kernel& kernel, Context& context);
@@ -129,28 +135,24 @@ void pingpong(Kernel& kernel, Context& context);
 /// Separates interior steps and tiles, which need no masks, from those on an edge.
 void split(Kernel& kernel, Context& context);
 
+/// Spreads the copies that refill a ring among the slices of a product.
+void spread_refills(Kernel& kernel, Context& context);
+
 /// Unrolls the loops that the schedule names.
 void unroll(Kernel& kernel, Context& context);
-
-/// Keeps the result of a persistent block's workgroup in registers, and sends a piece at each step of the next one.
-void trail(Kernel& kernel, Context& context);
 
 /// Chooses the instruction and width of each access that threads make.
 void transfers(Kernel& kernel, Context& context);
 
-/// Issues each step's small loads during the step before, into registers that the loop carries.
-void prefetch(Kernel& kernel, Context& context);
-
 /// Moves comparisons, divisions and conversions of indices to 32 bits where their ranges allow.
 void narrow(Kernel& kernel, Context& context);
-
-/// Lets the `mma.sync` of a loop multiply one step's last fragments while it reads the next one's first, and refill its
-/// ring in between.
-void lag(Kernel& kernel, Context& context);
 
 /// Decides where a `wgmma` with term masks looks for an infinity or a NaN: in its result if the registers allow, else
 /// in its operands.
 void term_checks(Kernel& kernel, Context& context);
+
+/// Where registers are short, computes for each workgroup the scalars that a persistent block would hold throughout.
+void rematerialise(Kernel& kernel, Context& context);
 
 /// Places the buffers in shared memory, sharing it among those that are never live together.
 void allocate(Kernel& kernel, Context& context);
@@ -163,5 +165,8 @@ void batch_loads(Kernel& kernel, Context& context);
 
 /// Checks the live tiles against the register file, and divides it between the roles.
 void registers(Kernel& kernel, Context& context);
+
+/// Makes each role wait for the stream's earlier kernels, as late as is useful.
+void dependent_launch(Kernel& kernel, Context& context);
 
 }  // namespace tkw::passes

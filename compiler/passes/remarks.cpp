@@ -115,7 +115,7 @@ void remark_no_tensor_cores(const Kernel& kernel, Context& context, const Op& pr
                        "make them at least 16 by 8, and sum over at least 16"};
   if (a.element == Element::F32) {
     obstacle = {"`f32` operands keep their full precision", "convert them with `tf32(…)` or `bf16(…)`"};
-  } else if (context.target.instruction(MmaFamily::MmaSync, a.element) == nullptr) {
+  } else if (context.target.best_instruction(a.element) == nullptr) {
     obstacle = {"the target has no matrix instruction for these operands", "convert them to a narrower type"};
   } else if (a.dims.contains(b.dims) || b.dims.contains(a.dims)) {
     obstacle = {"an operand has no dimension that the other lacks",
@@ -125,8 +125,8 @@ void remark_no_tensor_cores(const Kernel& kernel, Context& context, const Op& pr
 }
 
 void remark_if_synchronous(const Kernel& kernel, Context& context, const Op& product) {
-  const MmaInstruction* best = context.target.instruction(MmaFamily::Wgmma, kernel.type(product.operands[0]).element);
-  if (best == nullptr || is_wgmma(product)) return;
+  const MmaInstruction* best = context.target.best_instruction(kernel.type(product.operands[0]).element);
+  if (best->family == product.attributes.product.shape.family) return;
   const Product& chosen = product.attributes.product;
   Obstacle obstacle = {"its accumulator would not fit the registers, or the waves would exchange more",
                        "choose other tile sizes, or ask for it with `instruction` to see the refusal"};

@@ -1,16 +1,34 @@
 #pragma once
 
+#include <array>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
+#include <string_view>
 
+/// The families of matrix instructions. Passes ask a family's row what it can do, and never which one it is. Each
+/// family has a file in `lower/families`, and its shapes are listed with the targets that have it.
 namespace tkw {
 
-/// The kinds of matrix instruction.
-enum class MmaFamily : uint8_t {
-  Fma,      ///< Ordinary multiply-adds.
-  MmaSync,  ///< `mma.sync`: one wave, with both operands in registers.
-  Wgmma,    ///< `wgmma`: four waves, asynchronous, with B and perhaps A in shared memory.
+enum class MmaFamily : uint8_t { Fma, MmaSync, Wgmma };
+
+struct Family {
+  std::string_view name;  ///< In IR, in `instruction` directives and in reports.
+  int waves = 1;          ///< That issue an instruction together.
+  /// It runs on while threads do other work, and owns its registers until an `Await`.
+  bool asynchronous = false;
+  /// It reads B, and may read A, straight from shared memory. Otherwise threads load fragments into registers for it.
+  bool reads_shared = false;
 };
+
+/// In the order of `MmaFamily`.
+inline constexpr auto kFamilies = std::to_array<Family>({
+    {.name = "fma"},
+    {.name = "mma"},
+    {.name = "wgmma", .waves = 4, .asynchronous = true, .reads_shared = true},
+});
+
+constexpr const Family& family_of(MmaFamily family) { return kFamilies[static_cast<size_t>(family)]; }
 
 struct MmaShape {
   MmaFamily family = MmaFamily::Fma;

@@ -73,6 +73,23 @@ const MmaInstruction* Target::instruction(MmaFamily family, Element operand) con
   return found == instructions.end() ? nullptr : &*found;
 }
 
+std::vector<MmaFamily> Target::families() const {
+  std::vector<MmaFamily> all;
+  for (const MmaInstruction& entry : instructions) {
+    if (std::ranges::count(all, entry.family) == 0) all.push_back(entry.family);
+  }
+  return all;
+}
+
+const MmaInstruction* Target::best_instruction(Element operand) const {
+  const auto found = std::ranges::find(instructions, operand, &MmaInstruction::operand);
+  return found == instructions.end() ? nullptr : &*found;
+}
+
+const MmaInstruction* Target::smallest_instruction(Element operand) const {
+  return instruction(instructions.back().family, operand);
+}
+
 int Target::registers_for(int waves) const {
   // Each quarter of a multiprocessor has its own register file, and hands registers out in eights.
   const auto each = static_cast<int>(registers / (round_up(waves, 4) * kLanes));

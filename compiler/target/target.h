@@ -42,7 +42,12 @@ struct Target {
   bool overlaps_launches = false;            ///< `griddepcontrol`.
   std::vector<MmaInstruction> instructions;  ///< The best first.
 
+  /// Those of `instructions`, the best first.
+  std::vector<MmaFamily> families() const;
+  /// These give nothing if the target has no such instruction.
   const MmaInstruction* instruction(MmaFamily family, Element operand) const;
+  const MmaInstruction* best_instruction(Element operand) const;
+  const MmaInstruction* smallest_instruction(Element operand) const;
   /// What each thread can have in a block of `waves`.
   int registers_for(int waves) const;
   /// How many blocks that each take `bytes` of shared memory a multiprocessor holds.

@@ -24,7 +24,7 @@ def plan_of(ir):
             sorted(depth or "1" for depth in re.findall(r"^  channel \d+ (?:depth\((\d+))?", ir, re.MULTILINE))
         ),
         "products": ", ".join(sorted({" ".join(each) for each in re.findall(r"family\((\w+)\) shape\((.*?)\)", ir)})),
-        "overlaps": "in_flight(" in ir or " lags" in ir,
+        "overlaps": "in_flight(" in ir or " = fragments " in ir,
         "transfers": ", ".join(sorted({f"{kind} {name}{method}{vector}" for kind, name, method, vector in tensors})),
     }
 

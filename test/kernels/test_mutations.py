@@ -22,18 +22,16 @@ WARP_BARRIER = "bar.warp.sync"  # wgmma.wait_group, ldmatrix and stmatrix are wa
 # Every other removal that goes unnoticed: the variant, the start of the instruction, and why it is redundant there.
 CHAINED = "the loop's products add to an accumulator that only earlier products of that shape have touched"
 TWO_WAITS = "the last wait only ties the accumulator's registers: the one before the last release has waited already"
-FIRST_LAP = "the copies before the loop fill slots that nobody has used"
-NO_NEXT_STEP = "the last step refills no slot, so this is never reached"
+FIRST_LAP = "the first copies fill slots that nobody has used"
 REDUNDANT = {
     "sm_90a": [
         (0, "wgmma.wait_group", TWO_WAITS),
         (0, "wgmma.fence", CHAINED),
         (1, "mbarrier.try_wait", FIRST_LAP),
+        (1, "mbarrier.try_wait", FIRST_LAP),
         (1, "wgmma.fence", CHAINED),
         (1, "wgmma.wait_group", "nothing refills the last slot, and the next wait covers the accumulator"),
         (1, "mbarrier.arrive", "nothing refills the last slot"),
-        (1, "mbarrier.try_wait", NO_NEXT_STEP),
-        (1, "mbarrier.arrive", NO_NEXT_STEP),
         (1, "wgmma.wait_group", TWO_WAITS),
     ],
     "sm_80": [(0, "mbarrier.test_wait", FIRST_LAP), (1, "mbarrier.test_wait", FIRST_LAP)],

@@ -10,8 +10,6 @@ namespace tkw::passes {
 namespace {
 
 constexpr int kWordBits = 64;
-/// Where each step takes a whole wave to judge, this many are written out together, so that their loads overlap.
-constexpr int kStepsTogether = 8;
 
 /// The operations of `loop` that compute `value` from its counter.
 std::set<OpId> slice_in(const Kernel& kernel, const Structure& structure, OpId loop, ValueId value) {
@@ -73,67 +71,39 @@ class Lister {
   ValueId apply(Opcode code, ValueId left, ValueId right) { return b_.apply(code, {left, right}); }
   ValueId lane() { return b_.convert(b_.leaf(Opcode::Iota, lanes_), Element::I64); }
 
-  /// What `value` is at `step`, which may be a tile of steps if all that it is computed from are scalars.
-  ValueId at_step(ValueId value, std::map<ValueId, ValueId>& copies) {
+  /// What `value` is at each of a tile of steps, which `copies` has for the counter.
+  ValueId at_steps(ValueId value, std::map<ValueId, ValueId>& copies) {
     if (copies.contains(value)) return copies[value];
     if (!structure_.defined_inside(value, loop_)) return value;
     Op op = kernel_.def(value);
     Type type = kernel_.type(value);
     for (ValueId& operand : op.operands) {
-      operand = at_step(operand, copies);
+      operand = at_steps(operand, copies);
       type.dims |= kernel_.type(operand).dims & DimSet{lanes_};
     }
-    return copies[value] = b_.value(op.code, std::move(op.operands), type, std::move(op.attributes));
+    if (op.code != Opcode::WaveReduce) return copies[value] = b_.value(op.code, op.operands, type, op.attributes);
+    reads_tiles_ = true;
+    return copies[value] =
+               b_.reduce(op.attributes.combiner, op.operands[0], kernel_.type(op.operands[0]).dims - type.dims);
   }
 
-  /// Whether `step` runs, and whether it is full.
-  std::array<ValueId, 2> judge(ValueId step) {
-    std::map<ValueId, ValueId> copies = {{counter_, step}};
-    std::array<ValueId, 2> verdicts;
-    for (size_t word = 0; word < verdicts.size(); ++word) {
-      verdicts[word] = word == 0 ? apply(Opcode::Lt, step, end_) : b_.boolean(true);
-      for (const ValueId condition : conditions_[word])
-        verdicts[word] = apply(Opcode::And, verdicts[word], at_step(condition, copies));
+  /// Of the steps from `first` on. Each wave judges them all for itself, one in each lane. But if a step's verdict
+  /// needs a whole tile, the waves that compute share that work out, and hand the result to the producer.
+  Words make_words(ValueId first) {
+    const ValueId steps = apply(Opcode::Add, first, lane());
+    std::map<ValueId, ValueId> copies = {{counter_, steps}};
+    Words words;
+    for (const std::vector<ValueId>& conditions : conditions_) {
+      ValueId holds = apply(Opcode::Lt, steps, end_);
+      for (const ValueId condition : conditions) holds = apply(Opcode::And, holds, at_steps(condition, copies));
+      words.push_back(apply(Opcode::Shl, b_.convert(holds, Element::I64), lane()));
     }
-    return verdicts;
-  }
-
-  bool needs_whole_waves() const {
-    const auto is_collective = [&](OpId id) { return kernel_[id].code == Opcode::WaveReduce; };
-    return std::ranges::any_of(conditions_, [&](const std::vector<ValueId>& all) {
-      return std::ranges::any_of(all, [&](ValueId condition) {
-        return std::ranges::any_of(slice_in(kernel_, structure_, loop_, condition), is_collective);
-      });
-    });
-  }
-
-  /// Of the `count` steps from `first` on. Each lane judges some, unless a step takes them all.
-  Words make_words(ValueId first, ValueId count) {
-    if (!needs_whole_waves()) {
-      Words words;
-      for (const ValueId holds : judge(apply(Opcode::Add, first, lane()))) {
-        const ValueId bits = apply(Opcode::Shl, b_.convert(holds, Element::I64), lane());
-        words.push_back(b_.value(Opcode::WaveReduce, {bits}, {Element::I64}, {.combiner = Opcode::Or}));
-      }
-      return words;
+    const Type word = {Element::I64};
+    for (ValueId& bits : words) {
+      bits = reads_tiles_ ? b_.reduce(Opcode::Or, bits, {lanes_})
+                          : b_.value(Opcode::WaveReduce, {bits}, word, {.combiner = Opcode::Or});
     }
-    const ValueId zero = b_.i64(0);
-    const auto add_some = [&](std::span<const ValueId> state) {
-      const ValueId step = apply(Opcode::Add, first, state[0]);
-      Words words(2, b_.i32(0));
-      for (int i = 0; i < kStepsTogether; ++i) {
-        const std::array<ValueId, 2> verdicts = judge(apply(Opcode::Add, step, b_.i64(i)));
-        for (size_t word = 0; word < words.size(); ++word) {
-          const ValueId bit = b_.i32(1 << i);
-          words[word] = apply(Opcode::Or, words[word], b_.apply(Opcode::Select, {verdicts[word], bit, b_.i32(0)}));
-        }
-      }
-      for (size_t word = 0; word < words.size(); ++word)
-        words[word] =
-            apply(Opcode::Or, state[word + 1], apply(Opcode::Shl, b_.convert(words[word], Element::I64), state[0]));
-      return words;
-    };
-    return kernel_[b_.loop(zero, count, b_.i64(kStepsTogether), std::array{zero, zero}, add_some)].results;
+    return reads_tiles_ ? kernel_[b_.add(Opcode::Share, words, std::array{word, word})].results : words;
   }
 
   ValueId clamped(ValueId x, ValueId most) { return apply(Opcode::Min, apply(Opcode::Max, x, b_.i64(0)), most); }
@@ -141,7 +111,7 @@ class Lister {
   /// Appends the loop, with its counter now a place in the list.
   void walk_list(ValueId first, std::span<const ValueId> state) {
     const ValueId count = clamped(apply(Opcode::Sub, end_, first), b_.i64(kWordBits));
-    const Words words = make_words(first, count);
+    const Words words = make_words(first);
     Op& loop = kernel_[loop_];
     loop.operands = {b_.i64(0), clamped(b_.apply(Opcode::PopCount, {words[0]}), count), loop.operands[2]};
     loop.operands.insert(loop.operands.end(), state.begin(), state.end());
@@ -172,6 +142,7 @@ class Lister {
   ValueId end_;
   DimId lanes_;
   Builder b_;
+  bool reads_tiles_ = false;
   std::array<std::vector<ValueId>, 2> conditions_;  ///< All of which hold where a word has its bit set.
   std::vector<OpId> masks_;                         ///< Those that would read memory to tell that a step is full.
 };
@@ -179,10 +150,14 @@ class Lister {
 }  // namespace
 
 bool can_list(const Kernel& kernel, const Structure& structure, OpId loop, ValueId condition) {
+  // Consumer groups that take workgroups in turn count each other's steps, and so cannot share out the judging.
+  const Directive* pingpong = find_directive(kernel, Directive::Kind::Pingpong);
+  const bool may_share = pingpong == nullptr || pingpong->word != "tiles";
   return std::ranges::all_of(slice_in(kernel, structure, loop, condition), [&](OpId id) {
     const Op& op = kernel[id];
     if (op.code == Opcode::Load) return is_constant(kernel, op.attributes.param);
-    return is_leaf(op.code) || op.code == Opcode::WaveReduce || (is_elementwise(op.code) && op.code != Opcode::Ptx);
+    if (op.code == Opcode::WaveReduce) return may_share;
+    return is_leaf(op.code) || (is_elementwise(op.code) && op.code != Opcode::Ptx);
   });
 }
 

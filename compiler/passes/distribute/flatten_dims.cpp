@@ -70,8 +70,7 @@ bool can_fuse(const Kernel& kernel, const Structure& structure, DimSet group) {
 DimSet find_group(const Kernel& kernel, const Context& context, const Structure& structure) {
   for (const OpId id : structure.ops()) {
     const Op& op = kernel[id];
-    if (op.code != Opcode::Mma ||
-        context.target.instruction(MmaFamily::MmaSync, kernel.type(op.operands[0]).element) == nullptr)
+    if (op.code != Opcode::Mma || context.target.best_instruction(kernel.type(op.operands[0]).element) == nullptr)
       continue;
     const DimSet a = kernel.type(op.operands[0]).dims;
     const DimSet b = kernel.type(op.operands[1]).dims;

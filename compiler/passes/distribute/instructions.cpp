@@ -41,7 +41,7 @@ void widen_missing_types(Kernel& kernel, const Target& target) {
     if (kernel[id].code == Opcode::Mma) {
       for (ValueId& operand : std::span(kernel[id].operands).first(2)) {
         const Element element = kernel.type(operand).element;
-        if (is_float(element) && bits_of(element) == 8 && target.instruction(MmaFamily::MmaSync, element) == nullptr) {
+        if (is_float(element) && bits_of(element) == 8 && target.best_instruction(element) == nullptr) {
           operand = rewriter.convert(operand, Element::F16);
         }
       }
@@ -55,7 +55,7 @@ MmaShape named_shape(const Directive& directive, const Target& target, Element o
   for (const MmaInstruction& instruction : target.instructions) {
     for (int n = instruction.n_step; instruction.operand == operand && n <= instruction.n_max;
          n += instruction.n_step) {
-      const std::string_view family = instruction.family == MmaFamily::Wgmma ? "wgmma" : "mma";
+      const std::string_view family = tkw::family_of(instruction.family).name;
       if (directive.word == fmt::format("{}.m{}n{}k{}", family, instruction.m, n, instruction.k)) {
         return {instruction.family, instruction.m, n, instruction.k};
       }
@@ -101,7 +101,7 @@ class SiteFinder {
   }
 
   bool suits_tensor_cores(const ProductSite& site) const {
-    const MmaInstruction* smallest = context_.target.instruction(MmaFamily::MmaSync, site.element);
+    const MmaInstruction* smallest = context_.target.smallest_instruction(site.element);
     if (smallest == nullptr || !site.k || !site.operands[0].own || !site.operands[1].own) return false;
     if (site.shape) return site.shape->family != MmaFamily::Fma;
     const auto [n, m] = std::minmax(kernel_[site.operands[0].own].size, kernel_[site.operands[1].own].size);
@@ -182,8 +182,8 @@ int partial_terms(const Kernel& kernel, const ProductSite& site, const Op& op) {
       directive_about_product(kernel, Directive::Kind::Accumulate, site.op) != nullptr)
     return 0;
   if (is_zero(kernel, op.operands[kAccumulatorOperand]) && kernel[site.k].size * site.depth <= kMostTerms) return 0;
-  // An `mma.sync` has four sums to add, which its own time hides.
-  return shape.family == MmaFamily::Wgmma ? kMostTerms : shape.k;
+  // A synchronous instruction has only a few sums to add, which its own time hides.
+  return is_async_product(op) ? kMostTerms : shape.k;
 }
 
 /// Chooses the team's waves too.
@@ -193,14 +193,14 @@ Mapping choose_mapping(Kernel& kernel, Context& context, std::span<const Product
   if (const Directive* waves = find_directive(kernel, Directive::Kind::Waves))
     wave_counts = {amount_of(*waves) / kernel.team.consumer_groups};
 
-  // An option is a number of waves, negated for `mma.sync`.
+  // Pins and tuning records name a mapping by its waves, negated for a synchronous family.
   std::map<int64_t, Mapping> mappings;
   std::multimap<double, int64_t> ranking;
-  for (const MmaFamily family : {MmaFamily::Wgmma, MmaFamily::MmaSync}) {
+  for (const MmaFamily family : context.target.families()) {
     for (const int waves : wave_counts) {
       std::optional<Mapping> mapping = best_mapping(kernel, context.target, sites, family, waves);
       if (!mapping) continue;
-      const int64_t option = family == MmaFamily::Wgmma ? waves : -waves;
+      const int64_t option = tkw::family_of(family).asynchronous ? waves : -waves;
       ranking.emplace(mapping->cycles, option);
       mappings[option] = std::move(*mapping);
     }

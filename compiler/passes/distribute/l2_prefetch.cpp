@@ -17,9 +17,8 @@ constexpr int kMostStepBytes = 32768;
 }  // namespace
 
 L2Prefetch::L2Prefetch(Kernel& kernel, Context& context) : known_(context.known) {
-  const auto by_threads = [](const Channel& channel) { return channel.tma_bytes == 0; };
   if (!context.target.overlaps_launches || kernel.team.producer_waves == 0 ||
-      std::ranges::any_of(kernel.channels, by_threads))
+      std::ranges::any_of(kernel.channels, is_copied_by_threads))
     return;
   const Structure structure(kernel);
   GridDependence dependence(kernel, structure);

@@ -45,7 +45,7 @@ class Padder {
     for (const OpId id : structure_.ops()) {
       check_volume(kernel_[id]);
       if (on_tensor_cores(kernel_[id])) choose_width(kernel_[id]);
-      if (is_wgmma(kernel_[id]) && has_partial_sums(kernel_[id])) make_room_for_partial_sum(kernel_[id]);
+      if (is_async_product(kernel_[id]) && has_partial_sums(kernel_[id])) make_room_for_partial_sum(kernel_[id]);
     }
   }
 
@@ -90,7 +90,7 @@ class Padder {
       // Panels of B along N are at least 32 bytes wide, and a wave's share is cut into equal instructions.
       const bool n_major = natural_dim(kernel_, context_.known, indexing_, op.operands[1]) == product.n;
       step = std::max(instruction.n_step, n_major ? 16 : 0);
-      if (instruction.family == MmaFamily::Wgmma)
+      if (instruction.n_max > instruction.n_step)
         step *= ceil_div(kernel_[product.n].size, int64_t{product.n_waves} * instruction.n_max);
     }
     require(product.n, step * product.n_waves);

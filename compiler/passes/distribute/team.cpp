@@ -109,7 +109,7 @@ OpId workgroup_loop(const Kernel& kernel) {
   };
   // Nothing is left of a grid that is known to be empty.
   const OpId roles = find(kernel.body, Opcode::Roles);
-  const OpId loop = roles ? find(kernel[roles].regions[1], Opcode::Loop) : OpId();
+  const OpId loop = roles ? find(kernel[roles].regions.back(), Opcode::Loop) : OpId();
   return loop && kernel[loop].results.empty() ? loop : OpId();
 }
 

@@ -106,7 +106,8 @@ void fence_writes(Kernel& kernel) {
   rewriter.run([&](OpId id) {
     const Op& op = kernel[id];
     rewriter.keep(id);
-    const bool filled_by_threads = op.code == Opcode::Wait && kernel.channels[op.attributes.channel].tma_bytes == 0;
+    const bool filled_by_threads =
+        op.code == Opcode::Wait && is_copied_by_threads(kernel.channels[op.attributes.channel]);
     std::span<const ValueId> written;
     if (op.code == Opcode::SharedStore) written = std::span(op.operands).subspan(1, 1);
     if (filled_by_threads) written = op.results;

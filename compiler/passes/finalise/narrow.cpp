@@ -61,7 +61,11 @@ class Narrower {
   /// Moves the terms that vary within the tile, by a little, to one side. The other is a scalar or a smaller tile, and
   /// clamping it changes no outcome.
   ValueId comparison(const Op& op) {
-    if (kernel_.type(op.result()).is_scalar()) return {};
+    if (kernel_.type(op.result()).is_scalar()) {
+      if (!fits(op.operands[0], Element::I32) || !fits(op.operands[1], Element::I32)) return {};
+      const ValueId left = b_.convert(op.operands[0], Element::I32);
+      return b_.apply(op.code, {left, b_.convert(op.operands[1], Element::I32)});
+    }
     const Expr difference = indexing_.exact(op.operands[0]) - indexing_.exact(op.operands[1]);
     const Expr tiles = indexing_.tile_part(difference);
     Expr varying;
@@ -86,6 +90,17 @@ class Narrower {
   Rewriter b_;
 };
 
+/// The host works it out if it knows the divisor, and then it takes no register.
+ValueId reciprocal_of(Builder& b, const LaunchFacts& known, Indexing& indexing, ValueId divisor) {
+  const Kernel& kernel = b.kernel;
+  const ValueId wide = kernel.def(divisor).code == Opcode::Convert ? kernel.def(divisor).operands[0] : divisor;
+  if (kernel.def(wide).code != Opcode::Argument || !Range{1, UINT32_MAX}.contains(indexing.range(wide)))
+    return b.apply(Opcode::Div, {b.constant(Element::U32, int64_t{UINT32_MAX}), divisor});
+  const Formula quotient = Formula::apply(
+      Formula::Kind::Div, {Formula::integer(UINT32_MAX), kernel.arguments[kernel.def(wide).attributes.argument]});
+  return b.convert(host_value(b, known, quotient), Element::U32);
+}
+
 /// A u32 division is a long chain of dependent instructions. Where a loop divides by the same number at every step, as
 /// a persistent grid does, one division before it leaves each step a multiplication. Returns whether there was any.
 bool multiply_by_reciprocals(Kernel& kernel, const LaunchFacts& known) {
@@ -107,7 +122,7 @@ bool multiply_by_reciprocals(Kernel& kernel, const LaunchFacts& known) {
     if (!divisions.contains(id)) return b.keep(id);
     const ValueId dividend = kernel[id].operands[0];
     const ValueId divisor = kernel[id].operands[1];
-    const ValueId reciprocal = b.apply(Opcode::Div, {b.constant(Element::U32, int64_t{UINT32_MAX}), divisor});
+    const ValueId reciprocal = reciprocal_of(b, known, indexing, divisor);
     const ValueId wide = b.apply(Opcode::Mul, {b.convert(dividend, Element::I64), b.convert(reciprocal, Element::I64)});
     // This is the quotient, or one less.
     const ValueId guess = b.convert(b.apply(Opcode::Shr, {wide, b.i64(32)}), Element::U32);

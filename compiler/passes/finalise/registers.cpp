@@ -36,11 +36,7 @@ constexpr int kMostWithSpills = 1024;
 /// The lists of a loop's steps, and the elements that a mask reads on demand.
 constexpr int kListRegisters = 16;
 
-bool reduces_in_waves(const Kernel& kernel) {
-  bool found = false;
-  walk(kernel, kernel.body, [&](OpId id) { found = found || kernel[id].code == Opcode::WaveReduce; });
-  return found;
-}
+bool reduces_in_waves(const Kernel& kernel) { return any_op(kernel, is(Opcode::WaveReduce)); }
 
 int working_registers(const Kernel& kernel, const LaunchFacts& known) {
   bool strides = false;
@@ -64,8 +60,7 @@ void divide_registers(Team& team, const Kernel& kernel, const Target& target, in
   const int waves = team.block_waves();
   team.registers = target.registers_for(team.together * waves);
   if (team.producer_waves == 0 || !target.moves_registers || team.waves % kGroupWaves != 0) return;
-  const bool by_threads =
-      std::ranges::any_of(kernel.channels, [](const Channel& channel) { return channel.tma_bytes == 0; });
+  const bool by_threads = std::ranges::any_of(kernel.channels, is_copied_by_threads);
   const int each = team.registers;
   std::vector<int> options = by_threads ? std::vector{56, 40} : std::vector{40, 24};
   if (!by_threads && reduces_in_waves(kernel)) options.pop_back();
@@ -155,7 +150,7 @@ void registers(Kernel& kernel, Context& context) {
   walk(kernel, kernel.body, [&](OpId id) {
     const Op& op = kernel[id];
     has_products = has_products || op.code == Opcode::Mma;
-    has_fragments = has_fragments || (op.code == Opcode::Mma && !is_wgmma(op));
+    has_fragments = has_fragments || (op.code == Opcode::Mma && !multiplies_from_shared(op));
     crosses_waves = crosses_waves || op.code == Opcode::Partial;
     const int elements = op.code == Opcode::CopyIn ? 0 : op.attributes.layout.size(Axis::Register);
     if (elements <= kMostWithSpills) return;

@@ -62,7 +62,7 @@ using Ages = std::map<ValueId, int64_t>;
 void count_waits(Kernel& kernel, BlockId block, Ages& ages) {
   for (const OpId id : kernel[block].ops) {
     Op& op = kernel[id];
-    if (is_wgmma(op)) {
+    if (is_async_product(op)) {
       for (auto& [token, age] : ages) ++age;
       ages[op.result()] = 0;
     }
@@ -83,7 +83,7 @@ void synchronise(Kernel& kernel, Context& /*context*/) {
   // A producer only fills channels, which are synchronised already.
   BlockId body = kernel.body;
   for (const OpId id : kernel[kernel.body].ops) {
-    if (kernel[id].code == Opcode::Roles) body = kernel[id].regions[1];
+    if (kernel[id].code == Opcode::Roles) body = kernel[id].regions.back();
   }
   BarrierPlacer::Pending pending;
   if (kernel.team.blocks > 1) pending.insert(BarrierPlacer::kStart);
@@ -93,10 +93,7 @@ void synchronise(Kernel& kernel, Context& /*context*/) {
   count_waits(kernel, body, ages);
 
   std::vector<OpId>& ops = kernel[body].ops;
-  const auto copies_out = [&](OpId id) {
-    return holds_any(kernel, id, [](const Op& op) { return op.code == Opcode::CopyOut; });
-  };
-  if (std::ranges::any_of(ops, copies_out))
+  if (any_op(kernel, is(Opcode::CopyOut)))
     ops.insert(ops.end() - 1, kernel.ops.add({.code = Opcode::DrainStores, .loc = kernel.loc}));
 }
 

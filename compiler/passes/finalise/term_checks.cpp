@@ -71,7 +71,7 @@ void term_checks(Kernel& kernel, Context& context) {
   BufferId zeros;
   const std::vector<OpId> ops = Structure(kernel).ops();
   for (const OpId id : ops) {
-    if (!is_wgmma(kernel[id]) || term_masks_of(kernel[id]).empty()) continue;
+    if (!is_async_product(kernel[id]) || term_masks_of(kernel[id]).empty()) continue;
     if (const Structure structure(kernel); can_check_result(kernel, context, structure, kernel[id])) {
       kernel[id].attributes.product.checks_result = true;
       if (!is_zero(kernel, kernel[id].operands[kAccumulatorOperand])) set_accumulator_aside(kernel, structure, id);

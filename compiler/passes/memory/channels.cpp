@@ -10,12 +10,14 @@
 #include <map>
 #include <set>
 
+#include "compiler/analysis/dependences.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/memory/channel_sharing.h"
+#include "compiler/passes/memory/slots.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/remarks.h"
 
@@ -85,13 +87,6 @@ std::vector<Delivery> find_deliveries(const Kernel& kernel, const Structure& str
   return deliveries;
 }
 
-/// An `Acquire` or a `Wait`, which gives the tiles of a slot.
-std::vector<ValueId> add_slot(Builder& b, Opcode code, const Delivery& delivery, std::span<const ValueId> models) {
-  const OpId op = b.add(code, {}, {}, {.channel = delivery.channel});
-  for (const ValueId model : models) b.kernel[op].results.push_back(value_like(b.kernel, model, op));
-  return b.kernel[op].results;
-}
-
 class ChannelBuilder {
  public:
   ChannelBuilder(Kernel& kernel, const Structure& structure, BlockId block)
@@ -118,19 +113,15 @@ class ChannelBuilder {
 
  private:
   void fill(Delivery& delivery) {
-    Channel channel{.barriers = kernel_.buffers.add({.name = "barriers", .alignment = 8})};
     std::vector<ValueId> tiles;
-    for (const OpId copy : delivery.copies) {
-      const Value& tile = kernel_[tiles.emplace_back(tile_of(kernel_[copy]))];
-      channel.tiles.push_back(buffer_of(kernel_, tiles.back()));
-      if (by_tma(kernel_[copy])) channel.tma_bytes += tile_bytes(tile);
-    }
-    delivery.channel = kernel_.channels.add(std::move(channel));
-    const std::vector<ValueId> slots = add_slot(b_, Opcode::Acquire, delivery, tiles);
+    for (const OpId copy : delivery.copies) tiles.push_back(tile_of(kernel_[copy]));
+    delivery.channel = new_channel(kernel_, Channel::Route::Inward, tiles);
+    const std::vector<ValueId> slots = take_slot(b_, Opcode::Acquire, delivery.channel, tiles);
     for (size_t i = 0; i < slots.size(); ++i) {
       Op& copy = kernel_[delivery.copies[i]];
       copy.operands.back() = slots[i];
       copy.attributes.channel = delivery.channel;
+      if (by_tma(copy)) kernel_.channels[delivery.channel].tma_bytes += tile_bytes(kernel_[slots[i]]);
       b_.append(delivery.copies[i]);
     }
     b_.add(Opcode::Commit, {}, {}, {.channel = delivery.channel});
@@ -139,7 +130,7 @@ class ChannelBuilder {
 
   void wait(const Delivery& delivery) {
     const std::vector<ValueId>& tiles = originals_.at(delivery.channel);
-    const std::vector<ValueId> slots = add_slot(b_, Opcode::Wait, delivery, tiles);
+    const std::vector<ValueId> slots = take_slot(b_, Opcode::Wait, delivery.channel, tiles);
     for (size_t i = 0; i < tiles.size(); ++i) {
       for (const OpId user : structure_.users(tiles[i]))
         std::ranges::replace(kernel_[user].operands, tiles[i], slots[i]);
@@ -154,24 +145,14 @@ class ChannelBuilder {
 };
 
 /// Moves each copy of a loop's step to its start, with the indices that it needs, so that any can share barriers.
-void lead_with_copies(Kernel& kernel, BlockId block, bool is_step = false) {
-  std::vector<OpId>& ops = kernel[block].ops;
-  for (const OpId id : ops) {
-    for (const BlockId region : kernel[id].regions) lead_with_copies(kernel, region, kernel[id].code == Opcode::Loop);
-  }
-  const auto is_barrier = [&](OpId id) { return !kernel[id].regions.empty() || kernel[id].code == Opcode::Yield; };
-  if (!is_step) return;
-  const auto end = std::ranges::find_if(ops, is_barrier);
-  std::set<OpId> leading;
-  for (auto id = std::reverse_iterator(end); id != ops.rend(); ++id) {
-    if (kernel[*id].code != Opcode::CopyIn && !leading.contains(*id)) continue;
-    leading.insert(*id);
-    for (const ValueId operand : kernel[*id].operands) leading.insert(kernel[operand].def);
-  }
-  auto front = ops.begin();
-  for (auto id = front; id != end; ++id) {
-    if (leading.contains(*id)) std::rotate(front++, id, id + 1);
-  }
+void lead_with_copies(Kernel& kernel, const Structure& structure, BlockId step) {
+  std::vector<OpId>& ops = kernel[step].ops;
+  const auto end = std::ranges::find_if(ops, [&](OpId id) { return !kernel[id].regions.empty(); });
+  std::vector<OpId> copies;
+  std::copy_if(ops.begin(), end, std::back_inserter(copies),
+               [&](OpId id) { return kernel[id].code == Opcode::CopyIn; });
+  const std::set<OpId> leading = DependenceGraph(kernel, structure, step).with_prerequisites(copies);
+  move_first({ops.begin(), end}, [&](OpId id) { return leading.contains(id); });
 }
 
 /// A producer pays where wave-group products would otherwise stop to issue copies that need no registers.
@@ -183,7 +164,7 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
     if (kernel[id].code != Opcode::CopyIn) continue;
     const OpId loop = structure.loop_of(id);
     copies = true;
-    streams = streams || (loop && holds_any(kernel, loop, is_wgmma));
+    streams = streams || (loop && holds_any(kernel, loop, is_async_product));
     through_registers = through_registers || (loop && kernel[id].attributes.transfer.method == Transfer::Method::Plain);
   }
   const bool room = kernel.team.block_waves() + kGroupWaves <= kMaxWaves && kernel.team.blocks == 1;
@@ -205,9 +186,11 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
 }  // namespace
 
 void channels(Kernel& kernel, Context& context) {
-  if (wants_producer(kernel, Structure(kernel), context)) {
+  if (const Structure before(kernel); wants_producer(kernel, before, context)) {
     kernel.team.producer_waves = kGroupWaves;
-    lead_with_copies(kernel, kernel.body);
+    for (const OpId id : before.ops()) {
+      if (kernel[id].code == Opcode::Loop) lead_with_copies(kernel, before, kernel[id].regions[0]);
+    }
   }
   const Structure structure(kernel);
   ChannelBuilder(kernel, structure, kernel.body).run();

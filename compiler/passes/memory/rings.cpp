@@ -12,6 +12,8 @@
 #include "compiler/analysis/thin_tiles.h"
 #include "compiler/ir/structure.h"
 #include "compiler/passes/memory/allocate.h"
+#include "compiler/passes/memory/exchanges.h"
+#include "compiler/passes/memory/slots.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/remarks.h"
 #include "compiler/support/arithmetic.h"
@@ -19,19 +21,10 @@
 namespace tkw::passes {
 namespace {
 
-constexpr int kBarrierPairBytes = 16;
 constexpr int kDeepestAsked = 64;
 constexpr int kDeepestWithProducer = 8;
 constexpr int kDeepestWithout = 4;
 constexpr int kMostPieces = 4;
-
-void set_depth(Kernel& kernel, ChannelId id, int depth) {
-  Channel& channel = kernel.channels[id];
-  for (const BufferId tile : channel.tiles)
-    kernel.buffers[tile].bytes = kernel.buffers[tile].bytes / channel.depth * depth;
-  kernel.buffers[channel.barriers].bytes = kBarrierPairBytes * depth;
-  channel.depth = depth;
-}
 
 class Budget {
  public:
@@ -55,6 +48,7 @@ class Budget {
     const bool producer = kernel_.team.producer_waves > 0;
     deepen(streams_, 3);
     add_pieces(2);
+    put_exchanges_on_rings(kernel_, context_);
     deepen(streams_, kDeepestWithout);
     if (producer) deepen(others_, 2);
     add_pieces(kMostPieces);
@@ -68,6 +62,7 @@ class Budget {
   /// A channel streams if it delivers at each step of an innermost loop.
   void classify(OpId wait) {
     const ChannelId channel = kernel_[wait].attributes.channel;
+    if (kernel_.channels[channel].route != Channel::Route::Inward) return;
     set_depth(kernel_, channel, 1);
     const OpId loop = structure_.loop_of(wait);
     // Without a producer, only what every step loads can be loaded ahead.
@@ -170,6 +165,11 @@ class Budget {
 
 void rings(Kernel& kernel, Context& context) {
   Budget(kernel, context).run();
+  // A producer cannot load the next workgroup's tile into a ring of one slot, but it can bring that closer.
+  for (Channel& channel : kernel.channels) {
+    channel.warms =
+        channel.depth == 1 && channel.tma_bytes > 0 && kernel.team.persistent && kernel.team.producer_waves > 0;
+  }
   remark_shallow_rings(kernel, context);
 }
 

@@ -84,7 +84,7 @@ bool SharedPlacement::can_hold_through_loop(OpId product) const {
   const Op& op = kernel_[product];
   const ValueId a = op.operands[0];
   const auto is_loaded = [&](OpId id) { return kernel_[id].code == Opcode::Load && classes_.of(id) == classes_.of(a); };
-  return is_wgmma(op) && bits_of(kernel_.type(a).element) == 16 && op.attributes.product.n_waves == 1 &&
+  return multiplies_from_shared(op) && bits_of(kernel_.type(a).element) == 16 && op.attributes.product.n_waves == 1 &&
          structure.users(a).size() == 1 && !classes_.product_behind(a, product) &&
          std::ranges::any_of(structure.ops(), is_loaded) &&
          operand_layout(kernel_, op, Fragment::A).size(Axis::Register) <= kMostElements &&
@@ -115,7 +115,7 @@ void SharedPlacement::request_operands(SharedCopies& all, OpId id) {
     const DimId own = side == 0 ? product.m : product.n;
     // Only 16-bit operands can be read transposed, and each `wgmma` must then start on a panel.
     const int instruction_side = side == 0 ? product.shape.m : product.shape.n;
-    const int run = is_wgmma(op) ? instruction_side : kernel_[own].padded;
+    const int run = multiplies_from_shared(op) ? instruction_side : kernel_[own].padded;
     DimId along = natural_dim(kernel_, context_.known, indexing, value);
     if (!along && all.contains(value)) along = all[value].front().order.front();
     const bool transposed = bits_of(kernel_.type(value).element) == 16 && run % 16 == 0 && along == own;
@@ -170,6 +170,8 @@ bool SharedPlacement::allows_tma(ValueId load) {
 /// tile ahead. It does so for a small one if that is a single instruction, or if there is only one wave group. Other
 /// loops gain only if there are too few workgroups to hide each other's loads, which the solver can tell.
 bool SharedPlacement::stalls_step(ValueId load, OpId loop) {
+  // A loop that inference has put round the source's takes too few steps to repay a ring.
+  if (kernel_[loop].attributes.dims.empty() && encloses_loop(kernel_, loop)) return false;
   const DimSet dims = kernel_.type(load).dims;
   const bool large = volume_of(kernel_, dims) >= kLargeTile;
   const bool by_threads = allows_cp_async(kernel_.def(load), arrival_order(load)[0]);
@@ -180,7 +182,7 @@ bool SharedPlacement::stalls_step(ValueId load, OpId loop) {
            context_.choices.pick("ring for every load", {0, 1}, {}) == 1;
   }
   if (large && dims.size() > 1) return by_threads;
-  return holds_any(kernel_, loop, is_wgmma) &&
+  return holds_any(kernel_, loop, is_async_product) &&
          (allows_tma(load) || (by_threads && kernel_.team.waves * kernel_.team.consumer_groups == kGroupWaves));
 }
 
@@ -191,7 +193,7 @@ bool SharedPlacement::stalls_workgroup(ValueId load) {
   const Type type = kernel_.type(load);
   const int64_t volume = volume_of(kernel_, type.dims);
   const int64_t bytes = outside_bytes_ + (volume * shared_bytes_of(type.element));
-  const auto streams = [&](OpId id) { return is_wgmma(kernel_[id]) && structure.loop_of(id); };
+  const auto streams = [&](OpId id) { return is_async_product(kernel_[id]) && structure.loop_of(id); };
   const bool stalls = type.dims.size() > 1 && volume >= kLargeTile && 3 * bytes <= context_.target.shared_bytes &&
                       std::ranges::any_of(structure.ops(), streams) && allows_tma(load);
   if (stalls) outside_bytes_ = bytes;
@@ -218,7 +220,7 @@ bool SharedPlacement::passes_through_shared(ValueId value) {
   if (!(loop ? stalls_step(value, loop) : stalls_workgroup(value)) || !direct_load(value)) return false;
   // A lone wave group may need that room for a second block, which hides the wait for its first tiles as well.
   const auto is_earlier_product = [&](OpId id) {
-    return is_wgmma(kernel_[id]) && structure.position(id) < structure.position(kernel_[value].def);
+    return is_async_product(kernel_[id]) && structure.position(id) < structure.position(kernel_[value].def);
   };
   if (!loop && kernel_.team.waves == kGroupWaves && std::ranges::none_of(structure.ops(), is_earlier_product))
     return context_.choices.pick("fetch first tiles ahead", {0, 1}, {}) == 1;

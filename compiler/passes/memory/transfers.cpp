@@ -45,19 +45,6 @@ bool pays_to_shift(const Kernel& kernel, const LaunchFacts& known, Indexing& ind
          kernel[transfer.dim].size >= kLongRow * whole;
 }
 
-/// The longest aligned runs along each dimension throughout which a load gives one element, as a block's scale does.
-PerDim repeats_of(const Kernel& kernel, Indexing& indexing, const Op& load) {
-  const Layout& layout = load.attributes.layout;
-  PerDim runs;
-  for (const DimId dim : layout.dims(Axis::Register)) {
-    if (dim == load.attributes.transfer.dim && load.attributes.transfer.vector > 1) continue;
-    for (int run = 2; kernel[dim].padded % run == 0 && indexing.uniform_in_runs(load.result(), dim, run); run *= 2) {
-      if (split_dim(layout, dim, run, dim, dim)) runs[dim] = run;
-    }
-  }
-  return runs;
-}
-
 void choose_global(const Kernel& kernel, const Context& context, Indexing& indexing, Op& op) {
   Transfer& transfer = op.attributes.transfer;
   const std::vector<DimId> order = memory_order(kernel, context.known, indexing, op);
@@ -80,9 +67,8 @@ void choose_copy(const Kernel& kernel, const Context& context, Indexing& indexin
   const int vector =
       std::gcd(wanted_vector(kernel, context.known, indexing, op, order[0]), shared_run(shared, order[0]));
   const Team& team = kernel.team;
-  const int waves = team.producer_waves > 0 ? team.producer_waves : team.waves;
   Layout& layout = op.attributes.layout =
-      blocked(order, sizes_of(kernel, span_of(kernel, op)), vector, kLanes, waves, 1);
+      blocked(order, sizes_of(kernel, span_of(kernel, op)), vector, kLanes, team.filling_waves(), 1);
   layout[Axis::Block].push_back({.size = team.blocks});
   layout = normalise(std::move(layout));
 

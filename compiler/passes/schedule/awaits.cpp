@@ -20,7 +20,7 @@ namespace {
 
 /// Whether `next` may add to the accumulator of `first` while that is still in flight.
 bool continues(const Op& first, const Op& next, const Structure& structure) {
-  return is_wgmma(next) && next.operands[2] == first.result() && structure.users(first.result()).size() == 1 &&
+  return is_async_product(next) && next.operands[2] == first.result() && structure.users(first.result()).size() == 1 &&
          next.attributes.product.shape == first.attributes.product.shape && !has_partial_sums(first) &&
          !reads_accumulator(next);
 }
@@ -75,7 +75,7 @@ void place_awaits(Kernel& kernel, const Target& target, const Structure& structu
     while (std::ranges::any_of(pending, needed)) await_oldest();
     for (const BlockId region : op.regions) place_awaits(kernel, target, structure, region);
     builder.append(id);
-    if (!is_wgmma(op)) continue;
+    if (!is_async_product(op)) continue;
     reads.insert(reads.end(), op.operands.begin(), op.operands.begin() + 2);
     pending.push_back({id, std::move(reads)});
   }

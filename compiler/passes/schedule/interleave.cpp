@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/analysis/dependences.h"
 #include "compiler/analysis/products.h"
-#include "compiler/ir/dead_code.h"
 #include "compiler/passes/passes.h"
 
 namespace tkw::passes {
@@ -19,7 +19,7 @@ namespace {
 class Interleaver {
  public:
   Interleaver(const Kernel& kernel, const Structure& structure, BlockId block)
-      : kernel_(kernel), structure_(structure), block_(block), ops_(kernel[block].ops) {}
+      : kernel_(kernel), structure_(structure), graph_(kernel, structure, block), ops_(graph_.ops()) {}
 
   std::vector<OpId> run() {
     for (auto id = ops_.begin(); id != ops_.end(); ++id) {
@@ -30,7 +30,7 @@ class Interleaver {
       }
       if (ends_run(*id) && kept_back_) place(kept_back_);
       const std::vector<ValueId>& operands = kernel_[served_by(kernel_, structure_, *id)].operands;
-      if (!is_wgmma(kernel_[*id]) && std::ranges::any_of(operands, [&](ValueId v) { return is_running(v); })) {
+      if (!is_async_product(kernel_[*id]) && std::ranges::any_of(operands, [&](ValueId v) { return is_running(v); })) {
         issue_another(id);
         for (const ValueId operand : operands) running_.erase(operand);
       }
@@ -50,12 +50,13 @@ class Interleaver {
   }
   Place next_product(Place from) const {
     const auto end = std::find_if(from, ops_.end(), [&](OpId id) { return ends_run(id); });
-    const auto found = std::find_if(from, end, [&](OpId id) { return is_wgmma(kernel_[id]) && !placed_.contains(id); });
+    const auto found =
+        std::find_if(from, end, [&](OpId id) { return is_async_product(kernel_[id]) && !placed_.contains(id); });
     return found == end ? ops_.end() : found;
   }
 
   bool is_kept_back(Place id) const {
-    if (!is_wgmma(kernel_[*id]) || !is_only_handed_on(*id)) return false;
+    if (!is_async_product(kernel_[*id]) || !is_only_handed_on(*id)) return false;
     const auto next = next_product(id + 1);
     return next != ops_.end() && !is_only_handed_on(*next) && next_product(next + 1) == ops_.end();
   }
@@ -63,7 +64,7 @@ class Interleaver {
   void place(OpId id) {
     placed_.insert(id);
     order_.push_back(id);
-    if (is_wgmma(kernel_[id])) running_.insert(kernel_[id].result());
+    if (is_async_product(kernel_[id])) running_.insert(kernel_[id].result());
     if (id == kept_back_) kept_back_ = {};
   }
 
@@ -76,19 +77,10 @@ class Interleaver {
 
   /// Adds `id` after what it still needs, and returns whether all that is light.
   bool gather(OpId id, std::vector<OpId>& needed) const {
-    for (const ValueId operand : kernel_[id].operands) {
-      if (is_running(operand)) return false;
-      std::vector<OpId> sources = {kernel_[operand].def};
-      if (kernel_[operand].home == Home::Shared) {
-        std::ranges::copy_if(structure_.users(operand), std::back_inserter(sources), [&](OpId user) {
-          return user != id && (kernel_[user].code == Opcode::CopyIn || kernel_[user].code == Opcode::SharedStore);
-        });
-      }
-      for (const OpId source : sources) {
-        if (structure_.block(source) != block_ || placed_.contains(source) || std::ranges::count(needed, source) > 0)
-          continue;
-        if (!is_light(kernel_[source]) || !gather(source, needed)) return false;
-      }
+    if (std::ranges::any_of(kernel_[id].operands, [&](ValueId operand) { return is_running(operand); })) return false;
+    for (const Dependence& each : graph_.into(id)) {
+      if (each.steps > 0 || placed_.contains(each.from) || std::ranges::count(needed, each.from) > 0) continue;
+      if (!is_light(kernel_[each.from]) || !gather(each.from, needed)) return false;
     }
     needed.push_back(id);
     return true;
@@ -101,17 +93,14 @@ class Interleaver {
       if (!gather(*id, needed)) continue;
       // It goes right after the last product, unless it needs something that came since.
       const auto last =
-          std::find_if(order_.rbegin(), order_.rend(), [&](OpId each) { return is_wgmma(kernel_[each]); });
+          std::find_if(order_.rbegin(), order_.rend(), [&](OpId each) { return is_async_product(kernel_[each]); });
       std::vector<OpId> since(last.base(), order_.end());
       const auto needs_since = [&](OpId each) {
-        return std::ranges::any_of(kernel_[each].operands, [&](ValueId operand) {
-          return std::ranges::count(since, kernel_[operand].def) > 0;
+        return std::ranges::any_of(graph_.into(each), [&](const Dependence& on) {
+          return on.steps == 0 && std::ranges::count(since, on.from) > 0;
         });
       };
-      const auto must_precede = [&](OpId each) {
-        return has_effect(kernel_[each]) && kernel_[each].code != Opcode::CopyIn;
-      };
-      if (std::ranges::any_of(needed, needs_since) || std::ranges::any_of(since, must_precede)) since.clear();
+      if (std::ranges::any_of(needed, needs_since)) since.clear();
       order_.resize(order_.size() - since.size());
       for (const OpId each : needed) place(each);
       order_.insert(order_.end(), since.begin(), since.end());
@@ -121,7 +110,7 @@ class Interleaver {
 
   const Kernel& kernel_;
   const Structure& structure_;
-  BlockId block_;
+  DependenceGraph graph_;
   const std::vector<OpId>& ops_;
   std::vector<OpId> order_;
   std::set<OpId> placed_;
@@ -136,7 +125,7 @@ void interleave(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
   std::set<BlockId> blocks;
   for (const OpId id : structure.ops()) {
-    if (is_wgmma(kernel[id])) blocks.insert(structure.block(id));
+    if (is_async_product(kernel[id])) blocks.insert(structure.block(id));
   }
   for (const BlockId block : blocks) {
     std::vector<OpId> order = Interleaver(kernel, structure, block).run();

@@ -19,7 +19,7 @@ namespace {
 std::optional<std::pair<size_t, size_t>> issue_span(const Kernel& kernel, const std::vector<OpId>& ops) {
   std::optional<std::pair<size_t, size_t>> span;
   for (size_t i = 0; i < ops.size() && (!span || kernel[ops[i]].code != Opcode::Await); ++i) {
-    if (is_wgmma(kernel[ops[i]])) span = {span ? span->first : i, i};
+    if (is_async_product(kernel[ops[i]])) span = {span ? span->first : i, i};
   }
   return span;
 }

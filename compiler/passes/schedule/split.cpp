@@ -58,13 +58,13 @@ class LoopSplitter {
  public:
   LoopSplitter(Rewriter& builder, const LaunchFacts& known, const Structure& structure, OpId loop)
       : b_(builder), kernel_(builder.kernel), indexing_(kernel_, known), id_(loop) {
-    const bool lags = static_cast<bool>(lone_sum(kernel_, structure, loop));
+    const bool is_sliced = holds_any(kernel_, loop, is(Opcode::Fragments));
     walk(kernel_, loop, [&](OpId inner) {
       const Op& op = kernel_[inner];
       for (const ValueId mask : term_masks_of(op)) note_edges(structure, mask, Worth::IfCleared);
       if (const ValueId mask = register_mask(kernel_, structure, op)) {
         note_edges(structure, mask, op.code == Opcode::Select ? Worth::IfCleared : Worth::Little);
-      } else if (const ValueId condition = lags ? refill_condition(kernel_, inner) : ValueId()) {
+      } else if (const ValueId condition = is_sliced ? refill_condition(kernel_, inner) : ValueId()) {
         note_edges(structure, condition, Worth::Much);
       }
     });
@@ -118,7 +118,8 @@ class LoopSplitter {
     std::map<ValueId, Expr> fixed;
     for (const ValueId conjunct : conjuncts) {
       const std::optional<Expr> worst = worst_slack(structure, conjunct);
-      if (!worst) continue;
+      // An access checks a scalar once for all its elements.
+      if (!worst || (worth == Worth::Little && kernel_.type(conjunct).is_scalar())) continue;
       if (worst->coefficient_of(counter) != 0) {
         moving[conjunct] = *worst;
       } else if (worst->range().max >= 0) {

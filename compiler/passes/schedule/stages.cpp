@@ -3,294 +3,316 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <variant>
 
+#include "compiler/analysis/accesses.h"
+#include "compiler/analysis/precomputable.h"
+#include "compiler/analysis/pressure.h"
 #include "compiler/analysis/products.h"
 #include "compiler/ir/aliasing.h"
-#include "compiler/ir/dead_code.h"
-#include "compiler/ir/rewriter.h"
+#include "compiler/passes/finalise/registers.h"
 #include "compiler/passes/remarks.h"
+#include "compiler/passes/schedule/step_order.h"
 
 namespace tkw::passes {
 namespace {
 
-class StageFinder {
+/// The elements of each thread that a loop may hold for its next step. Products leave few registers to spare.
+constexpr int kMostElements = 16;
+constexpr int kMostBesideProducts = 4;
+
+/// A schedule, or why there is none.
+using Attempt = std::variant<Schedule, const char*>;
+
+class StepScheduler {
  public:
-  StageFinder(const Kernel& kernel, OpId loop)
-      : kernel_(kernel), structure_(kernel), loop_(loop), carried_(carried_by(kernel, loop)) {
-    const std::vector<OpId>& all = kernel[kernel[loop].regions[0]].ops;
-    ops_.assign(all.begin(), all.end() - 1);
-  }
+  StepScheduler(Kernel& kernel, Context& context, const Structure& structure, OpId loop)
+      : kernel_(kernel),
+        context_(context),
+        structure_(structure),
+        loop_(loop),
+        graph_(kernel, structure, kernel[loop].regions[0]),
+        ops_(graph_.ops().begin(), graph_.ops().end() - 1) {}
 
-  const std::vector<OpId>& ops() const { return ops_; }
-
-  /// The carried value that `await` gives and that only its own product uses, so that it could stay in flight.
-  const Carried* running_sum(OpId await) const {
-    const Op& op = kernel_[await];
-    if (op.code != Opcode::Await || op.results.empty() || structure_.users(op.result()).size() != 1) return nullptr;
-    OpId first = kernel_[op.operands[0]].def;
-    const auto is_product = [&](OpId id) { return kernel_[id].code == Opcode::Mma; };
-    while (is_product(first) && kernel_[kernel_[first].operands[2]].home == Home::InFlight)
-      first = kernel_[kernel_[first].operands[2]].def;
-    // A token may also come out of an inner loop.
-    if (!is_product(first)) return nullptr;
-    for (const Carried& carried : carried_) {
-      if (value_of(kernel_, carried.sources[1]) == op.result() && kernel_[first].operands[2] == carried.arguments[0] &&
-          structure_.users(carried.arguments[0]).size() == 1) {
-        return &carried;
-      }
-    }
-    return nullptr;
-  }
-
-  /// The stages in which `seeds` and all that depends on them are late; or why there are none.
-  std::variant<Stages, const char*> delay(std::span<const OpId> seeds, bool follow_results) const {
-    Stages stages{.late = {seeds.begin(), seeds.end()}};
-    while (follow_results && spread(stages)) {
-    }
-    place_channels(stages);
-    if (const char* obstacle = obstacle_to(stages)) return obstacle;
-    interleave(stages);
-    return stages;
+  Schedule run() {
+    const bool is_stepped = !kernel_[loop_].attributes.dims.empty();
+    std::optional<Schedule> schedule = is_stepped ? with_late_stage() : std::nullopt;
+    if (!schedule) schedule = with_fills_ahead({});
+    if (is_stepped) lead_loads(*schedule);
+    order_stages(kernel_, graph_, *schedule);
+    return *schedule;
   }
 
  private:
-  bool is_late(const Stages& stages, ValueId value) const {
-    return stages.late_arguments.contains(value) || stages.late.contains(kernel_[value].def);
+  std::vector<OpId> all(const std::function<bool(const Op&)>& wanted) const {
+    std::vector<OpId> found;
+    std::ranges::copy_if(ops_, std::back_inserter(found), [&](OpId id) { return wanted(kernel_[id]); });
+    return found;
   }
 
-  /// Returns whether anything more became late.
-  bool spread(Stages& stages) const {
-    const size_t before = stages.late.size() + stages.late_arguments.size();
-    for (const OpId id : ops_) {
-      const auto late = [&](ValueId value) { return is_late(stages, value); };
-      if (std::ranges::any_of(inputs_of(kernel_, structure_, id), late)) stages.late.insert(id);
+  /// Without a producer, a step refills a slot that it has released. With three slots or more it takes that of the step
+  /// before, which the other waves released long ago.
+  Schedule with_fills_ahead(Schedule schedule) const {
+    for (const OpId release : all(is(Opcode::Release))) {
+      const ChannelId channel = kernel_[release].attributes.channel;
+      const int depth = kernel_.channels[channel].depth;
+      const auto is_own = [&](const Op& op) { return fills_slot(kernel_, op) && op.attributes.channel == channel; };
+      for (const OpId id : depth > 1 ? all(is_own) : std::vector<OpId>())
+        schedule.stages[id] = schedule.stage_of(release) - (depth > 2 ? depth - 1 : depth);
     }
-    for (const Carried& carried : carried_) {
-      if (is_late(stages, value_of(kernel_, carried.sources[1]))) stages.late_arguments.insert(carried.arguments[0]);
-    }
-    return stages.late.size() + stages.late_arguments.size() > before;
+    return schedule;
   }
 
-  /// A slot is waited for with its first use, and released and refilled with its last.
-  void place_channels(Stages& stages) const {
-    for (const OpId wait : ops_) {
-      if (kernel_[wait].code != Opcode::Wait) continue;
-      bool any_late = false;
-      bool all_late = true;
-      for (const ValueId tile : kernel_[wait].results) {
-        for (const OpId user : structure_.users(tile)) {
-          const bool late = stages.late.contains(structure_.ancestor_in(structure_.block(wait), user));
-          any_late = any_late || late;
-          all_late = all_late && late;
-        }
-      }
-      const auto on_channel = [&](const Op& op) { return op.attributes.channel == kernel_[wait].attributes.channel; };
-      for (const OpId id : ops_) {
-        if (any_late && (id != wait || all_late) && holds_any(kernel_, id, on_channel)) stages.late.insert(id);
-      }
-    }
-  }
-
-  /// Whether `id` copies into a slot that the early stage acquires or commits.
-  bool holds_early_fill(const Stages& stages, OpId id) const {
-    return holds_any(kernel_, id, [&](const Op& copy) {
-      const auto brackets = [&](OpId other) {
-        const Op& op = kernel_[other];
-        return (op.code == Opcode::Acquire || op.code == Opcode::Commit) && !stages.late.contains(other) &&
-               op.attributes.channel == copy.attributes.channel;
-      };
-      return copy.code == Opcode::CopyIn && std::ranges::any_of(ops_, brackets);
-    });
-  }
-
-  const char* obstacle_to(const Stages& stages) const {
-    const auto touches_memory = [&](const Op& op) {
-      const bool changeable = op.code == Opcode::Load && !is_constant(kernel_, op.attributes.param);
-      return changeable || writes_global(op.code) || op.code == Opcode::Print || op.code == Opcode::Assert;
-    };
-    std::array<bool, 2> touched = {};
-    for (const OpId id : ops_) {
-      const Op& op = kernel_[id];
-      const bool late = stages.late.contains(id);
-      if (holds_any(kernel_, id, touches_memory)) touched[late ? 1 : 0] = true;
-      if (late && holds_early_fill(stages, id)) return "that would hold back a load that runs ahead";
-      if (late && op.code == Opcode::Release && kernel_.channels[op.attributes.channel].depth < 2)
-        return "a ring has only one stage";
-      for (const ValueId input : inputs_of(kernel_, structure_, id)) {
-        if (kernel_[input].home != Home::Shared || !structure_.defined_inside(input, loop_)) continue;
-        if (kernel_.def(input).code != Opcode::Buffer) continue;
-        for (const OpId user : structure_.users(input)) {
-          if (stages.late.contains(structure_.ancestor_in(structure_.block(id), user)) != late) {
-            return "the next step would overwrite a tile in shared memory that is still needed";
-          }
-        }
+  /// Issues small loads a step ahead. A producer is ahead already, and an outer loop would hold the registers
+  /// throughout the inner.
+  void lead_loads(Schedule& schedule) {
+    if (context_.last_resort || !knows_any_tensor(kernel_, context_.known) || encloses_loop(kernel_, loop_) ||
+        (kernel_.team.producer_waves > 0 && holds_any(kernel_, loop_, is(Opcode::CopyIn))))
+      return;
+    std::vector<OpId> ends = {graph_.ops().back()};
+    std::ranges::copy_if(ops_, std::back_inserter(ends),
+                         [&](OpId id) { return schedule.stage_of(id) >= 0 && holds_any(kernel_, id, has_effect); });
+    const std::set<OpId> needed = graph_.with_prerequisites(ends, DependenceGraph::on_values);
+    std::vector<OpId> next;
+    for (const OpId load : all(is(Opcode::Load))) {
+      for (const Dependence& use : graph_.out_of(load)) {
+        if (use.kind == Dependence::Kind::Value) next.push_back(use.to);
       }
     }
-    if (touched[0] && touched[1]) return "that would reorder accesses to memory";
-    const bool anything_early = std::ranges::any_of(ops_, [&](OpId id) {
-      return !stages.late.contains(id) && (has_effect(kernel_[id]) || kernel_[id].attributes.layout != Layout());
-    });
-    return anything_early ? nullptr : "the whole step depends on it";
-  }
+    const std::set<OpId> indirect = graph_.with_dependents(next, DependenceGraph::on_values);
 
-  /// `ptxas` serialises a product whose operand's registers are written while it runs. So if the early stage also uses
-  /// what it narrows for the next step's product, that work joins the `tail` too, unless it has effects.
-  void add_operands_in_use(const Stages& stages, std::span<const OpId> early, std::vector<OpId>& tail) const {
-    std::set<OpId> last(tail.begin(), tail.end());
-    const auto takes_late = [&](OpId user) {
-      return stages.late.contains(user) ? is_wgmma(kernel_[user])
-                                        : last.contains(user) && kernel_[user].code == Opcode::Select;
-    };
-    std::set<OpId> joining;
-    for (const OpId id : early) {
-      const Op& op = kernel_[id];
-      const auto follows = [&](ValueId input) { return joining.contains(kernel_[input].def); };
-      const bool is_operand = op.code == Opcode::Convert && !last.contains(id) &&
-                              kernel_[op.result()].home == Home::Registers &&
-                              std::ranges::any_of(structure_.users(op.result()), takes_late);
-      if (!is_operand && std::ranges::none_of(inputs_of(kernel_, structure_, id), follows)) continue;
-      if (holds_any(kernel_, id, has_effect) || op.code == Opcode::Mma) return;
-      joining.insert(id);
-    }
-    last.merge(joining);
-    tail.clear();
-    std::ranges::copy_if(early, std::back_inserter(tail), [&](OpId id) { return last.contains(id); });
-  }
-
-  /// Both stages issue their products before either awaits any. What only the next step needs comes last, when the
-  /// registers that it replaces are free.
-  void interleave(Stages& stages) const {
-    std::array<std::vector<OpId>, 2> by_stage;
-    for (const OpId id : ops_) by_stage[stages.late.contains(id) ? 1 : 0].push_back(id);
-    std::vector<OpId> tail;
-    for (auto id = by_stage[0].rbegin(); id != by_stage[0].rend(); ++id) {
-      const Op& op = kernel_[*id];
-      if ((op.code != Opcode::Convert && op.code != Opcode::Select) || kernel_[op.result()].home != Home::Registers)
+    Precomputable precomputable(kernel_, structure_);
+    Indexing indexing(kernel_, context_.known);
+    int room = holds_any(kernel_, loop_, is(Opcode::Mma)) ? kMostBesideProducts : kMostElements;
+    for (const OpId id : all(is(Opcode::Load))) {
+      Op& load = kernel_[id];
+      const Value& value = kernel_[load.result()];
+      if (!needed.contains(id) || indirect.contains(id) || (value.home == Home::None && !value.type.is_scalar()) ||
+          !is_stable(kernel_, structure_, id) ||
+          !std::ranges::all_of(load.operands, [&](ValueId operand) { return precomputable.knows(operand); }))
         continue;
-      const auto waits = [&](OpId user) { return stages.late.contains(user) || std::ranges::count(tail, user) > 0; };
-      if (std::ranges::all_of(structure_.users(op.result()), waits)) tail.insert(tail.begin(), *id);
+      Transfer& transfer = load.attributes.transfer;
+      transfer.box = repeats_of(kernel_, indexing, load);
+      const int elements = value.layout.size(Axis::Register) / copies_per_element(load);
+      if (elements > room || !context_.choices.allow("load a step ahead", {Diag::RegistersExceeded})) continue;
+      room -= elements;
+      schedule.stages[id] = -1;
+      // A step is too short to wait for global memory behind a full ring's requests.
+      const std::optional<int> axis = context_.known.tensor(load.attributes.param).contiguous;
+      transfer.reads_on = axis && structure_.defined_inside(indices_of(load)[*axis], loop_);
     }
-    add_operands_in_use(stages, by_stage[0], tail);
-    std::erase_if(by_stage[0], [&](OpId id) { return std::ranges::count(tail, id) > 0; });
-
-    const auto is_await = [&](OpId id) { return kernel_[id].code == Opcode::Await; };
-    const std::array cuts = {std::ranges::find_if(by_stage[0], is_await), std::ranges::find_if(by_stage[1], is_await)};
-    for (const int stage : {0, 1}) stages.order.insert(stages.order.end(), by_stage[stage].begin(), cuts[stage]);
-    for (const int stage : {0, 1}) stages.order.insert(stages.order.end(), cuts[stage], by_stage[stage].end());
-    stages.order.insert(stages.order.end(), tail.begin(), tail.end());
   }
 
-  const Kernel& kernel_;
-  Structure structure_;
+  std::optional<Schedule> with_late_stage() {
+    const Directive* asked = nullptr;
+    std::vector<OpId> seeds;
+    for (const OpId id : ops_) {
+      const Op& op = kernel_[id];
+      if (op.results.size() != 1 || op.code == Opcode::Await || !op.regions.empty()) continue;
+      const Directive* delay = find_directive(kernel_, Directive::Kind::Delay, kernel_[op.result()].name);
+      if (delay == nullptr) continue;
+      if (amount_of(*delay) > 1) refuse(*delay, "an operation can run at most one step late");
+      asked = delay;
+      if (amount_of(*delay) == 1) seeds.push_back(id);
+    }
+    if (asked != nullptr && seeds.empty()) return std::nullopt;
+    if (std::optional<Schedule> schedule = delay_exchange()) return schedule;
+    if (std::optional<Schedule> schedule = delay_awaits()) return schedule;
+    if (asked == nullptr) return all(is(Opcode::Fragments)).empty() ? delay_last_product() : delay_last_slice();
+
+    Attempt attempt = delay(with_users(seeds));
+    if (const char* const* obstacle = std::get_if<const char*>(&attempt))
+      refuse(*asked, fmt::format("`{}` cannot run a step late: {}", asked->names[0], *obstacle));
+    return std::get<Schedule>(std::move(attempt));
+  }
+
+  /// With all that follows from them, in their own step or through a carried value.
+  std::vector<OpId> with_users(std::span<const OpId> ops) const {
+    const std::set<OpId> found = graph_.with_dependents(
+        ops, [](const Dependence& each) { return each.steps == 0 || each.kind == Dependence::Kind::Value; });
+    return {found.begin(), found.end()};
+  }
+
+  /// Makes `ops` late. A slot is waited for with its first use, and released with its last.
+  Attempt delay(std::span<const OpId> ops, Schedule::Start start = Schedule::Start::Peeled) const {
+    const auto on_slot = [](const Dependence& each) { return each.kind == Dependence::Kind::Slot && each.steps == 0; };
+    Schedule schedule{.start = start};
+    for (const OpId id : graph_.with_dependents(ops, on_slot)) {
+      if (fills_slot(kernel_, kernel_[id])) return "that would hold back a load that runs ahead";
+      // A producer fills its rings in turn, so one that stays full would hold up what the early stage waits for.
+      if (kernel_[id].code == Opcode::Release && kernel_.channels[kernel_[id].attributes.channel].depth < 2)
+        return "a ring has only one stage";
+      if (id != graph_.ops().back()) schedule.stages[id] = 1;
+    }
+    for (const OpId wait : all(is(Opcode::Wait))) {
+      const auto is_late = [&](const Dependence& use) { return use.steps > 0 || schedule.stage_of(use.to) > 0; };
+      if (start == Schedule::Start::Peeled && std::ranges::all_of(graph_.out_of(wait), is_late))
+        schedule.stages[wait] = 1;
+    }
+    schedule = with_fills_ahead(std::move(schedule));
+    order_stages(kernel_, graph_, schedule);
+    if (const std::optional<Dependence> broken = broken_dependence(graph_, schedule)) {
+      if (broken->kind == Dependence::Kind::Global) return "that would reorder accesses to memory";
+      if (broken->kind == Dependence::Kind::Shared)
+        return "the next step would overwrite a tile in shared memory that is still needed";
+      return "that would hold back a load that runs ahead";
+    }
+    const auto works_early = [&](OpId id) {
+      return schedule.stage_of(id) <= 0 && (has_effect(kernel_[id]) || kernel_[id].attributes.layout != Layout());
+    };
+    if (std::ranges::none_of(ops_, works_early)) return "the whole step depends on it";
+    return schedule;
+  }
+
+  /// Reads an exchange a step after it was written, so that no wave has to wait for the others to write their parts.
+  std::optional<Schedule> delay_exchange() const {
+    const std::vector<OpId> waits = all([&](const Op& op) {
+      return op.code == Opcode::Wait && kernel_.channels[op.attributes.channel].route == Channel::Route::Across;
+    });
+    if (waits.empty()) return std::nullopt;
+    const std::set<OpId> side = graph_.with_dependents(waits, DependenceGraph::on_values);
+    Attempt attempt = delay(std::vector(side.begin(), side.end()), Schedule::Start::Idle);
+    return std::holds_alternative<Schedule>(attempt) ? std::optional(std::get<Schedule>(std::move(attempt)))
+                                                     : std::nullopt;
+  }
+
+  /// The carried value that `await` gives and that only its own products use, so that it could stay in flight.
+  std::optional<Carried> awaited_sum(OpId await) const {
+    if (kernel_[await].code != Opcode::Await || kernel_[await].results.empty()) return std::nullopt;
+    OpId first = kernel_[kernel_[await].operands[0]].def;
+    const auto is_product = [&](OpId id) { return kernel_[id].code == Opcode::Mma; };
+    while (is_product(first) && kernel_[kernel_[first].operands[kAccumulatorOperand]].home == Home::InFlight)
+      first = kernel_[kernel_[first].operands[kAccumulatorOperand]].def;
+    // A token may also come out of an inner loop.
+    return is_product(first) ? running_sum(kernel_, structure_, loop_, first, await) : std::nullopt;
+  }
+
+  /// If every product only adds to a running sum from shared memory, awaits each a step late.
+  std::optional<Schedule> delay_awaits() {
+    const std::vector<OpId> awaits = all(is(Opcode::Await));
+    if (awaits.empty() || !all(reads_accumulator).empty()) return std::nullopt;
+    std::vector<Carried> sums;
+    for (const OpId await : awaits) {
+      const auto in_shared = [&](ValueId read) { return kernel_[read].home == Home::Shared; };
+      const std::optional<Carried> sum = awaited_sum(await);
+      if (!sum || !std::ranges::all_of(std::span(kernel_[await].operands).subspan(1), in_shared)) return std::nullopt;
+      sums.push_back(*sum);
+    }
+    Attempt attempt = delay(awaits);
+    if (!std::holds_alternative<Schedule>(attempt)) return std::nullopt;
+    for (size_t i = 0; i < awaits.size(); ++i) keep_in_flight(awaits[i], sums[i]);
+    return std::get<Schedule>(std::move(attempt));
+  }
+
+  /// Makes the loop carry the token of a running sum, so that its `Await` only guards the tiles that were read.
+  void keep_in_flight(OpId await, const Carried& sum) {
+    kernel_[sum.sources[1].op].operands[sum.sources[1].operand] = kernel_[await].operands[0];
+    kernel_[await].results.clear();
+    kernel_[sum.arguments[0]].home = Home::InFlight;
+
+    const ValueId token = value_like(kernel_, sum.result, loop_);
+    kernel_[token].home = Home::InFlight;
+    std::ranges::replace(kernel_[loop_].results, sum.result, token);
+    Builder builder(kernel_, kernel_.body);
+    insert_after(builder, structure_, token, [&] {
+      kernel_[sum.result].def = builder.add(Opcode::Await, {token});
+      kernel_[kernel_[sum.result].def].results = {sum.result};
+    });
+  }
+
+  /// Multiplies the last slice of a product during the next step, which would otherwise begin by waiting for fragments.
+  Schedule delay_last_slice() const {
+    const OpId last = structure_.users(kernel_[all(is(Opcode::Fragments)).back()].result()).front();
+    return with_fills_ahead({.stages = {{last, 1}}, .start = Schedule::Start::Idle});
+  }
+
+  /// Runs the last product a step late if it needs what threads make of an earlier one, so that it overlaps that work.
+  std::optional<Schedule> delay_last_product() {
+    for (const OpId id : all(is(Opcode::If))) {
+      if (!holds_any(kernel_, id, is_async_product) || encloses_loop(kernel_, id)) continue;
+      remark_no_overlap(
+          context_, kernel_[id],
+          {"not every step runs it", "loop over a list of the steps that do, and subscript by its entries"});
+    }
+    const auto last = std::find_if(ops_.rbegin(), ops_.rend(), [&](OpId id) { return is_async_product(kernel_[id]); });
+    if (std::none_of(last, ops_.rend(), [&](OpId id) { return kernel_[id].code == Opcode::Await; }))
+      return std::nullopt;
+    // It overlaps something already if threads go on to work on another product's result.
+    const auto worked_on = [&](ValueId operand) {
+      return kernel_.def(operand).code == Opcode::Await && kernel_.def(operand).operands[0] != kernel_[*last].result();
+    };
+    const auto works = [&](OpId id) {
+      return is_elementwise(kernel_[id].code) && std::ranges::any_of(kernel_[id].operands, worked_on);
+    };
+    const bool hands_on = std::any_of(ops_.rbegin(), last, [&](OpId id) { return awaited_sum(id).has_value(); });
+    if (hands_on && std::any_of(ops_.rbegin(), last, works)) return std::nullopt;
+
+    Attempt attempt = delay(with_users({&*last, 1}));
+    Schedule* schedule = std::get_if<Schedule>(&attempt);
+    if (schedule == nullptr) remark_no_overlap(context_, kernel_[*last], {std::get<const char*>(attempt)});
+    const auto is_early = [&](OpId id) { return schedule->stage_of(id) == 0; };
+    if (schedule == nullptr || std::ranges::none_of(all(is_async_product), is_early) ||
+        kernel_.team.producer_waves == 0)
+      return std::nullopt;
+    if (context_.choices.allow("overlap products", {Diag::RegistersExceeded})) return std::move(*schedule);
+    remark_no_overlap(context_, kernel_[*last],
+                      {"the registers cannot hold two steps at once", "choose smaller tiles"});
+    return std::nullopt;
+  }
+
+  Kernel& kernel_;
+  Context& context_;
+  const Structure& structure_;
   OpId loop_;
-  std::vector<Carried> carried_;
+  DependenceGraph graph_;
   std::vector<OpId> ops_;
 };
 
-/// Makes the loop carry the token of a running sum, so that its `Await` only guards the tiles that were read.
-void keep_in_flight(Kernel& kernel, OpId await, const Carried& carried) {
-  kernel[carried.sources[1].op].operands[carried.sources[1].operand] = kernel[await].operands[0];
-  kernel[await].results.clear();
-  kernel[carried.arguments[0]].home = Home::InFlight;
-
-  const Structure structure(kernel);
-  const OpId loop = kernel[carried.result].def;
-  const ValueId token = value_like(kernel, carried.result, loop);
-  kernel[token].home = Home::InFlight;
-  std::ranges::replace(kernel[loop].results, carried.result, token);
-  Builder builder(kernel, kernel.body);
-  insert_after(builder, structure, token, [&] {
-    kernel[carried.result].def = builder.add(Opcode::Await, {token});
-    kernel[kernel[carried.result].def].results = {carried.result};
+/// What a late copy out takes of each thread's registers throughout the next workgroup, if that can be done.
+std::optional<int> registers_to_store_late(const Kernel& kernel, const Structure& structure, OpId loop,
+                                           const Schedule& schedule) {
+  int total = 0;
+  // `ptxas` issues about half of a tile's loads before it uses the first.
+  walk(kernel, loop, [&](OpId id) {
+    if (kernel[id].code == Opcode::Load) total = std::max(total, registers_of(kernel, kernel[id].result()) / 2);
   });
-}
-
-/// If every product only adds to a running sum from shared memory, awaits each a step late.
-std::optional<Stages> delay_awaits(Kernel& kernel, const StageFinder& finder) {
-  std::vector<OpId> awaits;
-  for (const OpId id : finder.ops()) {
-    if (reads_accumulator(kernel[id])) return std::nullopt;
-    if (kernel[id].code != Opcode::Await) continue;
-    const auto in_shared = [&](ValueId read) { return kernel[read].home == Home::Shared; };
-    if (!finder.running_sum(id) || !std::ranges::all_of(std::span(kernel[id].operands).subspan(1), in_shared))
-      return std::nullopt;
-    awaits.push_back(id);
+  for (const ValueId value : handed_over(kernel, structure, loop, schedule)) {
+    // A loop carries 8-bit elements in a register each.
+    const bool packed = kernel[value].home == Home::Registers && bits_of(kernel.type(value).element) >= 16;
+    if (!packed && !kernel.type(value).is_scalar()) return std::nullopt;
+    total += registers_of(kernel, value);
   }
-  if (awaits.empty()) return std::nullopt;
-  std::variant<Stages, const char*> stages = finder.delay(awaits, false);
-  if (!std::holds_alternative<Stages>(stages)) return std::nullopt;
-  std::vector<Carried> sums;
-  for (const OpId await : awaits) sums.push_back(*finder.running_sum(await));
-  for (size_t i = 0; i < awaits.size(); ++i) keep_in_flight(kernel, awaits[i], sums[i]);
-  return std::get<Stages>(std::move(stages));
-}
-
-/// Runs the last product a step late if it needs what threads make of an earlier one, so that it overlaps that work.
-std::optional<Stages> delay_last_product(const Kernel& kernel, Context& context, const StageFinder& finder) {
-  const std::vector<OpId>& ops = finder.ops();
-  const auto last = std::find_if(ops.rbegin(), ops.rend(), [&](OpId id) { return is_wgmma(kernel[id]); });
-  for (const OpId id : ops) {
-    if (kernel[id].code == Opcode::If && holds_any(kernel, id, is_wgmma) && !encloses_loop(kernel, id)) {
-      remark_no_overlap(
-          context, kernel[id],
-          {"not every step runs it", "loop over a list of the steps that do, and subscript by its entries"});
-    }
-  }
-  if (std::none_of(last, ops.rend(), [&](OpId id) { return kernel[id].code == Opcode::Await; })) return std::nullopt;
-  // It overlaps something already if threads go on to work on another product's result.
-  const auto worked_on = [&](ValueId operand) {
-    return kernel.def(operand).code == Opcode::Await && kernel.def(operand).operands[0] != kernel[*last].result();
-  };
-  const auto works = [&](OpId id) {
-    return is_elementwise(kernel[id].code) && std::ranges::any_of(kernel[id].operands, worked_on);
-  };
-  const bool hands_on = std::any_of(ops.rbegin(), last, [&](OpId id) { return finder.running_sum(id) != nullptr; });
-  if (hands_on && std::any_of(ops.rbegin(), last, works)) return std::nullopt;
-  std::variant<Stages, const char*> found = finder.delay({&*last, 1}, true);
-  Stages* stages = std::get_if<Stages>(&found);
-  if (stages == nullptr) remark_no_overlap(context, kernel[*last], {std::get<const char*>(found)});
-  const auto early_product = [&](OpId id) { return is_wgmma(kernel[id]) && !stages->late.contains(id); };
-  if (stages == nullptr || std::ranges::none_of(ops, early_product)) return std::nullopt;
-  if (kernel.team.producer_waves == 0) return std::nullopt;
-  if (context.choices.allow("overlap products", {Diag::RegistersExceeded})) return std::move(*stages);
-  remark_no_overlap(context, kernel[*last], {"the registers cannot hold two steps at once", "choose smaller tiles"});
-  return std::nullopt;
+  return total;
 }
 
 }  // namespace
 
-std::vector<ValueId> inputs_of(const Kernel& kernel, const Structure& structure, OpId op) {
-  std::vector<ValueId> inputs;
-  walk(kernel, op, [&](OpId inner) {
-    for (const ValueId operand : kernel[inner].operands) {
-      if (!structure.defined_inside(operand, op)) inputs.push_back(operand);
-    }
-  });
-  return inputs;
+bool has_idle_threads(const Kernel& kernel, OpId loop) {
+  if (kernel[loop].code != Opcode::Loop || encloses_loop(kernel, loop)) return false;
+  const auto runs = [&](ValueId value) { return kernel[value].home == Home::InFlight; };
+  return std::ranges::any_of(kernel[loop].results, runs) && !holds_any(kernel, loop, is(Opcode::CopyOut));
 }
 
-std::optional<Stages> choose_stages(Kernel& kernel, Context& context, OpId loop) {
-  const StageFinder finder(kernel, loop);
-  const Directive* asked = nullptr;
-  std::vector<OpId> seeds;
-  for (const OpId id : finder.ops()) {
-    const Op& op = kernel[id];
-    if (op.results.size() != 1 || op.code == Opcode::Await || !op.regions.empty()) continue;
-    const Directive* delay = find_directive(kernel, Directive::Kind::Delay, kernel[op.result()].name);
-    if (delay == nullptr) continue;
-    if (amount_of(*delay) > 1) refuse(*delay, "an operation can run at most one step late");
-    asked = delay;
-    if (amount_of(*delay) == 1) seeds.push_back(id);
-  }
-  if (asked != nullptr && seeds.empty()) return std::nullopt;
-  if (std::optional<Stages> stages = delay_awaits(kernel, finder)) return stages;
-  if (asked == nullptr) return delay_last_product(kernel, context, finder);
+Schedule schedule_steps(Kernel& kernel, Context& context, const Structure& structure, OpId loop) {
+  return StepScheduler(kernel, context, structure, loop).run();
+}
 
-  std::variant<Stages, const char*> stages = finder.delay(seeds, true);
-  if (const char* const* obstacle = std::get_if<const char*>(&stages)) {
-    refuse(*asked, fmt::format("`{}` cannot run a step late: {}", asked->names[0], *obstacle));
-  }
-  return std::get<Stages>(std::move(stages));
+Schedule schedule_workgroups(const Kernel& kernel, Context& context, const Structure& structure, OpId loop) {
+  const DependenceGraph graph(kernel, structure, kernel[loop].regions[0]);
+  std::vector<OpId> order(graph.ops().begin(), graph.ops().end() - 1);
+  const auto steps = std::ranges::find_if(order, [&](OpId id) { return has_idle_threads(kernel, id); });
+  const auto copy = std::find_if(order.rbegin(), std::reverse_iterator(steps),
+                                 [&](OpId id) { return kernel[id].code == Opcode::CopyOut; });
+  // Nothing orders one workgroup with the next, so only what follows in its own can hold the copy in place.
+  if (context.last_resort || copy.base() == steps ||
+      std::ranges::any_of(graph.out_of(*copy), DependenceGraph::within_step))
+    return {};
+  Schedule schedule{.stages = {{*copy, 1}}, .start = Schedule::Start::Idle};
+  const int spare = spare_registers(kernel, context, *steps);
+  std::rotate(steps, copy.base() - 1, copy.base());
+  schedule.order = std::move(order);
+  const std::optional<int> needed = registers_to_store_late(kernel, structure, loop, schedule);
+  return needed && *needed <= spare && context.choices.allow("store late", {}) ? schedule : Schedule();
 }
 
 }  // namespace tkw::passes

@@ -1,26 +1,18 @@
 #pragma once
 
-#include <optional>
-#include <set>
-#include <vector>
-
-#include "compiler/ir/structure.h"
-#include "compiler/passes/context.h"
+#include "compiler/passes/schedule/schedule.h"
 
 namespace tkw::passes {
 
-/// A loop's body in two stages. The late operations of one step run during the next.
-struct Stages {
-  std::set<OpId> late;
-  std::set<ValueId> late_arguments;  ///< The carried values that late operations produce.
-  std::vector<OpId> order;           ///< All operations but the `Yield`, as one step of the rotated loop runs them.
-};
+/// Gives each operation of a loop its stage and its place, by the schedule's directives or else by what pays. To await
+/// a running sum a step late, it makes the loop carry that in flight.
+Schedule schedule_steps(Kernel& kernel, Context& context, const Structure& structure, OpId loop);
 
-/// The stages that overlap a loop's wave-group products with its other work, or that the schedule asks for. It may
-/// make the loop carry an accumulator in flight, and await that after the loop.
-std::optional<Stages> choose_stages(Kernel& kernel, Context& context, OpId loop);
+/// The same for the loop over a persistent block's workgroups. The only late stage is a copy out, right before a loop
+/// that can send it piece by piece.
+Schedule schedule_workgroups(const Kernel& kernel, Context& context, const Structure& structure, OpId loop);
 
-/// The values from before `op` that it, or anything within it, uses.
-std::vector<ValueId> inputs_of(const Kernel& kernel, const Structure& structure, OpId op);
+/// Whether every step of `loop` ends with a product still running, and none sends anything out.
+bool has_idle_threads(const Kernel& kernel, OpId loop);
 
 }  // namespace tkw::passes

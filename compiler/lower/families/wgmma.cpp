@@ -1,20 +1,18 @@
+// `wgmma`: four waves multiply tiles that descriptors name in shared memory, or A from their registers, asynchronously.
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <numeric>
 
 #include "compiler/analysis/products.h"
+#include "compiler/lower/families/family.h"
 #include "compiler/lower/fragments.h"
 #include "compiler/lower/shared_access.h"
 #include "compiler/lower/term_masks.h"
 
 namespace tkw::lower {
 namespace {
-
-std::string_view ptx_type(Element element) {
-  if (element == Element::I8) return "s8";
-  return element == Element::I32 ? "s32" : name_of(element);
-}
 
 /// Waits until at most `left` products are in flight. The registers of the one that it is for pass through the
 /// statement, so that no use or reuse of them can move above it.
@@ -28,60 +26,11 @@ void add_partial_sum(Emitter& e, const PartialSum& partial, int64_t left, const 
     sums[partial.registers[i]] = e.code.CreateFAdd(sums[partial.registers[i]], words[i]);
 }
 
-/// What both families share: the instructions that make up a product, and the registers that each takes.
-class ProductWriter {
+class WgmmaWriter : ProductParts {
  public:
-  ProductWriter(Emitter& e, const Op& op)
-      : e_(e),
-        op_(op),
-        product_(op.attributes.product),
-        layout_(op.attributes.layout),
-        fragment_(fragment_layout(Fragment::Accumulator, product_.shape, Element::F32, product_.m, product_.n)),
-        steps_(box_corners(analysis::sizes_of(e.kernel, type(0).dims - e.kernel.type(op.result()).dims),
-                           {{product_.k, product_.shape.k}})) {
-    for (const Point& point : register_points(layout_)) {
-      if (point[product_.m] % kWaveRows == 0 && point[product_.n] % product_.shape.n == 0) corners_.push_back(point);
-    }
-  }
+  using ProductParts::ProductParts;
 
-  void write_synchronous() {
-    const Words before = e_.values.all(op_.operands[kAccumulatorOperand], op_.result());
-    const auto on_tensor_cores = [&] {
-      const std::array<FragmentReader, 2> operands = fragment_readers();
-      Words sums = before;
-      for (const Point& step : steps_) {
-        for (const Point& corner : corners_) multiply(fragments(operands, corner + step), corner, sums);
-      }
-      return sums;
-    };
-    const auto one_by_one = [&] { return add_present_terms(e_, op_, before); };
-    e_.values.set(op_.result(), term_masks_of(op_).empty()
-                                    ? on_tensor_cores()
-                                    : e_.code.branch(must_select_terms(e_, op_), one_by_one, on_tensor_cores));
-  }
-
-  /// Each slice along K is read while the one before it is multiplied. Before a loop, that one is zeros.
-  void write_lagging() {
-    const std::array<FragmentReader, 2> operands = fragment_readers();
-    Words sums = e_.values.all(op_.operands[2], op_.result());
-    for (const Point& step : steps_) {
-      std::vector<Words> slice;
-      for (const Point& corner : corners_) slice.push_back(fragments(operands, corner + step));
-      // Halfway, the other waves have long released the slot. The commit can wait for the end.
-      if (&step == &steps_[steps_.size() / 2]) refill(1);
-      if (&step == &steps_.back()) refill(0);
-      exchange_slice(slice, sums);
-    }
-    e_.values.set(op_.result(), std::move(sums));
-  }
-
-  void catch_up(ValueId result) {
-    Words sums = e_.values.all(result, result);
-    exchange_slice(std::vector(corners_.size(), Words(kFragmentWords, e_.code.i32(0))), sums);
-    e_.values.set(result, std::move(sums));
-  }
-
-  void write_asynchronous() {
+  void write() {
     const Words before = e_.values.all(op_.operands[kAccumulatorOperand], op_.result());
     const bool from_zero =
         !analysis::has_partial_sums(op_) && analysis::is_zero(e_.kernel, op_.operands[kAccumulatorOperand]);
@@ -100,8 +49,6 @@ class ProductWriter {
   }
 
  private:
-  static constexpr size_t kFragmentWords = 6;  ///< Four of A, and two of B.
-
   bool a_in_shared() const { return e_.kernel[op_.operands[0]].home == Home::Shared; }
 
   Point a_corner(Point corner) const {
@@ -193,65 +140,6 @@ class ProductWriter {
     e_.partial_sums[op_.result()] = std::move(*running);
   }
 
-  std::array<FragmentReader, 2> fragment_readers() const {
-    return {fragment_reader(e_, op_, Fragment::A), fragment_reader(e_, op_, Fragment::B)};
-  }
-
-  static Words fragments(const std::array<FragmentReader, 2>& operands, const Point& corner) {
-    Words words = operands[0](corner);
-    for (Word word : operands[1](corner)) words.push_back(word);
-    return words;
-  }
-
-  void multiply(const Words& inputs, const Point& corner, Words& sums) {
-    const std::string instruction =
-        fmt::format("mma.sync.aligned.{}.row.col.{}.{} {}, {}, {}, {};", shape_name(), type_names(),
-                    ptx_type(e_.kernel.type(op_.result()).element), operand_list(0, 4), operand_list(4, 4),
-                    operand_list(8, 2), operand_list(0, 4));
-    const std::vector<int> registers = registers_at(corner);
-    const bool partial = analysis::has_partial_sums(op_);
-    Words before;
-    for (const int index : registers)
-      before.push_back(partial ? llvm::Constant::getNullValue(sums[0]->getType()) : sums[index]);
-    const Words after = e_.code.ptx(instruction, inputs, {}, before);
-    for (size_t i = 0; i < registers.size(); ++i)
-      sums[registers[i]] = partial ? e_.code.CreateFAdd(sums[registers[i]], after[i]) : after[i];
-  }
-
-  /// Multiplies the slice that is held, and holds `next`.
-  void exchange_slice(const std::vector<Words>& next, Words& sums) {
-    Code& code = e_.code;
-    // Instructions share their fragments, and so must share the variables.
-    std::map<Word, Word> variables;
-    for (size_t i = held_.size(); i < corners_.size(); ++i) {
-      Words& own = held_.emplace_back();
-      for (Word word : next[i]) {
-        if (!variables.contains(word)) variables[word] = code.variable(code.i32(0));
-        own.push_back(variables[word]);
-      }
-    }
-    for (size_t i = 0; i < corners_.size(); ++i) {
-      Words inputs;
-      for (Word variable : held_[i]) inputs.push_back(code.CreateLoad(code.getInt32Ty(), variable));
-      multiply(inputs, corners_[i], sums);
-    }
-    for (size_t i = 0; i < corners_.size(); ++i) {
-      for (size_t j = 0; j < kFragmentWords; ++j) code.CreateStore(next[i][j], held_[i][j]);
-    }
-  }
-
-  void refill(size_t left) {
-    for (; e_.refills.size() > left; e_.refills.pop_front()) e_.refills.front()();
-  }
-
-  const Type& type(int operand) const { return e_.kernel.type(op_.operands[operand]); }
-  std::string shape_name() const {
-    return fmt::format("m{}n{}k{}", product_.shape.m, product_.shape.n, product_.shape.k);
-  }
-  std::string type_names() const {
-    return fmt::format("{}.{}.{}", ptx_type(e_.kernel.type(op_.result()).element), ptx_type(type(0).element),
-                       ptx_type(type(1).element));
-  }
   bool is_transposed(int operand) const {
     return e_.kernel[op_.operands[operand]].layout[Axis::Offset][0].dim != product_.k;
   }
@@ -262,13 +150,6 @@ class ProductWriter {
     if (bits_of(type(0).element) != 16) return ", 1, 1";
     return fmt::format(", 1, 1{}, {:d}", a_in_shared() ? fmt::format(", {:d}", is_transposed(0)) : "",
                        is_transposed(1));
-  }
-
-  std::vector<int> registers_at(const Point& corner) const {
-    std::vector<int> registers;
-    for (const Point& point : register_points(fragment_))
-      registers.push_back(position_of(layout_, Axis::Register, corner + point));
-    return registers;
   }
 
   /// Gives the registers of an A fragment to the product until it is awaited.
@@ -319,32 +200,11 @@ class ProductWriter {
            fmt::format("\n\tmov.b64 {}, {{start, {}}};\n\t", operand == 0 ? "a" : "b", high);
   }
 
-  Emitter& e_;
-  const Op& op_;
-  const Product& product_;
-  const Layout& layout_;
-  Layout fragment_;
-  std::vector<Point> steps_;            ///< Along the dimensions summed over.
-  std::vector<Point> corners_;          ///< Of each instruction's part of the accumulator.
-  std::vector<Words> held_;             ///< For each corner, the variables that hold a lagging product's fragments.
-  std::map<Point, Words> a_fragments_;  ///< Of a `wgmma` that takes A from registers.
+  std::map<Point, Words> a_fragments_;  ///< If A comes from registers.
   Word selects_ = nullptr;              ///< If it has term masks: whether threads have added its terms.
 };
 
-}  // namespace
-
-void emit_product(Emitter& e, const Op& op) {
-  const auto writer = std::make_shared<ProductWriter>(e, op);
-  if (analysis::is_wgmma(op)) return writer->write_asynchronous();
-  if (!op.attributes.product.lags) return writer->write_synchronous();
-  writer->write_lagging();
-  e.catch_up = [&e, &op, writer](const Op& loop) {
-    const std::vector<ValueId>& yielded = e.kernel[e.kernel[loop.regions[0]].ops.back()].operands;
-    writer->catch_up(loop.results[std::ranges::find(yielded, op.result()) - yielded.begin()]);
-  };
-}
-
-void emit_await(Emitter& e, const Op& op) {
+void await(Emitter& e, const Op& op) {
   Words lent;
   for (const ValueId operand : op.operands) {
     if (auto entry = e.lent.extract(operand)) lent.insert(lent.end(), entry.mapped().begin(), entry.mapped().end());
@@ -358,6 +218,12 @@ void emit_await(Emitter& e, const Op& op) {
     sums = wait_for_product(e, op.attributes.in_flight, lent, sums);
   }
   if (!op.results.empty()) e.values.set(op.result(), sums);
+}
+
+}  // namespace
+
+FamilyCode wgmma_code() {
+  return {.multiply = [](Emitter& e, const Op& product) { WgmmaWriter(e, product).write(); }, .await = await};
 }
 
 }  // namespace tkw::lower
