@@ -54,6 +54,7 @@ struct Emitter {
   std::map<ValueId, Words> lent;
   /// The last partial sum of each product in flight that has any.
   std::map<ValueId, PartialSum> partial_sums;
+  int finished_products = 0;  ///< Of those written so far.
 
   Word argument(int index) const { return entry.getArg(index); }
   Word buffer_address(BufferId buffer) const {

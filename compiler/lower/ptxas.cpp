@@ -51,6 +51,14 @@ bool saves_cursors(const Team& team) {
   return team.producer_waves == 0 || team.registers - team.tile_registers <= kFewBesideTiles;
 }
 
+void cut_history(Emitter& e, Words& accumulator) {
+  constexpr int kShortKernel = 32;
+  // A prime, so that the cuts reach each of the products that a kernel repeats.
+  constexpr int kProductsPerCut = 5;
+  if (++e.finished_products <= kShortKernel || e.finished_products % kProductsPerCut != 0) return;
+  for (Word& word : accumulator) word = e.code.pure_ptx("mov.b32 $0, $1;", {&word, 1}, word->getType());
+}
+
 bool WorkPinner::is_live(ValueId value, int position) const {
   const std::span<const OpId> users = e_.structure.users(value);
   return !users.empty() && e_.structure.position(users.back()) >= position;

@@ -13,6 +13,10 @@ Word pinned_shared_base(Emitter& e, Word base);
 /// that fill their own rings always lack. With registers to spare, `ptxas` does better with two.
 bool saves_cursors(const Team& team);
 
+/// Copies the accumulator of every few products of a long kernel, which `ptxas` undoes. Instructions that update a
+/// register in place make LLVM treat its whole history as one, at a cost that grows with the square of its length.
+void cut_history(Emitter& e, Words& accumulator);
+
 /// Holds the elementwise work of one block in the place that the schedule gave it.
 ///
 /// `Values` computes an element when it is first used, which keeps few registers live. But a product, a wait or a

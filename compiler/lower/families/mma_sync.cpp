@@ -5,6 +5,7 @@
 #include "compiler/analysis/products.h"
 #include "compiler/lower/families/family.h"
 #include "compiler/lower/fragments.h"
+#include "compiler/lower/ptxas.h"
 #include "compiler/lower/term_masks.h"
 
 namespace tkw::lower {
@@ -27,9 +28,10 @@ class MmaSyncWriter : ProductParts {
       return sums;
     };
     const auto one_by_one = [&] { return add_present_terms(e_, op_, before); };
-    e_.values.set(op_.result(), term_masks_of(op_).empty()
-                                    ? on_tensor_cores()
-                                    : e_.code.branch(must_select_terms(e_, op_), one_by_one, on_tensor_cores));
+    Words sums = term_masks_of(op_).empty() ? on_tensor_cores()
+                                            : e_.code.branch(must_select_terms(e_, op_), one_by_one, on_tensor_cores);
+    cut_history(e_, sums);
+    e_.values.set(op_.result(), std::move(sums));
   }
 
  private:

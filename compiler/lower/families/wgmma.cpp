@@ -8,6 +8,7 @@
 #include "compiler/analysis/products.h"
 #include "compiler/lower/families/family.h"
 #include "compiler/lower/fragments.h"
+#include "compiler/lower/ptxas.h"
 #include "compiler/lower/shared_access.h"
 #include "compiler/lower/term_masks.h"
 
@@ -217,7 +218,9 @@ void await(Emitter& e, const Op& op) {
   } else {
     sums = wait_for_product(e, op.attributes.in_flight, lent, sums);
   }
-  if (!op.results.empty()) e.values.set(op.result(), sums);
+  if (op.results.empty()) return;
+  cut_history(e, sums);
+  e.values.set(op.result(), sums);
 }
 
 }  // namespace
