@@ -29,12 +29,13 @@ Range range_of(Element element) {
 
 LaunchFacts::LaunchFacts(const ir::Kernel& kernel, const ir::Facts& facts, std::vector<int64_t> symbols)
     : symbols_(std::move(symbols)), extents_(kernel.dims.size(), kAnyExtent), divisors_(kernel.dims.size(), 1) {
+  const Range mappable = ir::mappable_extents(kernel);
   for (const ir::ParamId id : kernel.params.ids()) {
     const Parameter& param = kernel[id];
     const auto given = facts.tensors.find(id);
     ir::TensorFacts& tensor = tensors_.emplace_back(given == facts.tensors.end() ? ir::TensorFacts{} : given->second);
     tensor.strides.resize(param.dims.size());
-    for (const int dim : param.dims) narrow(extent_leaf(dim), tensor.mappable ? ir::kMappableExtent : kAnyExtent);
+    for (const int dim : param.dims) narrow(extent_leaf(dim), tensor.mappable ? mappable : kAnyExtent);
     if (tensor.mappable && tensor.contiguous) {
       int64_t& divisor = divisors_[param.dims[*tensor.contiguous]];
       divisor = std::lcm<int64_t>(divisor, ir::row_unit_if_mappable(kernel, id));

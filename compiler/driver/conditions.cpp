@@ -29,7 +29,7 @@ class Conditions {
     require(Kind::Lt, number, range.max + 1);
   }
 
-  void add_tensor(int index, const Parameter& tensor, const ir::TensorFacts& facts) {
+  void add_tensor(int index, const Parameter& tensor, const ir::TensorFacts& facts, symbolic::Range extents) {
     const int bits = bits_of(tensor.element);
     if (facts.address.modulus > 1) {
       require_remainder(Formula::leaf(Kind::Address, index), facts.address.modulus * bits / 8,
@@ -37,7 +37,7 @@ class Conditions {
     }
     for (int axis = 0; axis < std::ssize(tensor.dims); ++axis) {
       const Formula stride = Formula::leaf(Kind::Stride, index, axis);
-      if (facts.mappable) require_within(Formula::leaf(Kind::Extent, tensor.dims[axis]), ir::kMappableExtent);
+      if (facts.mappable) require_within(Formula::leaf(Kind::Extent, tensor.dims[axis]), extents);
       if (axis == facts.contiguous) {
         require(Kind::Eq, stride, 1);
         continue;
@@ -59,7 +59,7 @@ std::vector<Formula> conditions_of(const ir::Kernel& kernel, const ir::Facts& fa
   for (const auto& [dim, extent] : facts.extents)
     conditions.require(Kind::Eq, Formula::leaf(Kind::Extent, dim.index), extent);
   for (const auto& [param, tensor] : facts.tensors) {
-    conditions.add_tensor(param.index, kernel[param], tensor);
+    conditions.add_tensor(param.index, kernel[param], tensor, ir::mappable_extents(kernel));
     if (!tensor.mappable || !tensor.contiguous) continue;
     for (const ir::ParamId other : ir::apart_if_mappable(kernel, param)) {
       conditions.require(Formula::apply(Kind::Ne, {Formula::leaf(Kind::Address, std::min(param, other).index),

@@ -33,11 +33,11 @@ std::optional<int> contiguous_axis(const TensorView& view) {
 
 bool is_within(int64_t value, symbolic::Range range) { return value >= range.min && value <= range.max; }
 
-bool is_mappable(const TensorView& view) {
+bool is_mappable(const TensorView& view, symbolic::Range extents) {
   for (int axis = 0; axis < view.rank; ++axis) {
     const int64_t extent = view.extents[axis] * (bits_of(view.element) == 4 && axis + 1 == view.rank ? 2 : 1);
     const int64_t stride = element_stride(view, axis);
-    if (!is_within(extent, ir::kMappableExtent) || !is_within(stride, ir::kMappableStride)) return false;
+    if (!is_within(extent, extents) || !is_within(stride, ir::kMappableStride)) return false;
   }
   return true;
 }
@@ -83,7 +83,7 @@ std::vector<ir::Facts> facts_ahead_of_time(const ir::Kernel& kernel) {
   return {dense, packed, {}};
 }
 
-Specialiser::Specialiser(const ir::Kernel& kernel) : kernel_(kernel) {
+Specialiser::Specialiser(const ir::Kernel& kernel) : kernel_(kernel), mappable_extents_(ir::mappable_extents(kernel)) {
   for (const DimId dim : ir::tile_dims(kernel)) {
     if (ir::is_whole(kernel, dim)) whole_.insert(kernel.original(dim));
   }
@@ -109,7 +109,7 @@ ir::Facts Specialiser::facts_met(const Binding& binding) const {
     if (!tensor.contiguous) continue;
     const int row = kernel_[id].dims[*tensor.contiguous];
     const auto is_apart = [&](ir::ParamId other) { return binding.tensor(other.index).address != view.address; };
-    tensor.mappable = is_mappable(view) && binding.extents[row] % row_units_[id.index] == 0 &&
+    tensor.mappable = is_mappable(view, mappable_extents_) && binding.extents[row] % row_units_[id.index] == 0 &&
                       std::ranges::all_of(apart_[id.index], is_apart);
     // Rows of one length have few residues between them.
     const bool exact = whole_.contains(kernel_.original(DimId(row)));

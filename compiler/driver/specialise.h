@@ -4,6 +4,7 @@
 
 #include "compiler/ir/facts.h"
 #include "compiler/ir/kernel.h"
+#include "compiler/symbolic/expr.h"
 #include "runtime/launch/binding.h"
 
 namespace tkw {
@@ -21,6 +22,7 @@ class Specialiser {
 
  private:
   const ir::Kernel& kernel_;
+  symbolic::Range mappable_extents_;
   std::vector<int> row_units_;                   ///< For each parameter,
   std::vector<std::vector<ir::ParamId>> apart_;  ///< as is this.
   DimSet whole_;  ///< The dimensions that tiles hold all of, so that their extents are compiled in.

@@ -25,6 +25,16 @@ bool may_be_stored_by_tma(const Kernel& kernel, ParamId tensor) {
 
 }  // namespace
 
+symbolic::Range mappable_extents(const Kernel& kernel) {
+  const auto narrows_position = [&](const Op& op) {
+    if (op.code != Opcode::Convert || kernel.def(op.operands[0]).code != Opcode::Position) return false;
+    return is_integer(kernel.type(op.result()).element) && bits_of(kernel.type(op.result()).element) == 32;
+  };
+  const bool narrows =
+      any_op(kernel, narrows_position) && any_op(kernel, [&](const Op& op) { return may_be_product(kernel, op); });
+  return {1, (int64_t{1} << (narrows ? 28 : 31)) - 1};
+}
+
 int row_unit_if_mappable(const Kernel& kernel, ParamId tensor) {
   const int bits = bits_of(kernel[tensor].element);
   return may_be_stored_by_tma(kernel, tensor) ? 8 * kVectorBytes / bits : std::max(8 / bits, 1);

@@ -5,8 +5,10 @@
 
 namespace tkw::ir {
 
-// What `TensorFacts::mappable` says of a tensor's extents and of its strides.
-inline constexpr symbolic::Range kMappableExtent = {1, (int64_t{1} << 31) - 1};
+/// What `TensorFacts::mappable` says of a tensor's extents. It says more if the source narrows positions to 32 bits on
+/// their way to products, so that sums of a few such positions are known not to wrap.
+symbolic::Range mappable_extents(const Kernel& kernel);
+/// And of its strides.
 inline constexpr symbolic::Range kMappableStride = {0, (int64_t{1} << 36) - 1};
 
 /// What `mappable` says that the length of the tensor's rows is a multiple of. TMA clips a load only to whole bytes,

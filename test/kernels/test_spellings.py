@@ -7,6 +7,7 @@ renames the variables and reorders the constraints.
 import random
 import re
 
+import numpy as np
 import pytest
 from harness import Device
 from plans import first_variant, plan_of, tile_work
@@ -21,7 +22,8 @@ kernel k(a: bf16[M, K], b: bf16[N, K], out c: bf16[M, N]) {
   for K «‖where @K < K‖where !(@K >= K)» {
     «acc = mma(a, b, acc)‖acc = mma(b, a, acc)‖acc = step(a, b, acc)‖acc += dot(a, b, K)‖acc += sum(a * b, K)
     ‖acc = sum(f32(b) * f32(a), K) + acc‖acc += dot(f32(a), f32(b), K)‖let part = dot(a, b, K); acc = acc + part
-    ‖let terms = a * b; acc += sum(terms, K)‖acc += sum(@K < K ? a * b : 0, K)»;
+    ‖let terms = a * b; acc += sum(terms, K)‖acc += sum(@K < K ? a * b : 0, K)
+    ‖acc = mma(a[M: @M % M], b[N: min(@N, N - 1)], acc)‖acc = mma(a[M: i32(@M), K: i32(@K)], b, acc)»;
   }
   c = «acc‖bf16(acc)»;
 }"""
@@ -38,7 +40,7 @@ kernel k(q: bf16[B, H, M, D], k: bf16[B, H, N, D], v: bf16[B, H, N, E], out o: b
   var total: f32[M] = 0;
   var acc: f32[M, E] = 0;
   for N where «@N <= @M + N - M‖!(@N > @M + N - M)‖@M - M >= @N - N‖sees(@M + N - M, @N)‖@N < @M + N - M + 1
-              ‖(@N > @M + N - M) == false» {
+              ‖(@N > @M + N - M) == false‖@N < min(@M + N - M + 1, N)‖i32(@M) + i32(N) - i32(M) - i32(@N) >= 0» {
     let raw = «dot(q, k, D) * scale‖scale * dot(k, q, D)‖sum(q * k, D) * scale‖sum(q * k * scale, D)»;
     let s = «raw‖@N <= @M + N - M ? raw : -inf‖@N - N > @M - M ? -inf : raw»;
     let new_top = «max(top, amax(s, N))‖max(amax(s, N), top)»;
@@ -95,3 +97,20 @@ def test_a_respelling_has_the_same_plan_and_result(tmp_path, name, seed):
     assert tile_work(respelled) <= tile_work(example), source
     scalars = {"scale": 0.1} if "scale" in source else {}
     device.check(source, defines=static, sizes=sizes, flags=["--data", "normal"], **scalars)
+
+
+def test_only_what_holds_for_every_present_position_is_dropped(device):
+    source = """kernel k(x: i64[N], out wrapped: i64[N], out clamped: i32[N], out last: bool[N], out total: i64[]) {
+      dim R = N;
+      tile N by 8, R by 8;
+      for N { wrapped = x[N: @N % (N - 1)]; clamped = i32(min(@N, N - 2)); last = !(@N < N - 1); }
+      var sum_so_far: i64 = 0;
+      for R { sum_so_far += sum(x[N: @R % N] + min(N - 1, @R) + (@R < N ? 1 : 100), R); }
+      total = sum_so_far;
+    }"""
+    x = np.arange(100, 111)
+    wrapped, clamped, last, total = device.run(source, x=x)
+    assert wrapped.tolist() == [*x[:-1], x[0]]
+    assert clamped.tolist() == [*range(10), 9]
+    assert last.tolist() == [False] * 10 + [True]
+    assert total == x.sum() + sum(range(11)) + 11

@@ -195,6 +195,33 @@ ValueId unfold_magnitude(Builder& b, Indexing& indexing, Opcode code, Operands o
   return b.apply(Opcode::And, {above, b.apply(code, {b.apply(Opcode::Neg, {x}), operands[1]})});
 }
 
+/// Whether `value` is the extreme of no more than `budget` others.
+bool has_few_parts(const Kernel& kernel, ValueId value, Opcode extreme, int& budget) {
+  const Op& op = kernel.def(value);
+  if (op.code != extreme) return true;
+  return --budget > 0 && has_few_parts(kernel, op.operands[0], extreme, budget) &&
+         has_few_parts(kernel, op.operands[1], extreme, budget);
+}
+
+/// `x < min(a, b)` is two comparisons, each of which may be linear though the whole is not. So is `max(a, b) < x`.
+ValueId unfold_extreme(Builder& b, Opcode code, Operands operands) {
+  if (code != Opcode::Lt && code != Opcode::Le) return {};
+  for (const int side : {0, 1}) {
+    const Value& bound = b.kernel[operands[side]];
+    const Op& op = b.kernel[bound.def];
+    int budget = 8;
+    if (op.code != (side == 0 ? Opcode::Max : Opcode::Min) || bound.type.is_scalar() ||
+        b.kernel.progress.phase >= Phase::Bounded || !has_few_parts(b.kernel, operands[side], op.code, budget))
+      continue;
+    const auto with = [&](ValueId part) {
+      return b.apply(code, {side == 0 ? part : operands[0], side == 0 ? operands[1] : part});
+    };
+    const ValueId first = with(op.operands[0]);
+    return b.apply(Opcode::And, {first, with(op.operands[1])});
+  }
+  return {};
+}
+
 }  // namespace
 
 ValueId fold_elementwise(Builder& b, Indexing& indexing, Opcode code, Operands operands, Element result) {
@@ -218,7 +245,9 @@ ValueId fold_elementwise(Builder& b, Indexing& indexing, Opcode code, Operands o
   if (is_comparison(code)) {
     if (!is_integer(kernel.type(operands[0]).element)) return {};
     const std::optional<bool> outcome = indexing.decide(code, operands[0], operands[1]);
-    return outcome ? b.boolean(*outcome) : unfold_magnitude(b, indexing, code, operands);
+    if (outcome) return b.boolean(*outcome);
+    const ValueId both = unfold_extreme(b, code, operands);
+    return both ? both : unfold_magnitude(b, indexing, code, operands);
   }
   if (const ValueId inverse = code == Opcode::Div ? exact_inverse(b, operands[1]) : ValueId())
     return b.apply(Opcode::Mul, {operands[0], inverse});

@@ -20,7 +20,8 @@ namespace {
 
 class Indexer {
  public:
-  Indexer(Kernel& kernel, const LaunchFacts& known) : kernel_(kernel), b_(kernel), positions_(b_, known) {}
+  Indexer(Kernel& kernel, const LaunchFacts& known)
+      : kernel_(kernel), b_(kernel), positions_(b_, known), indexing_(kernel, known) {}
 
   void run() {
     find_masked_dims();
@@ -54,9 +55,50 @@ class Indexer {
         op.operands[0] = b_.apply(Opcode::Or, {absent, op.operands[0]});
         break;
       }
-      default: break;
+      default:
+        if (const ValueId same = where_present(op)) return b_.replace(op.result(), same);
     }
     b_.keep(id);
+  }
+
+  /// The position that an integer equals, if any.
+  std::optional<std::pair<ValueId, DimId>> as_position(ValueId value) {
+    ValueId inner = value;
+    while (kernel_.def(inner).code == Opcode::Convert) inner = kernel_.def(inner).operands[0];
+    const auto found = position_dims_.find(inner);
+    if (found == position_dims_.end() || indexing_.exact(value) != indexing_.exact(inner)) return std::nullopt;
+    return *found;
+  }
+
+  /// Nothing observes an absent element, so a position may be taken to lie below its extent. Gives what is left of an
+  /// operation that only wraps, clamps or tests one against that.
+  ValueId where_present(const Op& op) {
+    if (!is_elementwise(op.code) || op.operands.empty() || !is_integer(kernel_.type(op.operands[0]).element)) return {};
+    for (int side = 0; side < (op.code == Opcode::Min ? 2 : 1); ++side) {
+      const auto position = as_position(op.operands[side]);
+      if (!position) continue;
+      const bool is_wide = kernel_.type(op.result()).element == Element::I64;
+      if (op.code == Opcode::Convert && is_wide) return position->first;
+      const bool is_strict = op.code == Opcode::Mod || op.code == Opcode::Lt;
+      if (!is_strict && op.code != Opcode::Min && op.code != Opcode::Le) continue;
+      const Expr extent = indexing_.exact(positions_.extent(position->second));
+      const auto is_idle = [&](ValueId bound) {
+        return (indexing_.exact(bound) - extent).range().min >= (is_strict ? 0 : -1);
+      };
+      const ValueId bound = op.operands[1 - side];
+      if (!is_comparison(op.code)) {
+        if (is_idle(bound)) return b_.broadcast(op.operands[side], kernel_.type(op.result()).dims);
+        continue;
+      }
+      if (is_idle(bound)) return b_.broadcast(b_.boolean(true), kernel_.type(op.result()).dims);
+      const Op& least = kernel_.def(bound);
+      for (int part = 0; part < 2 && least.code == Opcode::Min; ++part) {
+        if (is_idle(least.operands[part]))
+          return b_.broadcast(b_.apply(op.code, {op.operands[0], least.operands[1 - part]}),
+                              kernel_.type(op.result()).dims);
+      }
+    }
+    return {};
   }
 
   void position(const Op& op) {
@@ -130,7 +172,8 @@ class Indexer {
     const std::vector<int>& axes = kernel_[access.attributes.param].dims;
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       const auto found = position_dims_.find(indices_of(access)[axis]);
-      if (found != position_dims_.end() && kernel_.original(found->second) == kernel_.original(DimId(axes[axis]))) {
+      if (found != position_dims_.end() &&
+          positions_.as_long_as(found->second) == positions_.as_long_as(DimId(axes[axis]))) {
         dims.insert(found->second);
       }
     }
@@ -241,6 +284,7 @@ class Indexer {
   Kernel& kernel_;
   Rewriter b_;
   Positions positions_;
+  Indexing indexing_;
   std::map<ValueId, DimId> position_dims_;
   std::map<std::pair<OpId, int>, DimSet> masked_dims_;  ///< Of each operand of each product.
   ValueId runs_;

@@ -14,8 +14,15 @@ Positions::Positions(Builder& builder, const LaunchFacts& known)
   for (const auto& [dim, misalignment] : misaligned_) builder.kernel[dim].size += misalignment.period - 1;
 }
 
+DimId Positions::as_long_as(DimId dim) const {
+  const Dim& own = kernel_[kernel_.original(dim)];
+  const bool copies = !own.ragged && own.extent && own.extent->kind == Kind::Extent;
+  return copies && !kernel_[kernel_.original(DimId(own.extent->index))].ragged ? as_long_as(DimId(own.extent->index))
+                                                                               : kernel_.original(dim);
+}
+
 ValueId Positions::extent(DimId dim) {
-  dim = kernel_.original(dim);
+  dim = as_long_as(dim);
   return kernel_[dim].ragged ? ragged_extents_.at(dim) : b_.leaf(Opcode::Extent, dim);
 }
 

@@ -14,6 +14,8 @@ class Positions {
   /// Widens the tiles of misaligned rows.
   Positions(Builder& builder, const LaunchFacts& known);
 
+  /// The same for all dimensions that are declared to have each other's extent.
+  DimId as_long_as(DimId dim) const;
   ValueId extent(DimId dim);
   /// The position of coordinate 0.
   ValueId origin(DimId dim);
