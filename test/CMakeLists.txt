@@ -60,6 +60,9 @@ endif()
 if(TKW_BUILD_PYTHON)
   add_test(NAME package COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/package -k "not wheel")
   add_test(NAME wheel COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/package/test_install.py -k wheel)
+  add_test(NAME costs COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/costs)
+  set_tests_properties(costs PROPERTIES
+    ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tools/costs:${PROJECT_BINARY_DIR}/python)
   set_tests_properties(wheel PROPERTIES COST 1000)
   set_tests_properties(package wheel PROPERTIES
     ENVIRONMENT "PYTHONPATH=${PROJECT_BINARY_DIR}/python;TKW_BUILD_DIR=${PROJECT_BINARY_DIR};TKW_MOCK_CUDA=${mock_folder}")

@@ -10,8 +10,6 @@
 namespace tkw::analysis {
 namespace {
 
-/// For the fragments that threads load as a product goes along.
-constexpr int kFragmentRegisters = 40;
 /// A product of `Fragments` starts while the next ones arrive, and needs some room between the two sets.
 constexpr int kSliceRegisters = 8;
 

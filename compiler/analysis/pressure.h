@@ -9,6 +9,11 @@
 /// What tiles take of each thread's registers.
 namespace tkw::analysis {
 
+/// For addresses, counters and the temporaries of one element.
+inline constexpr int kWorkingRegisters = 22;
+/// For the fragments that threads load as a product goes along.
+inline constexpr int kFragmentRegisters = 40;
+
 int registers_of(const Kernel& kernel, ValueId id);
 
 /// The loads into registers between two operations that `ends_batches`.

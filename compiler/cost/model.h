@@ -1,8 +1,8 @@
 #pragma once
 
+#include "compiler/cost/costs.h"
 #include "compiler/cost/estimate.h"
 #include "compiler/cost/tally.h"
-#include "compiler/target/costs.h"
 
 namespace tkw::cost {
 

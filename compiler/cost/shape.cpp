@@ -20,6 +20,10 @@ void collect_extents(const Formula& formula, DimSet& dims) {
   for (const Formula& operand : formula.operands) collect_extents(operand, dims);
 }
 
+bool is_given_by_scalar(const ir::Kernel& kernel, const ir::Dim& dim) {
+  return dim.extent && dim.extent->kind == Kind::Scalar && !kernel[ir::ParamId(dim.extent->index)].value;
+}
+
 /// Those cut into tiles, and those that only define the extent of one that is cut.
 DimSet long_dims(const ir::Kernel& kernel) {
   DimSet tiled;
@@ -59,7 +63,7 @@ Shape complete_shape(const ir::Kernel& kernel, const analysis::LaunchFacts& know
     const ir::Dim& dim = kernel[id];
     set(id, given.contains(id) ? given.at(id) : kSmallExtent);
     if (given.contains(id) || known.extent(id).min == known.extent(id).max) continue;
-    if (dim.twin_of || dim.extent) {
+    if (dim.twin_of || (dim.extent && !is_given_by_scalar(kernel, dim))) {
       defined[id] = dim.twin_of ? Formula::leaf(Kind::Extent, dim.twin_of.index) : known.fold(*dim.extent);
     } else {
       free.insert(id);
@@ -86,8 +90,12 @@ Shape complete_shape(const ir::Kernel& kernel, const analysis::LaunchFacts& know
 int64_t evaluate(const ir::Kernel& kernel, const Formula& formula, const Shape& shape) {
   const Number value = tkw::evaluate(formula, [&](const Formula& leaf) -> Number {
     if (leaf.kind == Kind::Extent) return shape.extents[leaf.index];
-    if (leaf.kind == Kind::Scalar) return kernel[ir::ParamId(leaf.index)].value.value_or(kSmallScalar);
-    return int64_t{0};
+    if (leaf.kind != Kind::Scalar) return int64_t{0};
+    for (int dim = 0; dim < std::ssize(shape.extents); ++dim) {
+      if (is_given_by_scalar(kernel, kernel[DimId(dim)]) && kernel[DimId(dim)].extent->index == leaf.index)
+        return shape.extents[dim];
+    }
+    return kernel[ir::ParamId(leaf.index)].value.value_or(kSmallScalar);
   });
   return std::holds_alternative<int64_t>(value) ? std::get<int64_t>(value) : kSmallScalar;
 }

@@ -21,7 +21,8 @@ struct Shape {
 Shape complete_shape(const ir::Kernel& kernel, const analysis::LaunchFacts& known,
                      const std::map<DimId, int64_t>& given);
 
-/// The value of a formula without symbols. A scalar parameter has its default, or else a small value.
+/// The value of a formula without symbols. A scalar parameter has its default, else the extent that it gives a
+/// dimension, else a small value.
 int64_t evaluate(const ir::Kernel& kernel, const Formula& formula, const Shape& shape);
 
 /// The extents that round up to one number of `bits` significant bits.

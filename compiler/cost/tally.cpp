@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "compiler/analysis/pressure.h"
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/analysis/tiles.h"
 #include "compiler/cost/visits.h"
@@ -15,9 +16,6 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-constexpr int kUsualWaves = 8;
-constexpr int kWorkingRegisters = 24;
-constexpr int kFragmentRegisters = 40;
 constexpr int kSectorBits = 8 * 32;
 constexpr int kLineBits = 8 * 128;
 
@@ -43,7 +41,7 @@ class Counter {
     tally_.cluster_size = visits_.cluster_size;
     tally_.longest = visits_.longest;
     tally_.multicasts_alone = kernel_.team.neighbours > 1 && visits_.cluster_size == 1;
-    tally_.skew = visits_.skew;
+    tally_.longest_pair = visits_.longest_pair;
     for (const Param& param : kernel_.params) {
       double bytes = bits_of(param.declared.element) / 8.0 * (param.declared.access == Access::InOut ? 2 : 1);
       for (const int dim : param.declared.dims) bytes *= static_cast<double>(shape_.extents[dim]);
@@ -71,6 +69,8 @@ class Counter {
       if (is_access(op.code)) count_access(op, looped, times, work);
       waits = std::max(waits, exposed_latency(op, block));
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
+      if (op.code == Opcode::CopyIn && op.attributes.transfer.method == Transfer::Method::Plain)
+        loaded_registers += op.attributes.layout.size(Axis::Register);
       if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
       if (op.code == Opcode::CopyOut && !constant_of(kernel_, op.operands[kMaskOperand])) tally_.trails = true;
       if (op.code == Opcode::Warm) tally_.warmed += times * analysis::tile_bytes(kernel_[op.operands.back()]);
@@ -99,7 +99,9 @@ class Counter {
 
   void count_access(const Op& op, bool looped, double times, Work& work) {
     const double spanned = bytes_spanned(kernel_, op);
-    const double bytes = spanned * present_part(span_of(kernel_, op)) * sector_waste(op);
+    const Cut cut = cut_of(op);
+    // Memory moves in whole sectors, however short the tile's rows.
+    const double bytes = spanned * present_part(span_of(kernel_, op)) * std::max(1.0, kSectorBits / cut.piece);
     const bool as_copy = will_be_copied(op);
     const int sharers = op.attributes.transfer.multicast ? visits_.cluster_size : 1;
     Tally::Traffic& traffic = tally_.traffic[op.attributes.param.index];
@@ -109,7 +111,6 @@ class Counter {
       const double issued = times * spanned / sharers;
       traffic.filled += issued * (1 - present_part(span_of(kernel_, op)));
       traffic.most_filled += issued * std::min(1.0, sharers * (1 - present_part(span_of(kernel_, op), true)));
-      if (as_copy) work[Count::SharedBytes] += spanned;
       if (as_copy && looped) step_bytes_ += spanned;
     } else if (op.code == Opcode::Load) {
       work[Count::Loaded] += bytes;
@@ -118,8 +119,12 @@ class Counter {
     }
     if (as_copy && target_.tma) work[Count::Instructions] -= work_of(kernel_, target_, op)[Count::Instructions];
     traffic.requested += times * bytes / sharers;
-    traffic.straddled += times * bytes / sharers * straddled_part(op, kLineBits);
-    traffic.split += times * bytes / sharers * straddled_part(op, kSectorBits);
+    // The L2 joins the pieces that are written.
+    if (!writes_global(op.code)) traffic.pieces += times * bytes / sharers * 8 / cut.piece;
+    const double misaligned = 1 - (static_cast<double>(std::gcd(cut.row, kSectorBits)) / kSectorBits);
+    // TMA fetches each panel of a wide tile apart.
+    const double lines = op.code == Opcode::CopyIn ? 1 : std::max(1.0, cut.piece / kLineBits);
+    traffic.split += times * bytes / sharers * misaligned / lines;
   }
 
   /// The part of the average tile that lies within the extents, in any workgroup or in the grid's last.
@@ -138,30 +143,21 @@ class Counter {
     return part;
   }
 
-  /// Memory moves in whole sectors, however short the tile's rows.
-  double sector_waste(const Op& access) const {
+  /// How a tile cuts a tensor's contiguous axis, in bits. Where it takes whole rows, the cut is endless and aligned.
+  struct Cut {
+    double piece = HUGE_VAL;
+    int64_t row = 0;
+  };
+  Cut cut_of(const Op& access) const {
     const Parameter& tensor = kernel_[access.attributes.param];
     const std::optional<int> axis = known_.fastest_axis(access.attributes.param);
-    if (!axis || tensor.subscripted) return 1;
+    if (!axis) return {};
     const int dim = tensor.dims[*axis];
     const int size = std::max(kernel_[DimId(dim)].size, 1);
-    if (size >= shape_.extents[dim]) return 1;
-    return std::max(1.0, double{kSectorBits} / (size * bits_of(tensor.element)));
-  }
-
-  /// The further lines that a tile touches, as a part of its own, for the packed rows that do not start on a multiple
-  /// of `unit` bits.
-  double straddled_part(const Op& access, int unit) const {
-    const Parameter& tensor = kernel_[access.attributes.param];
-    const std::optional<int> axis = known_.fastest_axis(access.attributes.param);
-    if (!axis || tensor.dims.size() < 2) return 0;
-    const int dim = tensor.dims[*axis];
+    if (size >= shape_.extents[dim]) return {};
     const int bits = bits_of(tensor.element);
-    if (kernel_[DimId(dim)].size >= shape_.extents[dim]) return 0;
-    const double aligned = static_cast<double>(std::gcd(shape_.extents[dim] * bits, unit)) / unit;
-    // TMA fetches each panel of a wide tile apart.
-    const int run = access.code == Opcode::CopyIn ? kLineBits : kernel_[DimId(dim)].size * bits;
-    return (1 - aligned) * kLineBits / std::max(run, kLineBits);
+    return {.piece = tensor.subscripted && size == 1 ? HUGE_VAL : size * bits,
+            .row = tensor.dims.size() > 1 ? shape_.extents[dim] * bits : 0};
   }
 
   /// For each thread.
@@ -178,7 +174,7 @@ class Counter {
   }
 
   int likely_registers(double loaded) const {
-    double registers = kWorkingRegisters + loaded;
+    double registers = analysis::kWorkingRegisters + loaded;
     for (const auto& [dims, each] : accumulators_) registers += each;
     return static_cast<int>(std::min(registers, 1e6));
   }
@@ -188,11 +184,11 @@ class Counter {
     tally_.waves = team.waves;
     tally_.consumer_groups = team.consumer_groups;
     tally_.all_waves = team.block_waves();
-    tally_.registers =
-        team.producer_registers > 0
-            ? ((team.registers * team.waves * team.consumer_groups) + (team.producer_registers * team.producer_waves)) /
-                  tally_.all_waves
-            : std::min(team.registers, likely_registers(loaded_registers_) + (multiplies_ ? kFragmentRegisters : 0));
+    const int likely = std::max(team.tile_registers + analysis::kWorkingRegisters,
+                                likely_registers(loaded_registers_) + (multiplies_ ? analysis::kFragmentRegisters : 0));
+    const int traded =
+        (team.registers * team.waves * team.consumer_groups) + (team.producer_registers * team.producer_waves);
+    tally_.registers = team.producer_registers > 0 ? traded / tally_.all_waves : std::min(team.registers, likely);
     tally_.shared_bytes = team.shared_bytes;
     tally_.persistent = team.persistent;
     for (const ChannelId id : channels_) {
@@ -207,8 +203,14 @@ class Counter {
     tally_.waves = tally_.all_waves = kUsualWaves;
     tally_.registers = likely_registers(multiplies_ ? 0 : std::min(loaded_registers_, 64.0));
     if (!multiplies_) return;
-    const double stages = std::max(2.0, std::floor(target_.shared_bytes / std::max(step_bytes_, 1.0)));
-    tally_.shared_bytes = static_cast<int>(std::clamp(stages * step_bytes_, 0.75 * target_.shared_bytes, 1e9));
+    constexpr int kFewRegisters = 16;
+    constexpr int kFewStages = 3;
+    // A product that one wave group holds with ease leaves half of shared memory to a second block.
+    const bool pairs = tally_.registers <= analysis::kWorkingRegisters + kFewRegisters &&
+                       kFewStages * step_bytes_ <= target_.shared_bytes_among(2);
+    const int room = target_.shared_bytes_among(pairs ? 2 : 1);
+    const double stages = std::max(2.0, std::floor(room / std::max(step_bytes_, 1.0)));
+    tally_.shared_bytes = static_cast<int>(std::clamp(stages * step_bytes_, 0.75 * room, 1e9));
     tally_.bytes_ahead = (stages - 1) * step_bytes_;
     tally_.persistent = tally_.overlaps = tally_.trails = target_.tma;
     tally_.looped[Count::Slots] = tally_.looped[Count::CopiedIn] / std::max(step_bytes_, 1.0);

@@ -12,8 +12,8 @@ struct Tally {
   struct Traffic {
     double footprint = 0;      ///< The tensor's bytes.
     double requested = 0;      ///< From or to the L2, by the average block.
-    double straddled = 0;      ///< The further lines that those requests touch where rows are not aligned to them.
-    double split = 0;          ///< Those of them for rows that start within a sector.
+    double pieces = 0;         ///< The parts of rows that it reads. Whole rows count for nothing.
+    double split = 0;          ///< The bytes of the further lines that those touch, where rows start within a sector.
     double filled = 0;         ///< What its copies ask for besides, which is out of bounds.
     double most_filled = 0;    ///< The same for the worst placed block, in the grid's far corner.
     bool partitioned = false;  ///< No two workgroups use the same part of it.
@@ -23,7 +23,7 @@ struct Tally {
   int blocks_per_workgroup = 1;
   int cluster_size = 1;
   double longest = 1;  ///< See `Visits`.
-  double skew = 1;
+  double longest_pair = 2;
   bool multicasts_alone = false;  ///< Its code multicasts, but its clusters are of one block.
 
   // Of the average block.

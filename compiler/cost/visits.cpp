@@ -77,7 +77,7 @@ class Walker {
     const double step = std::max(real(2, 1), 1.0);
     const double steps = std::ceil((real(1, begin + (kUnknownSteps * step)) - begin) / step);
     if (steps <= 0) return;
-    steps_ += times * steps;
+    if (!loop.attributes.dims.empty()) steps_ += times * steps;
     const auto nests = [&](OpId id) { return kernel_[id].code == Opcode::Loop; };
     const int samples = steps > 1 && depth < 2 && std::ranges::any_of(kernel_[loop.regions[0]].ops, nests) ? 2 : 1;
     for (int i = 0; i < samples; ++i) {
@@ -185,10 +185,19 @@ Visits count_visits(const Kernel& kernel, const analysis::LaunchFacts& known, co
   for (double& each : visits.counts) each /= samples;
   double mean = 0;
   for (const double each : steps) mean += each / samples;
-  if (mean > 0) visits.longest = std::ranges::max(steps) / mean;
-  for (size_t i = 0; kernel.team.persistent && i < steps.size(); i += 2)
-    steps[i] = steps[i + 1] = (steps[i] + steps[i + 1]) / 2;
-  if (mean > 0) visits.skew = std::ranges::max(steps) / mean;
+  if (std::ranges::max(steps) <= mean) return visits;
+
+  // After an odd number of tiles, the middling last one is paired with the long first one of the next row.
+  const std::vector<double> counts = visits.counts;
+  for (const DimId dim : kernel.grid) {
+    const int64_t tiles = evaluate(kernel, analysis::group_count(kernel, dim), shape);
+    if (tiles % 2 == 0 || tiles >= count) continue;
+    for (const int64_t each : {tiles - 1, tiles}) steps.push_back(walker.run(each, count, 0));
+  }
+  visits.counts = counts;
+  visits.longest = std::ranges::max(steps) / mean;
+  for (size_t i = 0; i < steps.size(); i += 2)
+    visits.longest_pair = std::max(visits.longest_pair, (steps[i] + steps[i + 1]) / mean);
   return visits;
 }
 

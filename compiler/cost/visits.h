@@ -13,7 +13,7 @@ struct Visits {
   int cluster_size = 1;
   std::vector<double> counts;  ///< For each block of the IR: its runs for one workgroup, on average.
   double longest = 1;          ///< The steps of the busiest workgroup, over the average.
-  double skew = 1;             ///< The same for pairs of neighbours, if a persistent grid gives them to one block.
+  double longest_pair = 2;     ///< The same for two neighbours together, which a persistent grid gives to one block.
 };
 
 /// Follows the scalar arithmetic of a few workgroups. The kernel has been through `bind`, and perhaps through the rest

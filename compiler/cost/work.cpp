@@ -186,7 +186,6 @@ Work transfer(const Kernel& kernel, const Op& op) {
     work[Count::SharedBytes] = pass * kLanes * bytes;
     return work;
   }
-  if (op.code == Opcode::CopyIn) work[Count::SharedBytes] = bytes_spanned(kernel, op);
   if (op.code == Opcode::CopyOut) {
     work[Count::SharedBytes] = 2 * bytes_spanned(kernel, op);
     work[Count::Instructions] = pass * bytes / kVectorBytes;
@@ -206,6 +205,18 @@ Work one(Count count) {
 
 void Work::add(const Work& other, double times) {
   for (size_t i = 0; i < counts.size(); ++i) counts[i] += times * other.counts[i];
+}
+
+Busy::Busy(const Work& work, const Costs& costs)
+    : tensor((work[Count::GroupProductBits] / costs.group_product_bits) +
+             (work[Count::SyncProductBits] / costs.sync_product_bits)),
+      arithmetic(work[Count::Instructions] / costs.instructions),
+      special(work[Count::SpecialInstructions] / costs.special_instructions),
+      shared(work[Count::SharedBytes] / costs.shared_bytes) {}
+
+double Busy::products(int waves) const {
+  const double multiplying = tensor * narrowness(waves);
+  return std::max(multiplying, shared) + (std::min(multiplying, shared) / 4);
 }
 
 Work work_of(const Kernel& kernel, const Target& target, const Op& op) {

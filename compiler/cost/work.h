@@ -1,10 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
+#include "compiler/cost/costs.h"
 #include "compiler/ir/kernel.h"
-#include "compiler/target/target.h"
 
 namespace tkw::cost {
 
@@ -14,10 +15,10 @@ enum class Count : uint8_t {
   SyncProductBits,
   Instructions,  ///< Of whole waves.
   SpecialInstructions,
-  SharedBytes,
-  CopiedIn,  ///< Bytes from global memory that run ahead of their use.
-  Filled,    ///< Those of them that are out of bounds, and so zeros.
-  Loaded,    ///< Those that threads wait for.
+  SharedBytes,  ///< Without those that copies in write, which the timings show no cost for.
+  CopiedIn,     ///< Bytes from global memory that run ahead of their use.
+  Filled,       ///< Those of them that are out of bounds, and so zeros.
+  Loaded,       ///< Those that threads wait for.
   CopiedOut,
   Stored,
   LoadWaits,  ///< Round trips to global memory that threads wait for.
@@ -33,6 +34,22 @@ struct Work {
   double operator[](Count count) const { return counts[static_cast<int>(count)]; }
   double& operator[](Count count) { return counts[static_cast<int>(count)]; }
   void add(const Work& other, double times);
+};
+
+/// Each wave has one scheduler and one tensor core to itself at most, so a few waves take this many times as long.
+inline double narrowness(int waves) { return std::max(1.0, static_cast<double>(kGroupWaves) / waves); }
+
+/// The cycles for which some work keeps each unit of a multiprocessor busy.
+struct Busy {
+  Busy(const Work& work, const Costs& costs);
+
+  /// Until `waves` have done the products, with the traffic in shared memory.
+  double products(int waves) const;
+
+  double tensor;
+  double arithmetic;
+  double special;
+  double shared;
 };
 
 /// What one run of `op` does within a multiprocessor, without its regions and its traffic to global memory. Before

@@ -48,7 +48,7 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .values = values_of(kernel),
                       .products = products_of(kernel),
                       .transfers = transfers_of(kernel),
-                      .roles = roles_of(kernel),
+                      .roles = roles_of(kernel, target),
                       .barriers = barriers_of(kernel),
                       .allocations = allocations_of(kernel),
                       .shared_capacity = target.shared_bytes,
@@ -60,7 +60,7 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
       report.summary.rows.push_back({.cells = {fmt::format("--variant {}", i), "for " + arguments_of(plans[i])}});
   }
   if (!request.for_page) return report;
-  report.timeline = play(kernel, report.roles.back());
+  report.timeline = play(kernel, target, report.roles.back());
   report.lanes = lane_figures(kernel);
   report.banks = bank_figures(kernel);
   return report;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/analysis/products.h"
+#include "compiler/cost/work.h"
 #include "compiler/explain/words.h"
 #include "compiler/ir/aliasing.h"
 
@@ -13,14 +14,9 @@ namespace {
 
 using Kind = Step::Kind;
 
-// Rough rates of one multiprocessor. They only give the timeline its proportions.
-constexpr int64_t kProductBitsPerCycle = int64_t{4096} * 16;
-constexpr int64_t kBytesPerCycle = 128;
-constexpr int kSchedulers = 4;
-
 class Outliner {
  public:
-  explicit Outliner(const Kernel& kernel) : kernel_(kernel), structure_(kernel) {}
+  Outliner(const Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), structure_(kernel) {}
 
   std::vector<Step> outline(BlockId block) const {
     std::vector<Step> steps;
@@ -48,13 +44,14 @@ class Outliner {
   }
 
  private:
-  int cycles_of(const Layout& layout) const {
-    return std::max(1, layout.size(Axis::Register) * kernel_.team.waves / kSchedulers);
+  int cycles_of(const Op& op) const {
+    const cost::Busy busy(cost::work_of(kernel_, target_, op), costs_of(target_));
+    return static_cast<int>(std::max({busy.tensor, busy.arithmetic, busy.special, busy.shared})) + 1;
   }
 
   int cycles_to_move(DimSet dims, Element element) const {
-    return static_cast<int>(analysis::volume_of(kernel_, dims) * analysis::shared_bytes_of(element) / kBytesPerCycle) +
-           1;
+    const auto bytes = static_cast<double>(analysis::volume_of(kernel_, dims) * analysis::shared_bytes_of(element));
+    return static_cast<int>(bytes / costs_of(target_).shared_bytes) + 1;
   }
 
   std::vector<Step> loop(const Op& op) const {
@@ -89,12 +86,10 @@ class Outliner {
 
   Step product(const Op& op) const {
     const std::string name = name_of_product(kernel_, structure_, op);
-    const int64_t bits =
-        analysis::volume_of(kernel_, span_of(kernel_, op)) * bits_of(kernel_.type(op.operands[0]).element);
     return {.kind = Kind::Product,
             .text = name.empty() ? instruction_of(op) : fmt::format("{} = {}", name, instruction_of(op)),
             .subject = name,
-            .cycles = static_cast<int>(bits / kProductBitsPerCycle) + 1,
+            .cycles = cycles_of(op),
             .in_flight = analysis::is_async_product(op) ? 1 : -1};
   }
 
@@ -142,9 +137,7 @@ class Outliner {
       default: break;
     }
     if (op.results.empty() || kernel_[op.result()].home != Home::Registers) return std::nullopt;
-    const Value& result = kernel_[op.result()];
-    return Step{.subject = result.name,
-                .cycles = cycles_of(is_elementwise(op.code) ? result.layout : op.attributes.layout)};
+    return Step{.subject = kernel_[op.result()].name, .cycles = cycles_of(op)};
   }
 
   std::vector<Step> steps_of(const Op& op) const {
@@ -158,13 +151,14 @@ class Outliner {
   }
 
   const Kernel& kernel_;
+  const Target& target_;
   Structure structure_;
 };
 
 }  // namespace
 
-std::vector<Step> roles_of(const Kernel& kernel) {
-  const Outliner outliner(kernel);
+std::vector<Step> roles_of(const Kernel& kernel, const Target& target) {
+  const Outliner outliner(kernel, target);
   const auto role = [&](std::string_view name, int waves, BlockId block) {
     return Step{.kind = Kind::Role,
                 .text = fmt::format("{} ({})", name, count_of(waves, "wave")),

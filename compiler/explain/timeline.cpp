@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/cost/costs.h"
 #include "compiler/explain/words.h"
 
 namespace tkw::explain {
@@ -12,7 +13,6 @@ namespace {
 
 using Kind = Step::Kind;
 
-constexpr int kLatency = 600;
 constexpr int kIssueCycles = 20;
 constexpr size_t kMostEvents = 400;
 
@@ -36,7 +36,8 @@ void flatten(const std::vector<Step>& steps, int trips, std::vector<const Step*>
 
 class Player {
  public:
-  Player(const Kernel& kernel, const Step& role) : kernel_(kernel) {
+  Player(const Kernel& kernel, const Target& target, const Step& role)
+      : kernel_(kernel), latency_(static_cast<int>(costs_of(target).first_slot_cycles)) {
     int deepest = 2;
     for (const Channel& channel : kernel.channels) deepest = std::max(deepest, channel.depth);
     flatten(role.body, std::min(deepest + 2, 8), events_);
@@ -107,7 +108,7 @@ class Player {
                                ring.track.spans.empty() ? 0 : ring.track.spans.back().end);
     const std::string slot = fmt::format("slot {}", number % kernel_.channels[wait.channel].depth);
     ring.track.spans.push_back({Kind::Fill, begin, begin + wait.cycles, slot, wait.loc});
-    return ring.arrivals.emplace_back(begin + wait.cycles + kLatency);
+    return ring.arrivals.emplace_back(begin + wait.cycles + latency_);
   }
 
   static void occupy(Group& group, const Step& step, Kind kind, int end, const std::string& label) {
@@ -141,6 +142,7 @@ class Player {
   }
 
   const Kernel& kernel_;
+  int latency_;  ///< Of a copy.
   std::vector<const Step*> events_;
   std::vector<Group> groups_;
   std::map<ChannelId, Ring> rings_;
@@ -150,6 +152,8 @@ class Player {
 
 }  // namespace
 
-std::vector<Track> play(const Kernel& kernel, const Step& role) { return Player(kernel, role).run(); }
+std::vector<Track> play(const Kernel& kernel, const Target& target, const Step& role) {
+  return Player(kernel, target, role).run();
+}
 
 }  // namespace tkw::explain

@@ -19,7 +19,7 @@ std::vector<int64_t> rounded_extents(const Binding& binding) {
   std::vector<int64_t> extents = binding.extents;
   for (int64_t& extent : extents) {
     const int64_t most = cost::class_of(extent, kShapeBits).most;
-    // Rows should still straddle lines of the cache as often.
+    // Rows should still start within a sector as often.
     const int64_t alignment = std::gcd(extent, kLineElements);
     extent = std::gcd(most, kLineElements) > alignment ? most - alignment : most;
   }

@@ -90,6 +90,8 @@ class Solver {
   /// Unless they are `for_timing`, it leaves the options that the model cannot judge.
   std::vector<Choice> neighbours(const Choice& choice, bool for_timing);
   Candidate consider(const Choice& choice, const Shape& shape);
+  /// What `rank` orders by: the estimate, with a margin for each departure from the first choice.
+  double score(const Candidate& candidate) const;
   /// Whether the domains, `require` and the problem's pins allow it.
   bool allows(const Choice& choice) const;
 
@@ -118,7 +120,6 @@ class Solver {
   bool give_same_results(const std::vector<int64_t>& a, const std::vector<int64_t>& b) const;
   bool thins(const std::string& key) const;
   std::vector<Candidate> rank_roughly(const Shape& shape);
-  double score(const Candidate& candidate) const;
   void improve(std::vector<Candidate>& candidates, const Shape& shape, size_t most_runs);
 
   Problem problem_;

@@ -48,17 +48,19 @@ class Burst:
         return seconds
 
 
-def time_together(functions: Sequence[Function], sets: Sequence[Operands]) -> list[float]:
-    """The median seconds of one call of each. Each has been called before."""
+def time_together(
+    functions: Sequence[Function], sets: Sequence[Operands], burst_seconds: float = BURST_SECONDS, count: int = ROUNDS
+) -> list[float]:
+    """The median seconds of one call of each, over `count` rounds. Each has been called before."""
     with alone():
         bursts = []
         for function in functions:
             trial = Burst(function, sets, len(sets))
-            calls = min(round(BURST_SECONDS / trial.start()()), MAX_BURST_CALLS)
+            calls = min(round(burst_seconds / trial.start()()), MAX_BURST_CALLS)
             bursts.append(Burst(function, sets, calls) if calls > len(sets) else trial)
         rounds: list[list[Callable[[], float]]] = [[] for _ in bursts]
         # A burst inherits the clock that the one before it left, so no contender always follows the same one.
-        for _ in range(ROUNDS):
+        for _ in range(count):
             for turn in ORDERS.sample(range(len(bursts)), len(bursts)):
                 rounds[turn].append(bursts[turn].start())
         return [statistics.median(seconds() for seconds in each) for each in rounds]

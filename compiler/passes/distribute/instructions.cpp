@@ -13,8 +13,8 @@
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/layout_classes.h"
 #include "compiler/analysis/products.h"
+#include "compiler/cost/mapping.h"
 #include "compiler/ir/rewriter.h"
-#include "compiler/passes/distribute/product_cost.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/remarks.h"
 #include "compiler/support/arithmetic.h"
@@ -22,6 +22,9 @@
 
 namespace tkw::passes {
 namespace {
+
+using cost::Mapping;
+using cost::ProductSite;
 
 /// Past this ratio of padded to useful work, multiply-adds are the better choice.
 constexpr int kMostWaste = 32;

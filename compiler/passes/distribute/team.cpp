@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/cost/costs.h"
 #include "compiler/support/arithmetic.h"
 
 namespace tkw::passes {
@@ -13,7 +14,6 @@ namespace {
 /// Enough for a few whole vectors in flight, and few enough that several blocks share a multiprocessor.
 constexpr int64_t kFewestPerThread = 16;
 constexpr int64_t kMostPerThread = 64;
-constexpr int kUsualWaves = 8;
 
 /// The `cluster` directive that spreads a workgroup, as opposed to one that joins several.
 const Directive* spreading_directive(const Kernel& kernel) {

@@ -22,8 +22,6 @@
 namespace tkw::passes {
 namespace {
 
-/// For addresses, counters and the temporaries of one element.
-constexpr int kWorkingRegisters = 22;
 /// The addresses that `mma.sync` reads its fragments from.
 constexpr int kFragmentAddresses = 12;
 /// Those of a tensor with no contiguous axis, where no element is a constant offset from another.

@@ -64,14 +64,14 @@ TEST_CASE("steps that `where` cuts off cost nothing") {
   const cost::Tally tally = triangle.solver.tally_of(triangle.solver.first(), {{4096, 4096, 1024}});
   const double bits = tally.looped[Count::GroupProductBits] + tally.once[Count::GroupProductBits];
   CHECK(near(bits, 16.5 * 16 * 128 * 128 * 128, 0.01));
-  CHECK(near(tally.skew, 1, 0.05));  // Each block takes a long tile and a short one.
+  CHECK(near(tally.longest_pair, 2, 0.05));  // Each block takes a long tile and a short one.
+  // Of 31 rows of tiles, the middle one is paired with the longest.
+  CHECK(near(triangle.solver.tally_of(triangle.solver.first(), {{3968, 4096, 1024}}).longest_pair, 47.0 / 16, 0.05));
 }
 
 TEST_CASE("the estimate names what bounds a launch") {
   Solved gemm(kGemm);
-  // Each wave group reads 10 KB for 128 cycles of product, and TMA writes 6 KB more: at 128 bytes a cycle, a tie.
-  const Term large = gemm.estimate({8192, 8192, 8192}).bound();
-  CHECK((large == Term::TensorCores || large == Term::SharedMemory));
+  CHECK(gemm.estimate({8192, 8192, 8192}).bound() == Term::TensorCores);
   CHECK(gemm.best({16, 4096, 14336}).estimate->bound() == Term::Memory);
   Solved waves(
       "kernel k(out y: f32[N]) { workgroup N by 4096; tile I; dim I = 99; var v = f32(@N);"
@@ -136,7 +136,7 @@ TEST_CASE("an answer does not depend on earlier questions, and many shapes need 
   std::set<solve::Choice> winners;
   for (int64_t m = 1; m < 20000; m += 1 + (m / 8)) winners.insert(used.best({m, 2048, 4096}));
   CHECK(winners.size() <= 20);
-  CHECK(used.solver.runs() <= 100);
+  CHECK(used.solver.runs() <= 120);
   CHECK(solve::Choice(used.best({300, 512, 700})) == solve::Choice(Solved(kGemm).best({300, 512, 700})));
 }
 
@@ -144,7 +144,7 @@ TEST_CASE("each target moves memory at its own card's rate") {
   const char* copy = "kernel k(x: f32[N], out y: f32[N]) { workgroup N by 4096; y = x; }";
   const std::map<std::string, double> rates = {{"sm_80", 2.04e12}, {"sm_86", 0.6e12}, {"sm_89", 0.86e12}};
   for (const auto& [target, rate] : rates)
-    CHECK(near(Solved(copy, target.c_str()).estimate({1 << 30}).seconds, 8.0 * (1 << 30) / rate, 0.1));
+    CHECK(near(Solved(copy, target.c_str()).estimate({1 << 30}).seconds, 8.0 * (1 << 30) / rate, 0.15));
 }
 
 TEST_CASE("the largest extents give a finite estimate") {

@@ -2,12 +2,14 @@
 
 #include <array>
 #include <optional>
+#include <span>
 #include <vector>
 
-#include "compiler/passes/context.h"
+#include "compiler/ir/kernel.h"
+#include "compiler/target/target.h"
 
 /// The ways to map a kernel's products onto instructions, and roughly how many cycles each takes.
-namespace tkw::passes {
+namespace tkw::cost {
 
 /// One product, as far as the choice depends on it.
 struct ProductSite {
@@ -17,7 +19,7 @@ struct ProductSite {
     int feeder = -1;        ///< The site whose result it is computed from.
   };
 
-  OpId op;
+  ir::OpId op;
   Element element = Element::F16;
   DimId k;
   std::array<Operand, 2> operands;
@@ -33,12 +35,12 @@ struct ProductSite {
 };
 
 struct Mapping {
-  std::vector<Product> products;  ///< For each site. `shape.n` is 0 unless the schedule gave it.
+  std::vector<ir::Product> products;  ///< For each site. `shape.n` is 0 unless the schedule gave it.
   double cycles = 0;
 };
 
 /// The best mapping onto `waves` waves, of `family` wherever the schedule does not say. None if some site has none.
-std::optional<Mapping> best_mapping(const Kernel& kernel, const Target& target, std::span<const ProductSite> sites,
+std::optional<Mapping> best_mapping(const ir::Kernel& kernel, const Target& target, std::span<const ProductSite> sites,
                                     MmaFamily family, int waves);
 
-}  // namespace tkw::passes
+}  // namespace tkw::cost

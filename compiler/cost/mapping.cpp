@@ -1,23 +1,20 @@
-#include "compiler/passes/distribute/product_cost.h"
+#include "compiler/cost/mapping.h"
 
 #include <algorithm>
 #include <map>
 #include <numeric>
 #include <utility>
 
+#include "compiler/analysis/pressure.h"
 #include "compiler/analysis/products.h"
+#include "compiler/cost/work.h"
 #include "compiler/support/arithmetic.h"
 
-namespace tkw::passes {
+namespace tkw::cost {
 namespace {
 
-// Of one multiprocessor.
-constexpr double kGroupBitsPerCycle = 2048 * 16;  // Multiply-adds, times the bits of an operand.
-constexpr double kSyncBitsPerCycle = 1280 * 16;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr double kBarrierCycles = 150;
-/// Registers that a thread needs besides an accumulator.
-constexpr int kWorkingRegisters = 26;
+using namespace analysis;  // NOLINT(google-build-using-namespace)
+
 constexpr size_t kMappingsKept = 24;
 
 struct Mapper {
@@ -26,6 +23,7 @@ struct Mapper {
   std::span<const ProductSite> sites;
   MmaFamily family;
   int waves;
+  const Costs& costs = costs_of(target);
 
   int64_t padded_m(const Product& product) const {
     return round_up(kernel[product.m].size, kWaveRows * product.m_waves);
@@ -85,22 +83,21 @@ struct Mapper {
     const bool a_in_registers = !first.resident && (first.feeder < 0 || first.feeder >= std::ssize(chosen) ||
                                                     feeds_from_registers(chosen[first.feeder], product, site.element));
 
-    const double multiplying = m * n * k_bytes * 8 / (group ? kGroupBitsPerCycle : kSyncBitsPerCycle);
     const double b_reads = group ? m / product.shape.m : product.m_waves;
     const double a_reads = a_in_registers && first.feeder >= 0 ? 0 : product.n_waves;
-    const double reading = ((m * a_reads) + (n * b_reads)) * k_bytes / kSharedBytesPerCycle;
-    // Each wave has one scheduler and one tensor core to itself at most.
-    const double idle = static_cast<double>(kGroupWaves) / std::min(waves, kGroupWaves);
-    double total = std::max(multiplying * idle, reading) + (std::min(multiplying * idle, reading) / 4);
+    Work work;
+    work[group ? Count::GroupProductBits : Count::SyncProductBits] = m * n * k_bytes * 8;
+    work[Count::SharedBytes] = ((m * a_reads) + (n * b_reads)) * k_bytes;
+    double total = Busy(work, costs).products(waves);
     const double computed = (first.resident ? 0 : m * product.n_waves) + (site.operands[1 - a].resident ? 0 : n);
-    if (waves < kGroupWaves) total += computed * k_bytes * (idle - 1) / kSharedBytesPerCycle;
+    total += computed * k_bytes * (narrowness(waves) - 1) / costs.shared_bytes;
 
-    const auto round_trip = [](double bytes) { return kBarrierCycles + (2 * bytes / kSharedBytesPerCycle); };
+    const auto round_trip = [&](double bytes) { return costs.barrier_cycles + (2 * bytes / costs.shared_bytes); };
     if (!first.resident && !a_in_registers) total += round_trip(m * k_bytes);
     if (!site.operands[1 - a].resident) total += round_trip(n * k_bytes);
     for (const auto& [dim, count] : site.reductions) {
-      if (dim == product.m) total += count * (kBarrierCycles + (4 * n));
-      if (dim == product.n && product.n_waves > 1) total += count * kBarrierCycles;
+      if (dim == product.m) total += count * (costs.barrier_cycles + (4 * n));
+      if (dim == product.n && product.n_waves > 1) total += count * costs.barrier_cycles;
     }
     for (int i = 0; i < index; ++i) {
       const auto arrangement = [](const Product& of) {
@@ -165,11 +162,9 @@ struct Mapper {
 std::optional<Mapping> best_mapping(const Kernel& kernel, const Target& target, std::span<const ProductSite> sites,
                                     MmaFamily family, int waves) {
   std::optional<Mapping> mapping = Mapper{kernel, target, sites, family, waves}.best();
-  // Two waves for each scheduler hide each other's stalls, and more only leave each fewer registers.
-  constexpr int kEnoughWaves = 8;
   if (mapping)
-    mapping->cycles *= 1 + (waves < kEnoughWaves ? 0.03 * (kEnoughWaves - waves) : 0.005 * (waves - kEnoughWaves));
+    mapping->cycles *= 1 + (waves < kUsualWaves ? 0.03 * (kUsualWaves - waves) : 0.005 * (waves - kUsualWaves));
   return mapping;
 }
 
-}  // namespace tkw::passes
+}  // namespace tkw::cost

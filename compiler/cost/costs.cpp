@@ -1,0 +1,43 @@
+#include "compiler/cost/costs.h"
+
+namespace tkw {
+namespace {
+
+constexpr Costs kHopper = [] {
+  Costs costs;
+#include "compiler/cost/fitted.inc"
+  return costs;
+}();
+
+/// A card known only from its data sheet. It has Hopper's waits, and no power limit.
+constexpr Costs from_data_sheet(int multiprocessors, int resident_waves, double hertz, int multiply_adds,
+                                double cache_bytes, double memory_bytes_per_second) {
+  Costs costs = kHopper;
+  costs.multiprocessors = multiprocessors;
+  costs.resident_waves = resident_waves;
+  costs.resident_blocks = resident_waves == 64 ? 32 : 16;
+  costs.hertz = hertz;
+  costs.sync_product_bits = multiply_adds * 16;
+  costs.cache_bytes = cache_bytes / 2;
+  costs.cache_bytes_per_second = multiprocessors * hertz * 50;
+  costs.memory_bytes_per_second = memory_bytes_per_second;
+  costs.tensor_power = costs.arithmetic_power = 0;
+  return costs;
+}
+
+constexpr Costs kA100 = from_data_sheet(108, 64, 1.41e9, 1024, 40e6, 2.04e12);
+constexpr Costs kA10 = from_data_sheet(72, 48, 1.7e9, 512, 6e6, 0.6e12);
+constexpr Costs kL40 = from_data_sheet(142, 48, 2.5e9, 512, 96e6, 0.86e12);
+
+}  // namespace
+
+const Costs& costs_of(const Target& target) {
+  switch (target.capability) {
+    case 80: return kA100;
+    case 86: return kA10;
+    case 89: return kL40;
+    default: return kHopper;
+  }
+}
+
+}  // namespace tkw
