@@ -40,9 +40,9 @@ std::map<Resource, Mode> resources_of(const Kernel& kernel, const Structure& str
     if (is_barrier) use(all_of(Kind::Shared), Mode::Write);
     if (is_barrier || is_ordering(op) || has_effects(op.code, kObservable)) use(all_of(Kind::Global), Mode::Write);
     for (const Effect& effect : effects_of(kernel, id)) {
-      if (effect.buffer) use(all_of(Kind::Shared), Mode::Read);
-      if (effect.buffer && !channel_of(kernel, effect.buffer))
-        use({Kind::Shared, effect.buffer.index, {}}, effect.writes ? Mode::Write : Mode::Read);
+      if (!effect.buffer || channel_of(kernel, effect.buffer)) continue;
+      use(all_of(Kind::Shared), Mode::Read);
+      use({Kind::Shared, effect.buffer.index, {}}, effect.writes ? Mode::Write : Mode::Read);
     }
     if (writes_global(op.code)) {
       use_tensor(op.attributes.param, Mode::Write);
@@ -92,9 +92,11 @@ void DependenceGraph::add_slots(OpId loop) {
   struct Ring {
     std::vector<OpId> protocol;
     std::vector<OpId> readers;  ///< Since the last release.
+    std::set<OpId> releases;
     int waits = 0;
   };
   std::map<ChannelId, Ring> rings;
+  std::set<OpId> waits;
   for (const OpId outer : ops_) {
     walk(kernel_, outer, [&](OpId id) {
       const Op& op = kernel_[id];
@@ -108,15 +110,25 @@ void DependenceGraph::add_slots(OpId loop) {
       if (!ring.protocol.empty()) add({ring.protocol.back(), outer, Kind::Slot});
       ring.protocol.push_back(outer);
       if (op.code == Opcode::Wait) ring.waits += id == outer ? 1 : 2;
+      const bool is_produced =
+          kernel_.team.producer_waves > 0 && kernel_.channels[op.attributes.channel].route == Channel::Route::Inward;
+      if (op.code == Opcode::Wait && is_produced) waits.insert(outer);
       if (op.code != Opcode::Release) return;
+      if (is_produced) ring.releases.insert(outer);
       for (const OpId reader : std::exchange(ring.readers, {})) add({reader, outer, Kind::Slot});
     });
   }
-  // A slot comes round again after as many steps as the ring has slots, if each step takes one.
   for (const auto& [channel, ring] : rings) {
-    if (!loop || ring.protocol.empty()) continue;
-    add({ring.protocol.back(), ring.protocol.front(), Kind::Slot,
-         ring.waits == 1 ? kernel_.channels[channel].depth : 1});
+    // A slot comes round again after as many steps as the ring has slots, if each step takes one.
+    const int lap = ring.waits == 1 ? kernel_.channels[channel].depth : 1;
+    if (loop && !ring.protocol.empty()) add({ring.protocol.back(), ring.protocol.front(), Kind::Slot, lap});
+    // A producer fills all its rings in program order, so one that stays full holds up the others too.
+    for (const OpId release : ring.releases) {
+      for (const OpId wait : waits) {
+        const bool follows = ring.waits != 1 && structure_.position(release) < structure_.position(wait);
+        if (follows || loop) add({release, wait, Kind::Slot, follows ? 0 : lap});
+      }
+    }
   }
 }
 

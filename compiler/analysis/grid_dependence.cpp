@@ -17,7 +17,12 @@ DimSet GridDependence::derive(ValueId value) {
   const Op& op = kernel_.def(value);
   if (op.code == Opcode::Group) return {op.attributes.dims[0]};
   if (is_counter(kernel_, value)) return of(control_operands(op));
-  const bool combines = op.code == Opcode::Reduce || op.code == Opcode::WaveReduce || op.code == Opcode::Share;
+  if (op.code == Opcode::SharedLoad && op.operands.size() == 1 && kernel_.def(op.operands[0]).code == Opcode::Buffer) {
+    const Op& first_user = kernel_[structure_.users(op.operands[0]).front()];
+    if (first_user.code == Opcode::SharedStore) return of(first_user.operands[0]);
+  }
+  const bool combines = op.code == Opcode::Reduce || op.code == Opcode::Partial || op.code == Opcode::WaveReduce ||
+                        op.code == Opcode::Share;
   if (op.regions.empty() && (op.operands.empty() || is_elementwise(op.code) || op.code == Opcode::Load || combines))
     return of(op.operands);
   DimSet all;

@@ -16,6 +16,8 @@ namespace {
 using namespace analysis;  // NOLINT(google-build-using-namespace)
 
 constexpr size_t kMappingsKept = 24;
+/// A product is compared with this many before it, so that time grows no faster than the kernel.
+constexpr int kSitesInView = 16;
 
 struct Mapper {
   const Kernel& kernel;
@@ -61,7 +63,7 @@ struct Mapper {
           if (waves % (m_waves * n_waves) != 0 || !std::ranges::all_of(site.wave_shares, honoured)) continue;
           // An accumulator in flight cannot spill.
           const bool overflows = accumulator_registers(site, product) + kWorkingRegisters > target.registers_for(waves);
-          if (shape.family != MmaFamily::Wgmma || !overflows) all.push_back(product);
+          if (!tkw::family_of(shape.family).asynchronous || !overflows) all.push_back(product);
         }
       }
     }
@@ -72,7 +74,7 @@ struct Mapper {
   double cycles(int index, std::span<const Product> chosen) const {
     const ProductSite& site = sites[index];
     const Product& product = chosen[index];
-    const bool group = product.shape.family == MmaFamily::Wgmma;
+    const bool group = tkw::family_of(product.shape.family).reads_shared;
     const auto m = static_cast<double>(padded_m(product));
     const auto n = static_cast<double>(padded_n(product));
     const double k_bytes = static_cast<double>(round_up(kernel[site.k].size, product.shape.k) * site.depth *
@@ -99,7 +101,7 @@ struct Mapper {
       if (dim == product.m) total += count * (costs.barrier_cycles + (4 * n));
       if (dim == product.n && product.n_waves > 1) total += count * costs.barrier_cycles;
     }
-    for (int i = 0; i < index; ++i) {
+    for (int i = std::max(index - kSitesInView, 0); i < index; ++i) {
       const auto arrangement = [](const Product& of) {
         return std::tuple(of.shape.family, of.m, of.n, of.m_waves, of.n_waves);
       };
@@ -113,7 +115,8 @@ struct Mapper {
   double handicap(const ProductSite& site, const Product& product, int a) const {
     double factor = a == 0 ? 1 : 1.01;
     const auto registers = static_cast<double>(accumulator_registers(site, product) + (2 * kWorkingRegisters));
-    if (product.shape.family == MmaFamily::MmaSync && registers > target.registers_for(waves)) factor *= registers / 32;
+    if (!tkw::family_of(product.shape.family).asynchronous && registers > target.registers_for(waves))
+      factor *= registers / 32;
     for (const DimId dim : {product.m, product.n}) {
       const std::optional<Formula>& share = kernel[kernel.original(dim)].wave_by;
       if (share && !gives_share(product, dim, share->as_integer().value())) factor *= 8;
@@ -121,39 +124,44 @@ struct Mapper {
     return factor;
   }
 
-  /// The mapping with one more site. Those before it that its result feeds, at the next step, can now be judged too.
-  Mapping extended(Mapping mapping, const Product& product) const {
-    const auto next = std::ssize(mapping.products);
-    const auto cycles_of_fed = [&] {
-      double total = 0;
-      for (int i = 0; i < next; ++i) {
-        if (std::ranges::count(sites[i].operands, next, &ProductSite::Operand::feeder) > 0)
-          total += cycles(i, mapping.products);
-      }
-      return total;
-    };
-    mapping.cycles -= cycles_of_fed();
-    mapping.products.push_back(product);
-    mapping.cycles += cycles_of_fed() + cycles(static_cast<int>(next), mapping.products);
-    return mapping;
+  /// What one more site adds to the cycles of `chosen`. Those before it that its result feeds, at the next step, can
+  /// now be judged too.
+  double added_by(std::vector<Product>& chosen, const Product& product, std::span<const int> fed) const {
+    double total = 0;
+    for (const int site : fed) total -= cycles(site, chosen);
+    chosen.push_back(product);
+    for (const int site : fed) total += cycles(site, chosen);
+    total += cycles(static_cast<int>(chosen.size()) - 1, chosen);
+    chosen.pop_back();
+    return total;
   }
 
   /// Adds a site at a time, and keeps the most promising mappings of those so far.
   std::optional<Mapping> best() const {
-    std::multimap<double, Mapping> kept = {{0, {}}};
-    for (const ProductSite& site : sites) {
-      const std::vector<Product> all = options(site);
+    std::vector<Mapping> kept(1);
+    for (int next = 0; next < std::ssize(sites); ++next) {
+      const std::vector<Product> all = options(sites[next]);
       if (all.empty()) return std::nullopt;
-      for (const auto& [so_far, mapping] : std::exchange(kept, {})) {
+      std::vector<int> fed;
+      for (int site = 0; site < next; ++site) {
+        if (std::ranges::count(sites[site].operands, next, &ProductSite::Operand::feeder) > 0) fed.push_back(site);
+      }
+      std::multimap<double, std::pair<const Mapping*, const Product*>> ranking;
+      for (Mapping& mapping : kept) {
         for (const Product& product : all) {
-          Mapping longer = extended(mapping, product);
-          const double cost = longer.cycles;
-          kept.emplace(cost, std::move(longer));
-          if (kept.size() > kMappingsKept) kept.erase(std::prev(kept.end()));
+          ranking.emplace(mapping.cycles + added_by(mapping.products, product, fed), std::pair(&mapping, &product));
+          if (ranking.size() > kMappingsKept) ranking.erase(std::prev(ranking.end()));
         }
       }
+      std::vector<Mapping> longer;
+      for (const auto& [total, way] : ranking) {
+        longer.push_back(*way.first);
+        longer.back().cycles = total;
+        longer.back().products.push_back(*way.second);
+      }
+      kept = std::move(longer);
     }
-    return kept.begin()->second;
+    return kept.front();
   }
 };
 

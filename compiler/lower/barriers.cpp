@@ -225,6 +225,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
       if (!single) advance(e, state.waiting, channel.depth);
       return;
     case Opcode::Skip:
+      if (channel.route == Channel::Route::Outward) return advance(e, state.filling, channel.depth);
       if (!single) advance(e, state.waiting, channel.depth);
       return advance(e, releasing, channel.depth);
     default:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import EXAMPLES, Device
+from harness import EXAMPLES, Device, KernelError
 
 # The scores cross between the wave groups, since the second product sums over the rows that those split.
 EXCHANGE = """kernel k(a: bf16[N, D], b: bf16[M, D], c: bf16[N, E], count: i32, inout y: f32[M, E], out z: f32[N, D]) {
@@ -42,6 +42,30 @@ SPANNING = """kernel k(x: f32[M, N], w: f32[N], out y: f32[M, N], out z: f16[M, 
     last = sum(scaled, N);
   }
   schedule { delay scaled by 1; }
+}"""
+# A producer fills the ring of `v` before the next step's `g`, so nothing may wait for that ahead of the inner loop.
+NESTED = """kernel k(a: bf16[M, D], g: bf16[R, P, D], h: bf16[R, P, E], v: bf16[R, N, E], out o: f32[M]) {
+  dim D = 64, P = 64, E = 64;
+  workgroup M by 128;
+  tile R, N by 64;
+  var top: f32[M] = 0;
+  for R {
+    let p = bf16(sign_of(dot(a, g, D)));
+    let t = dot(p, h, P);
+    for N { top = max(top, amax(dot(bf16(t), v, E), N)); }
+  }
+  o = top;
+  SCHEDULE
+}
+fn sign_of(x) { return x > 0 ? 1 : 0; }"""
+SEGMENTS = """kernel k(q: bf16[M, D], k: bf16[N, D], row: i32[M], column: i32[N], out o: f32[M, D]) {
+  dim D = 64;
+  workgroup M by 64;
+  tile N by 64;
+  var acc: f32[M, D] = 0;
+  for N where CONDITION { acc = mma(bf16(dot(q, k, D)), k, acc); }
+  o = acc;
+  schedule sm_90a { SCHEDULE }
 }"""
 
 
@@ -97,3 +121,35 @@ def test_several_producers(compiled, producers):
     defines = {"schedule.producers": producers, "D": 128, "F": 64}
     sizes = {"B": 1, "H": 2, "L": 192, "E": 128}
     compiled.check(EXAMPLES / "sequence/hedgehog.tkw", defines=defines, sizes=sizes, scale=0.1)
+
+
+def run_nested(device, rng, schedule):
+    a, g, h, v = small(rng, 128, 64), small(rng, 2, 64, 64), small(rng, 2, 64, 64), small(rng, 2, 640, 64)
+    top = device.run(NESTED.replace("SCHEDULE", schedule), a=a, g=g, h=h, v=v)
+    np.testing.assert_array_equal(top, (((a @ g.swapaxes(1, 2)) > 0) @ h @ v.swapaxes(1, 2)).max((0, 2)))
+
+
+def test_an_inner_loop_is_not_put_off_behind_its_producer(compiled, rng):
+    run_nested(compiled, rng, "")
+
+
+def test_nor_can_a_directive_put_it_off(tmp_path, rng):
+    with pytest.raises(KernelError, match="would hold back a load"):
+        run_nested(Device("sim", "sm_90a", tmp_path), rng, "schedule { delay t by 1; }")
+
+
+@pytest.mark.parametrize(
+    ("condition", "schedule"),
+    [
+        ("row == column", "pingpong tiles; delay acc by 1;"),
+        ("row == column", "grid persistent; copy column with tma;"),
+        ("column == 1", "cluster M by 2;"),
+    ],
+)
+def test_a_shared_list_of_steps_under_a_schedule(compiled, rng, condition, schedule):
+    # There are two words of steps, and more workgroups than the simulator has blocks.
+    q, k = small(rng, 1280, 64), small(rng, 4224, 64)
+    row, column = np.arange(1280, dtype=np.int32) // 100, np.arange(4224, dtype=np.int32) // 150 % 13
+    seen = column == (row[:, None] if "row" in condition else 1)
+    source = SEGMENTS.replace("CONDITION", condition).replace("SCHEDULE", schedule)
+    np.testing.assert_array_equal(compiled.run(source, q=q, k=k, row=row, column=column), ((q @ k.T) * seen) @ k)

@@ -150,14 +150,10 @@ class Lister {
 }  // namespace
 
 bool can_list(const Kernel& kernel, const Structure& structure, OpId loop, ValueId condition) {
-  // Consumer groups that take workgroups in turn count each other's steps, and so cannot share out the judging.
-  const Directive* pingpong = find_directive(kernel, Directive::Kind::Pingpong);
-  const bool may_share = pingpong == nullptr || pingpong->word != "tiles";
   return std::ranges::all_of(slice_in(kernel, structure, loop, condition), [&](OpId id) {
     const Op& op = kernel[id];
     if (op.code == Opcode::Load) return is_constant(kernel, op.attributes.param);
-    if (op.code == Opcode::WaveReduce) return may_share;
-    return is_leaf(op.code) || (is_elementwise(op.code) && op.code != Opcode::Ptx);
+    return is_leaf(op.code) || op.code == Opcode::WaveReduce || (is_elementwise(op.code) && op.code != Opcode::Ptx);
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "compiler/analysis/dependences.h"
 #include "compiler/analysis/precomputable.h"
+#include "compiler/analysis/pressure.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/shared_packing.h"
 #include "compiler/analysis/shared_tiles.h"
@@ -14,10 +15,12 @@ namespace tkw::passes {
 namespace {
 
 constexpr int kExchangeSlots = 2;
+/// For a tile that the late work needs from its own step, such as a scale for each row.
+constexpr int kMostKeptRegisters = 4;
 
 /// The only store to shared memory in a step, if what comes of it is just multiplied and written out. Nothing else in
-/// the loop then waits for the other waves, and that work can run a step late without holding registers.
-OpId side_exchange(const Kernel& kernel, const Structure& structure, OpId loop) {
+/// the loop then waits for the other waves, and that work can run a step late and hold few registers.
+OpId exchange_off_the_critical_path(const Kernel& kernel, const Structure& structure, OpId loop) {
   std::vector<OpId> stores;
   walk(kernel, loop, [&](OpId id) {
     if (kernel[id].code == Opcode::SharedStore) stores.push_back(id);
@@ -30,10 +33,11 @@ OpId side_exchange(const Kernel& kernel, const Structure& structure, OpId loop) 
   if (readers.empty() || !std::ranges::all_of(readers, is_in_step)) return {};
   const std::set<OpId> side = DependenceGraph(kernel, structure, structure.block(stores[0]))
                                   .with_dependents(readers, DependenceGraph::on_values);
-  const auto is_at_hand = [&](ValueId input) {
+  const auto is_cheap_to_keep = [&](ValueId input) {
     const Value& value = kernel[input];
     if (!structure.defined_inside(input, loop) || side.contains(value.def)) return true;
     if (value.home == Home::Shared) return kernel[value.def].code == Opcode::Buffer;
+    if (value.home == Home::Registers) return registers_of(kernel, input) <= kMostKeptRegisters;
     return value.home == Home::None && (value.type.is_scalar() || !reads_memory(kernel, {input}));
   };
   const auto cannot_idle = [&](const Op& op) {
@@ -43,7 +47,7 @@ OpId side_exchange(const Kernel& kernel, const Structure& structure, OpId loop) 
   };
   const auto can_idle = [&](OpId id) {
     return kernel[id].code != Opcode::Yield && !holds_any(kernel, id, cannot_idle) &&
-           std::ranges::all_of(inputs_of(kernel, structure, id), is_at_hand);
+           std::ranges::all_of(inputs_of(kernel, structure, id), is_cheap_to_keep);
   };
   return std::ranges::all_of(side, can_idle) ? stores[0] : OpId();
 }
@@ -88,7 +92,8 @@ void put_exchanges_on_rings(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
   for (const OpId loop : structure.ops()) {
     if (kernel[loop].code != Opcode::Loop || kernel[loop].attributes.dims.empty()) continue;
-    if (const OpId store = side_exchange(kernel, structure, loop)) put_on_ring(kernel, context, structure, store);
+    if (const OpId store = exchange_off_the_critical_path(kernel, structure, loop))
+      put_on_ring(kernel, context, structure, store);
   }
 }
 

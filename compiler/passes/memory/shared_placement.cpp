@@ -170,8 +170,6 @@ bool SharedPlacement::allows_tma(ValueId load) {
 /// tile ahead. It does so for a small one if that is a single instruction, or if there is only one wave group. Other
 /// loops gain only if there are too few workgroups to hide each other's loads, which the solver can tell.
 bool SharedPlacement::stalls_step(ValueId load, OpId loop) {
-  // A loop that inference has put round the source's takes too few steps to repay a ring.
-  if (kernel_[loop].attributes.dims.empty() && encloses_loop(kernel_, loop)) return false;
   const DimSet dims = kernel_.type(load).dims;
   const bool large = volume_of(kernel_, dims) >= kLargeTile;
   const bool by_threads = allows_cp_async(kernel_.def(load), arrival_order(load)[0]);
@@ -207,13 +205,15 @@ bool SharedPlacement::passes_through_shared(ValueId value) {
       std::ranges::all_of(structure.users(value), stores_it)) {
     return false;
   }
+  // What a list of steps is made from is read once for many steps, and no directive is meant for it.
+  const OpId loop = structure.loop_of(kernel_[value].def);
+  if (loop && kernel_[loop].code == Opcode::Loop && kernel_[loop].attributes.dims.empty()) return false;
   const Directive* place = directive(Directive::Kind::Place, value);
   if (place != nullptr && (op.code == Opcode::Load || place->names[0] == kernel_[value].name))
     return place->word == "shared";
   if (op.code != Opcode::Load) return false;
   if (const Directive* copy = directive(Directive::Kind::Copy, value)) return copy->word != "load";
 
-  const OpId loop = structure.loop_of(kernel_[value].def);
   const Directive* stages = loop ? find_directive(kernel_, Directive::Kind::Stages, kernel_[loop]) : nullptr;
   if (stages != nullptr && amount_of(*stages) > 1 && !holds_any(kernel_, loop, on_tensor_cores))
     return direct_load(value).has_value();

@@ -2,8 +2,8 @@
 //
 // Requires a producer. Guarantees that each set passes over the other's slots.
 //
-//     loop { wait; mma; release }     becomes     loop { if %mine { take_turn; wait; mma; release; pass_turn } { skip }
-//     }
+//     loop { wait; mma; release }
+//     becomes     loop { if %mine { take_turn; wait; mma; release; pass_turn } { skip } }
 
 #include <algorithm>
 
@@ -17,13 +17,20 @@ namespace {
 
 bool waits(const Op& op) { return op.code == Opcode::Wait; }
 
-/// Leaves of `block` only what counts the slots that it takes.
+/// Leaves of `block` only what counts the slots that it takes. That needs any list of steps that the other group hands
+/// out, and there it is the filling that this one passes over.
 void only_skip(Kernel& kernel, BlockId block) {
-  std::erase_if(kernel[block].ops, [&](OpId id) { return has_effect(kernel[id]) && !waits(kernel[id]); });
+  const auto is_list = [&](const Op& op) {
+    return op.attributes.channel && kernel.channels[op.attributes.channel].route == Channel::Route::Outward;
+  };
+  std::erase_if(kernel[block].ops, [&](OpId id) {
+    const Op& op = kernel[id];
+    return has_effect(op) && (is_list(op) ? op.code == Opcode::Acquire : !waits(op));
+  });
   for (const OpId id : kernel[block].ops) {
     Op& op = kernel[id];
     for (const BlockId region : op.regions) only_skip(kernel, region);
-    if (!waits(op)) continue;
+    if (op.code != (is_list(op) ? Opcode::Commit : Opcode::Wait)) continue;
     op.code = Opcode::Skip;
     op.results.clear();
   }

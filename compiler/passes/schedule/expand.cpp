@@ -7,7 +7,7 @@
 namespace tkw::passes {
 namespace {
 
-/// A value as its stage made it `age` turns of the loop ago.
+/// A value as its stage made it `age` iterations ago.
 struct Handed {
   ValueId value;
   int age = 0;
@@ -18,7 +18,7 @@ struct Handed {
 /// Neighbours in the order that have one stage and can share a guard.
 struct Run {
   int stage = 0;
-  bool branches = false;  ///< Round them, if their step does not exist.
+  bool branches = false;  ///< Whether they need a branch, to be skipped when their stage has no step.
   std::vector<OpId> ops;
 };
 
@@ -92,8 +92,8 @@ class Flow {
   std::set<std::pair<ValueId, int>> needed_;
 };
 
-/// What passes from one turn of the new loop to the next: the carried values, and then those that are handed over. What
-/// no stage has made yet is missing.
+/// What passes from one iteration of the new loop to the next: the carried values, and then those that are handed over.
+/// What no stage has made yet is missing.
 using State = std::vector<ValueId>;
 
 ValueId steps_after(Builder& b, const Op& loop, ValueId counter, int steps) {
@@ -108,11 +108,11 @@ ValueId zeros_like(Builder& b, ValueId model) {
   return b.broadcast(b.constant(type.element, int64_t{0}), type.dims);
 }
 
-/// Writes one turn of the new loop, or the part of one that comes before or after it.
-class Turn {
+/// Writes one iteration of the new loop, or the part of one that comes before or after it.
+class Iteration {
  public:
   /// Only `stages` run. Stage `own` works on the step at `counter`, and the others on theirs before or after that.
-  Turn(Builder& builder, const Flow& flow, State state, const std::set<int>& stages, ValueId counter, int own = 0)
+  Iteration(Builder& builder, const Flow& flow, State state, const std::set<int>& stages, ValueId counter, int own = 0)
       : b_(builder), kernel_(builder.kernel), flow_(flow), state_(std::move(state)), counter_(counter), own_(own) {
     for (const int stage : stages) {
       std::map<ValueId, ValueId>& known = stages_.try_emplace(stage, b_).first->second.map;
@@ -248,12 +248,12 @@ class Expander {
       if (each.stage < -1) far_ahead[flow_.structure.position(each.ops[0])] = &each;
     }
     for (const auto& [position, each] : far_ahead) lead_in(*each, state);
-    state = Turn(b_, flow_, state, {-1}, begin_, -1).run();
+    state = Iteration(b_, flow_, state, {-1}, begin_, -1).run();
     if (!stages_.contains(1)) return finish(begin_, state);
     if (flow_.schedule.start == Schedule::Start::Idle) return finish(begin_, idle(state));
 
     const auto pipeline = [&](std::span<const ValueId>) {
-      const State first = Turn(b_, flow_, state, {stages_.begin(), stages_.find(1)}, begin_).run();
+      const State first = Iteration(b_, flow_, state, {stages_.begin(), stages_.find(1)}, begin_).run();
       return finish(steps_after(b_, loop_, begin_, 1), first);
     };
     const OpId whole =
@@ -267,7 +267,7 @@ class Expander {
   void lead_in(const Run& run, const State& state) {
     const ValueId end = b_.apply(Opcode::Min, {steps_after(b_, loop_, begin_, -run.stage), end_});
     b_.loop(begin_, end, stride_, {}, [&](std::span<const ValueId> step) {
-      Turn(b_, flow_, state, {run.stage}, step[0], run.stage).emit(run);
+      Iteration(b_, flow_, state, {run.stage}, step[0], run.stage).emit(run);
       return std::vector<ValueId>();
     });
   }
@@ -287,7 +287,7 @@ class Expander {
     for (const OpId id : flow_.schedule.order) {
       const Op& op = kernel_[id];
       if (op.code == Opcode::Wait && flow_.schedule.stage_of(id) > 0)
-        Turn(b_, flow_, state, {0}, begin_).fill_with_zeros(op.attributes.channel);
+        Iteration(b_, flow_, state, {0}, begin_).fill_with_zeros(op.attributes.channel);
     }
     return state;
   }
@@ -295,7 +295,7 @@ class Expander {
   /// The loop itself, and then the late stage of its last step.
   std::vector<ValueId> finish(ValueId begin, const State& first) {
     const OpId steady = b_.loop(begin, end_, stride_, first, [&](std::span<const ValueId> arguments) {
-      return Turn(b_, flow_, {arguments.begin() + 1, arguments.end()}, stages_, arguments[0]).run();
+      return Iteration(b_, flow_, {arguments.begin() + 1, arguments.end()}, stages_, arguments[0]).run();
     });
     kernel_[steady].attributes = loop_.attributes;
     const std::vector<Carried> state = carried_by(kernel_, steady);
@@ -307,7 +307,7 @@ class Expander {
     }
     // Steps of 1 end right at the bound, so the loop need not carry its counter out.
     const bool counts_by_one = constant_of(kernel_, stride_) == Number(int64_t{1});
-    State last = Turn(b_, flow_, kernel_[steady].results, {1}, counts_by_one ? end_ : ValueId()).run();
+    State last = Iteration(b_, flow_, kernel_[steady].results, {1}, counts_by_one ? end_ : ValueId()).run();
     last.resize(own);
     return last;
   }

@@ -45,7 +45,8 @@ void sink_scalars(Kernel& kernel, OpId steps) {
 
 void spread_copy_out(Kernel& kernel, BlockId block) {
   const Structure structure(kernel);
-  const auto place = std::ranges::find_if(kernel[block].ops, [&](OpId id) { return has_idle_threads(kernel, id); });
+  const auto place =
+      std::ranges::find_if(kernel[block].ops, [&](OpId id) { return only_waits_for_products(kernel, id); });
   const OpId guard = place[-1];
   const OpId steps = place[0];
   const OpId after = place[1];

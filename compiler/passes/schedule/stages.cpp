@@ -13,6 +13,7 @@
 #include "compiler/passes/finalise/registers.h"
 #include "compiler/passes/remarks.h"
 #include "compiler/passes/schedule/step_order.h"
+#include "compiler/support/internal_error.h"
 
 namespace tkw::passes {
 namespace {
@@ -40,6 +41,7 @@ class StepScheduler {
     if (!schedule) schedule = with_fills_ahead({});
     if (is_stepped) lead_loads(*schedule);
     order_stages(kernel_, graph_, *schedule);
+    ensure(!broken_dependence(graph_, *schedule), "a schedule keeps every dependence");
     return *schedule;
   }
 
@@ -97,7 +99,7 @@ class StepScheduler {
       if (elements > room || !context_.choices.allow("load a step ahead", {Diag::RegistersExceeded})) continue;
       room -= elements;
       schedule.stages[id] = -1;
-      // A step is too short to wait for global memory behind a full ring's requests.
+      // One step's lead does not hide a miss in the L2 cache, so the load fetches the rest of its line for later steps.
       const std::optional<int> axis = context_.known.tensor(load.attributes.param).contiguous;
       transfer.reads_on = axis && structure_.defined_inside(indices_of(load)[*axis], loop_);
     }
@@ -117,7 +119,9 @@ class StepScheduler {
     }
     if (asked != nullptr && seeds.empty()) return std::nullopt;
     if (std::optional<Schedule> schedule = delay_exchange()) return schedule;
-    if (std::optional<Schedule> schedule = delay_awaits()) return schedule;
+    // To await a product a step late is all that it takes to delay it.
+    const bool only_products = std::ranges::all_of(seeds, [&](OpId id) { return is_async_product(kernel_[id]); });
+    if (std::optional<Schedule> schedule = only_products ? delay_awaits() : std::nullopt) return schedule;
     if (asked == nullptr) return all(is(Opcode::Fragments)).empty() ? delay_last_product() : delay_last_slice();
 
     Attempt attempt = delay(with_users(seeds));
@@ -139,9 +143,6 @@ class StepScheduler {
     Schedule schedule{.start = start};
     for (const OpId id : graph_.with_dependents(ops, on_slot)) {
       if (fills_slot(kernel_, kernel_[id])) return "that would hold back a load that runs ahead";
-      // A producer fills its rings in turn, so one that stays full would hold up what the early stage waits for.
-      if (kernel_[id].code == Opcode::Release && kernel_.channels[kernel_[id].attributes.channel].depth < 2)
-        return "a ring has only one stage";
       if (id != graph_.ops().back()) schedule.stages[id] = 1;
     }
     for (const OpId wait : all(is(Opcode::Wait))) {
@@ -155,7 +156,9 @@ class StepScheduler {
       if (broken->kind == Dependence::Kind::Global) return "that would reorder accesses to memory";
       if (broken->kind == Dependence::Kind::Shared)
         return "the next step would overwrite a tile in shared memory that is still needed";
-      return "that would hold back a load that runs ahead";
+      const Op& release = kernel_[broken->from];
+      const bool is_shallow = release.code == Opcode::Release && kernel_.channels[release.attributes.channel].depth < 2;
+      return is_shallow ? "a ring has only one stage" : "that would hold back a load that runs ahead";
     }
     const auto works_early = [&](OpId id) {
       return schedule.stage_of(id) <= 0 && (has_effect(kernel_[id]) || kernel_[id].attributes.layout != Layout());
@@ -244,8 +247,9 @@ class StepScheduler {
     const auto works = [&](OpId id) {
       return is_elementwise(kernel_[id].code) && std::ranges::any_of(kernel_[id].operands, worked_on);
     };
-    const bool hands_on = std::any_of(ops_.rbegin(), last, [&](OpId id) { return awaited_sum(id).has_value(); });
-    if (hands_on && std::any_of(ops_.rbegin(), last, works)) return std::nullopt;
+    const bool issues_running_sum =
+        std::any_of(ops_.rbegin(), last, [&](OpId id) { return awaited_sum(id).has_value(); });
+    if (issues_running_sum && std::any_of(ops_.rbegin(), last, works)) return std::nullopt;
 
     Attempt attempt = delay(with_users({&*last, 1}));
     Schedule* schedule = std::get_if<Schedule>(&attempt);
@@ -287,7 +291,7 @@ std::optional<int> registers_to_store_late(const Kernel& kernel, const Structure
 
 }  // namespace
 
-bool has_idle_threads(const Kernel& kernel, OpId loop) {
+bool only_waits_for_products(const Kernel& kernel, OpId loop) {
   if (kernel[loop].code != Opcode::Loop || encloses_loop(kernel, loop)) return false;
   const auto runs = [&](ValueId value) { return kernel[value].home == Home::InFlight; };
   return std::ranges::any_of(kernel[loop].results, runs) && !holds_any(kernel, loop, is(Opcode::CopyOut));
@@ -300,7 +304,7 @@ Schedule schedule_steps(Kernel& kernel, Context& context, const Structure& struc
 Schedule schedule_workgroups(const Kernel& kernel, Context& context, const Structure& structure, OpId loop) {
   const DependenceGraph graph(kernel, structure, kernel[loop].regions[0]);
   std::vector<OpId> order(graph.ops().begin(), graph.ops().end() - 1);
-  const auto steps = std::ranges::find_if(order, [&](OpId id) { return has_idle_threads(kernel, id); });
+  const auto steps = std::ranges::find_if(order, [&](OpId id) { return only_waits_for_products(kernel, id); });
   const auto copy = std::find_if(order.rbegin(), std::reverse_iterator(steps),
                                  [&](OpId id) { return kernel[id].code == Opcode::CopyOut; });
   // Nothing orders one workgroup with the next, so only what follows in its own can hold the copy in place.

@@ -12,7 +12,7 @@ Schedule schedule_steps(Kernel& kernel, Context& context, const Structure& struc
 /// that can send it piece by piece.
 Schedule schedule_workgroups(const Kernel& kernel, Context& context, const Structure& structure, OpId loop);
 
-/// Whether every step of `loop` ends with a product still running, and none sends anything out.
-bool has_idle_threads(const Kernel& kernel, OpId loop);
+/// Whether the threads of `loop` have time to spare: each step ends with a product still running, and none copies out.
+bool only_waits_for_products(const Kernel& kernel, OpId loop);
 
 }  // namespace tkw::passes

@@ -42,21 +42,23 @@ class Orderer {
     return std::ranges::find(ops, code, [&](OpId id) { return kernel_[id].code; });
   }
 
-  /// Whether each use of what `id` gives satisfies `wanted(OpId)`, and whether any does.
-  template <typename Predicate>
-  std::pair<bool, bool> uses(OpId id, const Predicate& wanted) const {
-    std::pair found(true, false);
+  /// The operations of the same step that use a result of `id`.
+  Ops users_of(OpId id) const {
+    Ops users;
     for (const Dependence& use : graph_.out_of(id)) {
-      if (use.kind == Dependence::Kind::Value && use.steps == 0)
-        (wanted(use.to) ? found.second = true : found.first = false);
+      if (use.kind == Dependence::Kind::Value && use.steps == 0) users.push_back(use.to);
     }
-    return found;
+    return users;
   }
 
   /// The step before's last product runs while this step's first fragments arrive.
   void hide_first_reads() {
     order_ = early_;
-    order_.insert(find(order_, Opcode::Fragments) + 2, late_.begin(), late_.end());
+    const auto is_past_first_reads = [&](OpId id) {
+      return kernel_[id].code != Opcode::Fragments || kernel_[id].attributes.integer() > 0;
+    };
+    order_.insert(std::find_if(find(order_, Opcode::Fragments), order_.end(), is_past_first_reads), late_.begin(),
+                  late_.end());
   }
 
   /// The product of the step before's exchange runs while this step's is stored. All else keeps its place.
@@ -92,14 +94,15 @@ class Orderer {
     std::set<OpId> last;
     for (auto id = early_.rbegin(); id != early_.rend(); ++id) {
       const auto waits = [&](OpId user) { return is_late(user) || last.contains(user); };
-      if ((makes(*id, Opcode::Convert) || makes(*id, Opcode::Select)) && uses(*id, waits).first) last.insert(*id);
+      if ((makes(*id, Opcode::Convert) || makes(*id, Opcode::Select)) && std::ranges::all_of(users_of(*id), waits))
+        last.insert(*id);
     }
     const auto multiplies_late = [&](OpId user) {
       return is_late(user) ? is_async_product(kernel_[user]) : last.contains(user) && makes(user, Opcode::Select);
     };
     Ops in_use;
     std::ranges::copy_if(early_, std::back_inserter(in_use), [&](OpId id) {
-      return makes(id, Opcode::Convert) && !last.contains(id) && uses(id, multiplies_late).second;
+      return makes(id, Opcode::Convert) && !last.contains(id) && std::ranges::any_of(users_of(id), multiplies_late);
     });
     std::set<OpId> joining = graph_.with_dependents(in_use, [&](const Dependence& use) {
       return use.steps == 0 && !is_late(use.to) && kernel_[use.to].code != Opcode::Yield;

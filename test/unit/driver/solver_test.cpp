@@ -47,7 +47,9 @@ TEST_CASE("a tally counts every multiply-add and byte of a launch") {
     const cost::Tally tally = gemm.solver.tally_of(gemm.solver.first(), {{1024, 4096, 2048}});
     const auto total = [&](Count count) { return tally.blocks * (tally.looped[count] + tally.once[count]); };
     CHECK(tally.blocks == 8 * 8);
-    CHECK(total(Count::GroupProductBits) + total(Count::SyncProductBits) == 16.0 * 1024 * 4096 * 2048);
+    // A sliced product's first step also multiplies one slice of zeros.
+    const int depth = 4096 + (total(Count::SyncProductBits) > 0 ? 16 : 0);
+    CHECK(total(Count::GroupProductBits) + total(Count::SyncProductBits) == 16.0 * 1024 * depth * 2048);
     CHECK(total(Count::CopiedIn) == tally.blocks * (128 + 256) * 4096 * 2);
     CHECK(total(Count::CopiedOut) + total(Count::Stored) == 1024 * 2048 * 2);
   }
@@ -136,7 +138,7 @@ TEST_CASE("an answer does not depend on earlier questions, and many shapes need 
   std::set<solve::Choice> winners;
   for (int64_t m = 1; m < 20000; m += 1 + (m / 8)) winners.insert(used.best({m, 2048, 4096}));
   CHECK(winners.size() <= 20);
-  CHECK(used.solver.runs() <= 120);
+  CHECK(used.solver.runs() <= 100);
   CHECK(solve::Choice(used.best({300, 512, 700})) == solve::Choice(Solved(kGemm).best({300, 512, 700})));
 }
 
@@ -144,7 +146,7 @@ TEST_CASE("each target moves memory at its own card's rate") {
   const char* copy = "kernel k(x: f32[N], out y: f32[N]) { workgroup N by 4096; y = x; }";
   const std::map<std::string, double> rates = {{"sm_80", 2.04e12}, {"sm_86", 0.6e12}, {"sm_89", 0.86e12}};
   for (const auto& [target, rate] : rates)
-    CHECK(near(Solved(copy, target.c_str()).estimate({1 << 30}).seconds, 8.0 * (1 << 30) / rate, 0.15));
+    CHECK(near(Solved(copy, target.c_str()).estimate({1 << 30}).seconds, 8.0 * (1 << 30) / rate, 0.1));
 }
 
 TEST_CASE("the largest extents give a finite estimate") {
