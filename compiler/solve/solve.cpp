@@ -158,7 +158,7 @@ Effort Solver::usual_effort() const {
   // Inference takes time in proportion to the operations, at least.
   constexpr size_t kOperations = 1200;
   const size_t runs = kOperations / std::max(problem_.kernel.ops.size(), 1);
-  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(runs, 12)};
+  return {.symbol_sets = std::min<size_t>(runs / 2, 6), .options = std::min<size_t>(runs, 10)};
 }
 
 Tally Solver::tally_of(const Choice& choice, const Shape& shape) {

@@ -31,7 +31,10 @@ def test_a_record_is_followed_and_kept(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     symbols = {name: int(value) for name, value in re.findall(r"(B\w)=(\d+)", result.stdout)}
     assert symbols.items() <= entry["settings"].items()
-    assert result.stdout.partition(" on ")[0] != tkwc("check", *launch).stdout.partition(" on ")[0]
+    # The solver may choose those tiles by itself, so another record shows that it is the file that decides.
+    other = tmp_path / "other.json"
+    other.write_text(RECORD.read_text().replace('"BN":16', '"BN":8'))
+    assert "BN=8" in tkwc("check", *launch, "--tuning", other).stdout
 
     copy = shutil.copy(RECORD, tmp_path)
     assert tkwc("tune", *launch, "-D", "NEGATE=true", "--budget", "1e-9", "-o", copy).returncode == 0
