@@ -145,10 +145,12 @@ void DependenceGraph::add_conflicts(OpId loop) {
   std::multimap<ChannelId, ParamId> copied;
   for (const OpId id : structure_.copies_in())
     copied.emplace(kernel_[id].attributes.channel, kernel_[id].attributes.param);
+  std::map<OpId, std::map<Resource, Mode>> resources;
+  for (const OpId id : ops_) resources[id] = resources_of(kernel_, structure_, id, copied);
   std::map<Resource, History> histories;
   for (int step = 0; step < (loop ? 2 : 1); ++step) {
     for (const OpId id : ops_) {
-      for (const auto& [resource, mode] : resources_of(kernel_, structure_, id, copied)) {
+      for (const auto& [resource, mode] : resources[id]) {
         History& history = histories[resource];
         const Kind kind = std::get<Kind>(resource);
         const auto follow = [&](const Use& earlier) {

@@ -26,10 +26,10 @@ struct Dependence {
   int steps = 0;  ///< In a loop, `to` belongs to a step this much later than that of `from`.
 };
 
-/// What limits the order of a block's operations. Every pass that reorders asks this.
+/// What limits the order of a block's operations. A pass that moves accesses or a channel's protocol asks this.
 ///
-/// An operation with regions stands for all that it holds. Dependences that others imply may be left out, so that the
-/// graph grows no faster than the block.
+/// An operation with regions stands for all that it holds. Dependences that others imply may be left out, which keeps
+/// the graph small.
 class DependenceGraph {
  public:
   using Filter = std::function<bool(const Dependence&)>;

@@ -58,8 +58,9 @@ std::vector<Formula> conditions_of(const ir::Kernel& kernel, const ir::Facts& fa
   Conditions conditions;
   for (const auto& [dim, extent] : facts.extents)
     conditions.require(Kind::Eq, Formula::leaf(Kind::Extent, dim.index), extent);
+  const symbolic::Range mappable = ir::mappable_extents(kernel);
   for (const auto& [param, tensor] : facts.tensors) {
-    conditions.add_tensor(param.index, kernel[param], tensor, ir::mappable_extents(kernel));
+    conditions.add_tensor(param.index, kernel[param], tensor, mappable);
     if (!tensor.mappable || !tensor.contiguous) continue;
     for (const ir::ParamId other : ir::apart_if_mappable(kernel, param)) {
       conditions.require(Formula::apply(Kind::Ne, {Formula::leaf(Kind::Address, std::min(param, other).index),

@@ -9,16 +9,16 @@ namespace tkw::ir {
 namespace {
 
 /// Facts are stated of the source and used after its products are found, so this must be the same for both.
-bool may_be_product(const Kernel& kernel, const Op& op) {
-  const bool sums = op.code == Opcode::Reduce && op.attributes.combiner == Opcode::Add;
-  return op.code == Opcode::Mma || (sums && kernel.type(op.operands[0]).dims.size() >= 3);
+bool may_have_products(const Kernel& kernel) {
+  return any_op(kernel, [&](const Op& op) {
+    const bool sums = op.code == Opcode::Reduce && op.attributes.combiner == Opcode::Add;
+    return op.code == Opcode::Mma || (sums && kernel.type(op.operands[0]).dims.size() >= 3);
+  });
 }
 
 bool may_be_stored_by_tma(const Kernel& kernel, ParamId tensor) {
   if (kernel[tensor].access == Access::In || kernel[tensor].dims.size() < 2) return false;
-  bool has_products = false;
-  walk(kernel, kernel.body, [&](OpId id) { has_products = has_products || may_be_product(kernel, kernel[id]); });
-  return has_products || std::ranges::any_of(kernel.schedule, [&](const Directive& directive) {
+  return may_have_products(kernel) || std::ranges::any_of(kernel.schedule, [&](const Directive& directive) {
            return directive.kind == Directive::Kind::Copy && directive.names[0] == kernel[tensor].name;
          });
 }
@@ -30,8 +30,7 @@ symbolic::Range mappable_extents(const Kernel& kernel) {
     if (op.code != Opcode::Convert || kernel.def(op.operands[0]).code != Opcode::Position) return false;
     return is_integer(kernel.type(op.result()).element) && bits_of(kernel.type(op.result()).element) == 32;
   };
-  const bool narrows =
-      any_op(kernel, narrows_position) && any_op(kernel, [&](const Op& op) { return may_be_product(kernel, op); });
+  const bool narrows = any_op(kernel, narrows_position) && may_have_products(kernel);
   return {1, (int64_t{1} << (narrows ? 28 : 31)) - 1};
 }
 

@@ -140,10 +140,10 @@ void remark_if_synchronous(const Kernel& kernel, Context& context, const Op& pro
 
 void remark_shallow_rings(const Kernel& kernel, Context& context) {
   const Structure structure(kernel);
-  for (const OpId id : structure.ops()) {
+  for (const OpId id : structure.copies_in()) {
     const Op& copy = kernel[id];
     const OpId loop = structure.loop_of(id);
-    if (copy.code != Opcode::CopyIn || !loop || kernel[loop].attributes.dims.empty()) continue;
+    if (!loop || kernel[loop].attributes.dims.empty()) continue;
     if (kernel.channels[copy.attributes.channel].depth > 1) continue;
     if (find_directive(kernel, Directive::Kind::Stages, kernel[loop]) != nullptr) continue;
     const Obstacle conditional = {"without a producer, only what every step loads can be loaded ahead",

@@ -23,9 +23,8 @@ L2Prefetch::L2Prefetch(Kernel& kernel, Context& context) : known_(context.known)
   const Structure structure(kernel);
   GridDependence dependence(kernel, structure);
   int bytes = 0;
-  for (const OpId id : structure.ops()) {
+  for (const OpId id : structure.copies_in()) {
     const Op& op = kernel[id];
-    if (op.code != Opcode::CopyIn) continue;
     std::vector<ValueId> inputs(op.operands.begin(), op.operands.end() - 1);
     const DimSet own = dependence.of(inputs);
     for (OpId outer = structure.parent(id); outer; outer = structure.parent(outer))

@@ -160,8 +160,7 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
   bool copies = false;
   bool streams = false;
   bool through_registers = false;
-  for (const OpId id : structure.ops()) {
-    if (kernel[id].code != Opcode::CopyIn) continue;
+  for (const OpId id : structure.copies_in()) {
     const OpId loop = structure.loop_of(id);
     copies = true;
     streams = streams || (loop && holds_any(kernel, loop, is_async_product));
