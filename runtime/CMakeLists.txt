@@ -1,8 +1,9 @@
 tkw_component(module USES nlohmann_json::nlohmann_json)
 tkw_component(launch USES tkw_module)
+tkw_component(program USES tkw_launch)
 tkw_component(cuda USES tkw_launch ${CMAKE_DL_LIBS})
 tkw_component(sim OPTIMISED USES tkw_launch)
-tkw_component(api USES tkw_launch)
+tkw_component(api USES tkw_program)
 target_include_directories(tkw_api PUBLIC include)
 target_include_directories(tkw_api SYSTEM PUBLIC ${TKW_DLPACK_INCLUDE_DIR})
 

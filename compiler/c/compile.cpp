@@ -2,7 +2,7 @@
 
 #include "compiler/c/errors.h"
 #include "compiler/driver/symbols.h"
-#include "compiler/jit/jit.h"
+#include "compiler/jit/programs.h"
 #include "runtime/cuda/gpu.h"
 #include "tkw/compiler.h"
 
@@ -34,13 +34,20 @@ void compile_ahead_of_time(tkw_module& module, const Compilation& compilation, c
 void compile_just_in_time(tkw_module& module, Compilation compilation, JitOptions options) {
   options.report(compilation.diagnostics());
   const auto jit = std::make_shared<Jit>(std::move(compilation), std::move(options));
-  for (const ir::Kernel& kernel : jit->compilation().kernels()) {
+  for (const ir::Kernel& kernel : jit->compilation().own_kernels()) {
     const size_t index = module.kernels.size();
     add_kernel(module, pinned_signature(kernel), [jit, index](const Device& device, const Binding& binding) {
       return with_diagnostics([&] { return jit->compile(index, device, binding); });
     });
     module.kernels.back().jit = jit;
     module.kernels.back().index = index;
+  }
+  for (program::Callable& callable : callables_of(jit)) {
+    callable.compile = [compile = callable.compile](const program::Stage& stage, const Device& device) {
+      return with_diagnostics([&] { return compile(stage, device); });
+    };
+    add_program(module, std::move(callable));
+    module.kernels.back().jit = jit;
   }
 }
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "compiler/c/errors.h"
-#include "compiler/tune/tuner.h"
+#include "compiler/tune/program_tuner.h"
 #include "runtime/api/arguments.h"
 #include "tkw/compiler.h"
 
@@ -50,7 +50,11 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& kernel, const tkw_argu
   const std::unique_ptr<RecentLaunches, void (*)(RecentLaunches*)> forget(
       &kernel.recent, [](RecentLaunches* recent) { recent->clear(); });
   Jit& jit = *static_cast<Jit*>(kernel.jit.get());
-  return describe(with_diagnostics([&] { return tune::tune(jit, kernel.index, *bench, binding, options); }), *bench);
+  const auto search = [&] {
+    return kernel.program ? tune::tune_program(jit, kernel.program->program, *bench, binding, options)
+                          : tune::tune(jit, kernel.index, *bench, binding, options);
+  };
+  return describe(with_diagnostics(search), *bench);
 }
 
 }  // namespace

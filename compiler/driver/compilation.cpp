@@ -6,14 +6,15 @@
 #include <algorithm>
 #include <charconv>
 
-#include "compiler/driver/coverage.h"
 #include "compiler/driver/fallback.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
 #include "compiler/driver/specialise.h"
+#include "compiler/driver/stage_sizes.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/ir/parser.h"
 #include "compiler/ir/printer.h"
+#include "compiler/sema/coverage.h"
 #include "compiler/target/target.h"
 #include "runtime/module/files.h"
 
@@ -35,13 +36,24 @@ solve::Pins take_pins(std::map<std::string, std::string>& defines) {
   return pins;
 }
 
-std::vector<ir::Kernel> read_kernels(const sema::Input& input, Diagnostics& diagnostics) {
-  if (!input.path.ends_with(".tkir")) return sema::check(input, diagnostics).kernels;
+/// Moves the pins that are options of programs out of `pins`.
+solve::Pins take_program_pins(solve::Pins& pins) {
+  solve::Pins taken;
+  for (const char* key : {"join", "overlap"}) taken.insert(pins.extract(key));
+  for (const auto& [key, value] : taken) {
+    if (value != 0 && value != 1)
+      throw Error(fmt::format("`-D {}{}` is 0 or 1, not {}", solve::kKeyPrefix, key, value));
+  }
+  return taken;
+}
+
+sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
+  if (!input.path.ends_with(".tkir")) return sema::check(input, diagnostics);
   if (!input.defines.empty()) throw Error("-D does not apply to printed IR");
   const FileId file = diagnostics.sources.add(input.path, input.text ? *input.text : read_file(input.path));
   std::vector<ir::Kernel> kernels = ir::parse(file, diagnostics);
   if (input.kernel) std::erase_if(kernels, [&](const ir::Kernel& kernel) { return kernel.name != *input.kernel; });
-  return kernels;
+  return {std::move(kernels)};
 }
 
 /// Whether it is printed IR that some passes have run on.
@@ -57,32 +69,71 @@ std::vector<ir::Facts> variants_of(const ir::Kernel& kernel) {
 
 }  // namespace
 
-Compilation::Compilation(sema::Input input)
-    : pins_(take_pins(input.defines)), defines_(input.defines), kernels_(read_kernels(input, diagnostics_)) {
+Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
+  sema::Checked checked = read(input, diagnostics_);
   if (diagnostics_.has_errors()) throw CompileError(diagnostics_);
-  if (kernels_.empty()) {
+  if (checked.kernels.empty() && checked.programs.empty()) {
     throw Error(fmt::format("'{}' has no kernel{}", input.path, input.kernel ? " named " + *input.kernel : ""));
   }
+  kernels_ = std::move(checked.kernels);
+  first_stage_ = kernels_.size();
+  defines_.assign(first_stage_, input.defines);
   for (ir::Kernel& kernel : kernels_) {
     if (is_under_way(kernel)) continue;
     pin_visible_symbols(kernel);
-    mark_overwritten(kernel);
+    sema::mark_overwritten(kernel);
   }
+  add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
+}
+
+void Compilation::add_programs(sema::Checked& checked, const solve::Pins& pins) {
+  program::Library library;
+  for (sema::StageKernel& stage : checked.stages) {
+    pin_visible_symbols(stage.kernel);
+    library.kernels.emplace(library.kernels.size(), pinned_signature(stage.kernel));
+    kernels_.push_back(std::move(stage.kernel));
+    defines_.push_back(std::move(stage.defines));
+  }
+  for (const auto& checked_program : checked.programs) {
+    auto program = std::make_shared<program::Definition>(*checked_program);
+    if (pins.contains("join"))
+      program->joining = pins.at("join") == 1 ? program::Joining::WhereItCan : program::Joining::Never;
+    if (pins.contains("overlap")) program->overlaps = pins.at("overlap") == 1;
+    library.programs.push_back(std::move(program));
+  }
+  library_ = std::make_shared<program::Library>(std::move(library));
+  counter_fill_ = checked.counter_fill;
+}
+
+KernelJob Compilation::job_for(const ir::Kernel& kernel, std::vector<ir::Facts> variants) const {
+  KernelJob job{&kernel, std::move(variants), pins_, defines_of(kernel)};
+  if (index_of(kernel) >= first_stage_) job.stage = static_cast<int>(index_of(kernel) - first_stage_);
+  return job;
+}
+
+std::vector<KernelJob> Compilation::jobs(const Sizes& sizes) const {
+  std::vector<KernelJob> all;
+  for (const ir::Kernel& kernel : own_kernels()) all.push_back(job_for(kernel, variants_of(kernel)));
+  for (auto& [stage, own] : stage_sizes(*library_, sizes)) {
+    const ir::Kernel& kernel = kernels_[index_of_stage(stage)];
+    all.emplace_back(job_for(kernel, variants_of(kernel))).sizes = std::move(own);
+  }
+  return all;
 }
 
 Code Compilation::generate(const CodeOptions& options) const {
-  std::vector<KernelJob> jobs;
-  jobs.reserve(kernels_.size());
-  for (const ir::Kernel& kernel : kernels_) jobs.push_back({&kernel, variants_of(kernel), pins_, defines_});
-  Code code = generate(jobs, options);
+  const std::vector<KernelJob> all = jobs(options.sizes);
+  Code code = generate(all, options, library_->programs);
   if (!options.tuning) return code;
   check_entries(*options.tuning, kernels_, code.diagnostics);
-  for (const KernelJob& job : jobs) {
+  // A program calls one kernel in several ways, and its record need not have them all.
+  if (!library_->programs.empty()) return code;
+  for (const KernelJob& job : all) {
     std::vector<Tunable> subjects;
     for (const ir::Facts& facts : job.variants) {
-      subjects.push_back(tunable_of(*job.kernel, defines_, facts, options.target));
+      subjects.push_back(tunable_of(*job.kernel, job.defines, facts, options.target));
       if (options.with_fallback)
-        subjects.push_back(tunable_of(*job.kernel, defines_, facts, std::string(fallback_target().name)));
+        subjects.push_back(tunable_of(*job.kernel, job.defines, facts, std::string(fallback_target().name)));
     }
     check_relevant(*options.tuning, subjects, code.diagnostics);
   }
@@ -91,10 +142,13 @@ Code Compilation::generate(const CodeOptions& options) const {
 
 Code Compilation::generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options,
                            const solve::Choice& choice) const {
-  return generate(std::vector<KernelJob>{{&kernel, {facts}, pins_, defines_, choice}}, options);
+  KernelJob job = job_for(kernel, {facts});
+  job.choice = choice;
+  return generate({&job, 1}, options, {});
 }
 
-Code Compilation::generate(std::span<const KernelJob> jobs, const CodeOptions& options) const {
+Code Compilation::generate(std::span<const KernelJob> jobs, const CodeOptions& options,
+                           const program::Definitions& programs) const {
   Code code;
   if (stops_after_checking(options)) {
     for (const KernelJob& job : jobs) code.text += (code.text.empty() ? "" : "\n") + ir::print(*job.kernel);
@@ -103,7 +157,8 @@ Code Compilation::generate(std::span<const KernelJob> jobs, const CodeOptions& o
   check_target(options.target);
   if (options.output != Output::Ir && std::ranges::any_of(kernels_, is_under_way))
     throw Error("passes have run on this IR, for one variant alone, so it can give only IR: use --emit ir");
-  code.diagnostics = infer([&](Diagnostics& diagnostics) { code.text = generate_code(jobs, options, diagnostics); });
+  code.diagnostics =
+      infer([&](Diagnostics& diagnostics) { code.text = generate_code(jobs, options, diagnostics, programs); });
   return code;
 }
 

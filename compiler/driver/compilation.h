@@ -12,10 +12,11 @@
 #include "compiler/sema/check.h"
 #include "compiler/support/diagnostics.h"
 #include "runtime/module/error.h"
+#include "runtime/program/expansion.h"
 
 namespace tkw {
 
-/// A program's faults. The message is the diagnostics, rendered.
+/// The faults of a source file. The message is the diagnostics, rendered.
 class CompileError : public Error {
  public:
   explicit CompileError(const Diagnostics& diagnostics)
@@ -33,20 +34,33 @@ struct Code {
   Diagnostics diagnostics;
 };
 
-/// A checked program, from which any number of threads may generate code. Faults are thrown as `CompileError`.
+/// A checked file, from which any number of threads may generate code. Faults are thrown as `CompileError`.
 class Compilation {
  public:
   /// A path that ends in ".tkir" holds printed IR, and any other holds source. A define whose name
   /// starts with `solve::kKeyPrefix` is a pin.
   explicit Compilation(sema::Input input);
 
+  /// The file's own, and then the stages of its programs.
   std::span<const ir::Kernel> kernels() const { return kernels_; }
+  std::span<const ir::Kernel> own_kernels() const { return kernels().first(first_stage_); }
+  size_t index_of_stage(int stage) const { return first_stage_ + stage; }
+  const std::shared_ptr<const program::Library>& library() const { return library_; }
+  /// The stage that fills a vector of `i32`, if there are programs.
+  int counter_fill() const { return counter_fill_; }
+
   const solve::Pins& pins() const { return pins_; }
-  const std::map<std::string, std::string>& defines() const { return defines_; }
+  /// Those that one of its kernels was checked with.
+  const std::map<std::string, std::string>& defines_of(const ir::Kernel& kernel) const {
+    return defines_[index_of(kernel)];
+  }
+  KernelJob job_for(const ir::Kernel& kernel, std::vector<ir::Facts> variants) const;
+  /// For its own kernels and the stages that its programs may call, with any arguments.
+  std::vector<KernelJob> jobs(const Sizes& sizes) const;
   /// The warnings of checking, and every file that was read.
   const Diagnostics& diagnostics() const { return diagnostics_; }
 
-  /// Every kernel, for any arguments.
+  /// Every kernel and program, for any arguments.
   Code generate(const CodeOptions& options) const;
   /// One of the kernels, for arguments of which `facts` hold, as `choice` says.
   Code generate(const ir::Kernel& kernel, const ir::Facts& facts, const CodeOptions& options,
@@ -56,12 +70,18 @@ class Compilation {
   Diagnostics infer(const std::function<void(Diagnostics&)>& work) const;
 
  private:
-  Code generate(std::span<const KernelJob> jobs, const CodeOptions& options) const;
+  size_t index_of(const ir::Kernel& kernel) const { return &kernel - kernels_.data(); }
+  void add_programs(sema::Checked& checked, const solve::Pins& pins);
+  Code generate(std::span<const KernelJob> jobs, const CodeOptions& options,
+                const program::Definitions& programs) const;
 
   Diagnostics diagnostics_;
   solve::Pins pins_;
-  std::map<std::string, std::string> defines_;
   std::vector<ir::Kernel> kernels_;
+  std::vector<std::map<std::string, std::string>> defines_;  ///< For each kernel.
+  size_t first_stage_ = 0;
+  std::shared_ptr<const program::Library> library_;
+  int counter_fill_ = 0;
 };
 
 /// Whether `CodeOptions::stop_after` names checking, so that the output is the IR before any inference.

@@ -31,7 +31,7 @@ std::vector<PlannedVariant> plan_fallback(const KernelJob& job, const CodeOption
   }
   ir::Kernel unscheduled = *job.kernel;
   unscheduled.schedule.clear();
-  return plan_fallback({&unscheduled, job.variants, {}, job.defines}, options, diagnostics);
+  return plan_fallback({&unscheduled, job.variants, {}, job.defines, {}, job.stage, job.sizes}, options, diagnostics);
 }
 
 }  // namespace tkw

@@ -47,7 +47,7 @@ class Picker {
     }
   }
 
-  void add_sizes(const std::map<std::string, std::vector<int64_t>>& sizes) {
+  void add_sizes(const Sizes& sizes) {
     for (const Region& region : regions_around(*job_.kernel, sizes)) {
       const cost::Shape shape = solver_.shape_with(region.extents);
       std::vector<solve::Candidate> candidates = solver_.rank(shape, solver_.usual_effort());
@@ -117,6 +117,7 @@ std::unique_ptr<solve::Solver> make_solver(const ir::Kernel& kernel, const ir::F
 
 std::vector<PlannedVariant> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options,
                                         Diagnostics& diagnostics) {
+  const Sizes& sizes = job.stage ? job.sizes : options.sizes;
   ir::Kernel kernel = *job.kernel;
   std::vector<PlannedVariant> variants;
   for (const ir::Facts& facts : job.variants) {
@@ -132,13 +133,13 @@ std::vector<PlannedVariant> plan_kernel(const KernelJob& job, const Target& targ
     const std::unique_ptr<solve::Solver> solver = make_solver(kernel, facts, job.pins, target, options.verify);
     if (falls_back || job.choice) {
       const solve::Choice choice = job.choice.value_or(solver->first());
-      const cost::Shape shape = solver->shape_with(regions_around(kernel, options.sizes).back().extents);
+      const cost::Shape shape = solver->shape_with(regions_around(kernel, sizes).back().extents);
       variants.push_back({solver->plan(choice, shape, options.stop_after), facts, conditions_of(kernel, facts)});
       continue;
     }
     Picker picker(job, facts, *solver);
     if (options.tuning) picker.add_recorded(*options.tuning, diagnostics);
-    picker.add_sizes(options.sizes);
+    picker.add_sizes(sizes);
     picker.add_variants(variants, options);
   }
   return variants;

@@ -11,6 +11,9 @@
 
 namespace tkw {
 
+/// By dimension, the extents to plan for. Each combination gets the plan that suits it, and a launch takes the nearest.
+using Sizes = std::map<std::string, std::vector<int64_t>>;
+
 /// A checked kernel, and what each of its variants may rely on, in the order that a launch tries them.
 struct KernelJob {
   const ir::Kernel* kernel = nullptr;
@@ -18,6 +21,8 @@ struct KernelJob {
   solve::Pins pins;
   std::map<std::string, std::string> defines;  ///< That it was checked with.
   std::optional<solve::Choice> choice;         ///< For its one variant, if that is settled. It fits.
+  std::optional<int> stage;                    ///< Its number, if programs call it.
+  Sizes sizes;  ///< Of a stage, in place of those of the `CodeOptions`, which are its program's.
 };
 
 enum class Output : uint8_t { Module, Llvm, Ir };
@@ -29,9 +34,7 @@ struct CodeOptions {
   std::string stop_after;  ///< With `Output::Ir`: the last pass to run, or empty for all.
   bool verify = false;     ///< Run the verifier after every pass.
   bool line_info = false;  ///< Emit `.file` and `.loc` directives.
-  /// By dimension, the extents to plan for. Each combination gets the plan that suits it, and a launch takes the
-  /// nearest.
-  std::map<std::string, std::vector<int64_t>> sizes;
+  Sizes sizes;
   std::shared_ptr<const Record> tuning;  ///< Its entries come before the cost model.
 };
 

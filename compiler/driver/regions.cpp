@@ -13,8 +13,6 @@ namespace {
 
 using Kind = Formula::Kind;
 
-constexpr size_t kMostRegions = 256;
-
 /// As a balanced tree, since a manifest limits the depth of formulas.
 Formula joined(Kind kind, std::span<const Formula> conditions) {
   const Formula identity = Formula::integer(kind == Kind::And ? 1 : 0);
@@ -42,8 +40,8 @@ std::vector<Region> regions_around(const ir::Kernel& kernel, const std::map<std:
     const DimId dim = find_dim(kernel, name);
     const std::set<int64_t> extents(given.begin(), given.end());
     if (!dim || extents.empty()) continue;
-    if (regions.size() * extents.size() > kMostRegions)
-      throw Error(fmt::format("the sizes make more than {} combinations", kMostRegions));
+    if (regions.size() * extents.size() > kMostCombinations)
+      throw Error(fmt::format("the sizes make more than {} combinations", kMostCombinations));
     std::vector<Region> finer;
     for (const Region& region : regions) {
       for (auto at = extents.begin(); at != extents.end(); ++at) {

@@ -11,6 +11,9 @@
 
 namespace tkw {
 
+/// Of the sizes to plan for.
+inline constexpr size_t kMostCombinations = 256;
+
 /// The shapes that one shape stands for.
 struct Region {
   std::map<DimId, int64_t> extents;  ///< Of that shape.

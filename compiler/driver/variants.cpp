@@ -32,9 +32,13 @@ void check_pass_name(const std::string& name) {
   throw Error(fmt::format("there is no pass '{}': the passes are {}", name, fmt::join(names, ", ")));
 }
 
-void check_sizes(std::span<const KernelJob> jobs, const CodeOptions& options) {
+void check_sizes(std::span<const KernelJob> jobs, const program::Definitions& programs, const CodeOptions& options) {
   for (const auto& size : options.sizes) {
-    if (std::ranges::none_of(jobs, [&](const KernelJob& job) { return bool(find_dim(*job.kernel, size.first)); }))
+    const auto in_kernel = [&](const KernelJob& job) { return !job.stage && find_dim(*job.kernel, size.first); };
+    const auto in_program = [&](const auto& program) {
+      return program->is_exported && std::ranges::count(program->signature.dims, size.first, &Dimension::name) > 0;
+    };
+    if (std::ranges::none_of(jobs, in_kernel) && std::ranges::none_of(programs, in_program))
       throw Error(fmt::format("a size is given for '{}', but no kernel has that dimension", size.first));
   }
 }
@@ -91,27 +95,30 @@ class ModuleBuilder {
   bool empty() const { return manifest_.kernels.empty(); }
 
   /// `where` continues "this kernel will be slow", for the warning that it had to make concessions.
-  void add(const ir::Kernel& source, std::span<const PlannedVariant> variants, std::string_view where) {
+  void add(const KernelJob& job, std::span<const PlannedVariant> variants, std::string_view where) {
     if (variants.empty()) return;
+    const ir::Kernel& source = *job.kernel;
     const solve::Plan& first = variants[0].plan;
     KernelManifest& kernel =
-        manifest_.kernels.emplace_back(KernelManifest{signature_of(source, first.known.symbols())});
+        manifest_.kernels.emplace_back(KernelManifest{signature_of(source, first.known.symbols()), {}, job.stage});
     if (const std::optional<Diagnostic>& obstacle = first.concession) {
       diagnostics_.warning(obstacle->kind, obstacle->loc,
                            fmt::format("this kernel will be slow{}: at full speed {}", where, obstacle->message),
                            obstacle->remedy);
     }
     for (const PlannedVariant& variant : variants) {
-      const std::string entry = fmt::format("{}_{}", source.name, kernel.variants.size());
-      kernel.variants.push_back(
-          lower::lower(backend_, variant.plan, target_, entry, diagnostics_.sources, options_.line_info));
+      const std::string entry =
+          fmt::format("{}{}_{}", source.name, job.stage ? fmt::format("${}", *job.stage) : "", kernel.variants.size());
+      kernel.variants.push_back(lower::lower(backend_, variant.plan, target_,
+                                             {entry, diagnostics_.sources, options_.line_info, job.stage.has_value()}));
       kernel.variants.back().conditions = variant.conditions;
       check_parameter_space(source, kernel.variants.back());
     }
   }
 
   /// `fallback` is the module for it to carry, or empty.
-  std::string finish(std::string_view fallback = {}) {
+  std::string finish(const program::Definitions& programs = {}, std::string_view fallback = {}) {
+    manifest_.programs = programs;
     backend_.optimise();
     if (options_.output == Output::Llvm) return backend_.llvm_text();
     manifest_.has_fallback = !fallback.empty();
@@ -126,15 +133,15 @@ class ModuleBuilder {
   Manifest manifest_{.target = std::string(target_.name)};
 };
 
-std::string lower_plans(std::span<const KernelJob> jobs, const Target& target, const CodeOptions& options,
-                        Diagnostics& diagnostics) {
+std::string lower_plans(std::span<const KernelJob> jobs, const program::Definitions& programs, const Target& target,
+                        const CodeOptions& options, Diagnostics& diagnostics) {
   ModuleBuilder module(target, options, diagnostics);
-  for (const KernelJob& job : jobs) module.add(*job.kernel, plan_kernel(job, target, options, diagnostics), "");
-  if (!options.with_fallback || options.output != Output::Module) return module.finish();
+  for (const KernelJob& job : jobs) module.add(job, plan_kernel(job, target, options, diagnostics), "");
+  if (!options.with_fallback || options.output != Output::Module) return module.finish(programs);
   ModuleBuilder fallback(fallback_target(), options, diagnostics);
   for (const KernelJob& job : jobs)
-    fallback.add(*job.kernel, plan_fallback(job, options, diagnostics), " on GPUs other than " + options.target);
-  return module.finish(fallback.empty() ? "" : fallback.finish());
+    fallback.add(job, plan_fallback(job, options, diagnostics), " on GPUs other than " + options.target);
+  return module.finish(programs, fallback.empty() ? "" : fallback.finish());
 }
 
 }  // namespace
@@ -153,12 +160,13 @@ void run_inference(std::span<const ir::Kernel> kernels, Diagnostics& diagnostics
   longest <= kShortKernel ? attempt() : run_with_stack(kBaseStack + (longest * kStackPerOp), attempt);
 }
 
-std::string generate_code(std::span<const KernelJob> jobs, const CodeOptions& options, Diagnostics& diagnostics) {
+std::string generate_code(std::span<const KernelJob> jobs, const CodeOptions& options, Diagnostics& diagnostics,
+                          const program::Definitions& programs) {
   check_pass_name(options.stop_after);
-  check_sizes(jobs, options);
+  check_sizes(jobs, programs, options);
   const Target& target = *find_target(options.target);
   return options.output == Output::Ir ? print_plans(jobs, target, options, diagnostics)
-                                      : lower_plans(jobs, target, options, diagnostics);
+                                      : lower_plans(jobs, programs, target, options, diagnostics);
 }
 
 }  // namespace tkw

@@ -20,6 +20,31 @@ Markup outline(const Step& step) {
   return tag("div", body);
 }
 
+Markup table(const Sources& sources, const Section& section) {
+  const bool located = std::ranges::any_of(section.rows, [](const Section::Row& row) { return bool(row.loc.file); });
+  Markup head = located ? tag("th", "line") : Markup();
+  for (const std::string& column : section.columns) head += tag("th", column);
+  Markup rows = section.columns.empty() ? Markup() : tag("tr", head);
+  for (const Section::Row& row : section.rows) {
+    Markup cells = located ? tag("td", {{"class", "line"}}, line_text(sources, row.loc)) : Markup();
+    for (const std::string& cell : row.cells)
+      cells += tag(section.columns.empty() && &cell == row.cells.data() ? "th" : "td", prose(cell));
+    rows += tag("tr", {{"data-line", line_key(row.loc)}}, cells);
+  }
+  return tag("table", {{"class", section.columns.empty() ? "" : "data"}}, rows) +
+         (section.note.empty() ? Markup() : note(section.note));
+}
+
+Markup article(const Sources& sources, const ProgramReport& program) {
+  Markup body = tag("h1", program.name + tag("small", program.headline));
+  for (const Section& section : program.sections) {
+    if (!section.rows.empty())
+      body += section.title.empty() ? table(sources, section)
+                                    : tag("section", tag("h2", section.title) + table(sources, section));
+  }
+  return tag("article", body);
+}
+
 class ArticleWriter {
  public:
   ArticleWriter(const Sources& sources, const KernelReport& kernel) : sources_(sources), kernel_(kernel) {}
@@ -44,13 +69,13 @@ class ArticleWriter {
     if (!kernel_.banks.empty()) add("Banks", draw_figures(kernel_.banks));
     for (const Section* section : {&kernel_.symbols, &kernel_.candidates, &kernel_.choices, &kernel_.dimensions,
                                    &kernel_.values, &kernel_.products, &kernel_.transfers, &kernel_.barriers}) {
-      if (!section->rows.empty()) add(section->title, table(*section));
+      if (!section->rows.empty()) add(section->title, table(sources_, *section));
     }
     add("Schedule", tag("pre", kernel_.schedule));
     add("Source and PTX", listing() + note("The second number counts a line's instructions. Click a line to see them, "
                                            "and again for their next passage."));
     return tag("article", tag("h1", kernel_.name + tag("small", kernel_.headline)) + tag("nav", links_) +
-                              table(kernel_.summary) + sections_);
+                              table(sources_, kernel_.summary) + sections_);
   }
 
  private:
@@ -59,21 +84,6 @@ class ArticleWriter {
     std::ranges::replace(id, ' ', '-');
     links_ += tag("a", {{"href", "#" + id}}, title);
     sections_ += tag("section", {{"id", id}}, tag("h2", title) + content);
-  }
-
-  Markup table(const Section& section) const {
-    const bool located = std::ranges::any_of(section.rows, [](const Section::Row& row) { return bool(row.loc.file); });
-    Markup head = located ? tag("th", "line") : Markup();
-    for (const std::string& column : section.columns) head += tag("th", column);
-    Markup rows = section.columns.empty() ? Markup() : tag("tr", head);
-    for (const Section::Row& row : section.rows) {
-      Markup cells = located ? tag("td", {{"class", "line"}}, line_text(sources_, row.loc)) : Markup();
-      for (const std::string& cell : row.cells)
-        cells += tag(section.columns.empty() && &cell == row.cells.data() ? "th" : "td", prose(cell));
-      rows += tag("tr", {{"data-line", line_key(row.loc)}}, cells);
-    }
-    return tag("table", {{"class", section.columns.empty() ? "" : "data"}}, rows) +
-           (section.note.empty() ? Markup() : note(section.note));
   }
 
   Markup remarks() const {
@@ -133,8 +143,12 @@ class ArticleWriter {
 std::string render_html(const Report& report) {
   std::vector<std::string> names;
   Markup body;
+  for (const ProgramReport& program : report.programs) {
+    names.push_back(program.name);
+    body += article(report.sources, program);
+  }
   for (const KernelReport& kernel : report.kernels) {
-    names.push_back(kernel.name);
+    if (report.programs.empty()) names.push_back(kernel.name);
     body += ArticleWriter(report.sources, kernel).write();
   }
   return page(joined(names), body);

@@ -134,8 +134,16 @@ struct KernelReport {
   std::vector<Passage> ptx;
 };
 
+/// One launch of a program.
+struct ProgramReport {
+  std::string name;
+  std::string headline;
+  std::vector<Section> sections;
+};
+
 struct Report {
   Sources sources;
+  std::vector<ProgramReport> programs;
   std::vector<KernelReport> kernels;
 };
 

@@ -15,6 +15,12 @@ class TextWriter {
  public:
   explicit TextWriter(const Sources& sources) : sources_(sources) {}
 
+  std::string write(const ProgramReport& program) {
+    out_ = fmt::format("{} {}\n", program.name, program.headline);
+    for (const Section& each : program.sections) section(each);
+    return out_;
+  }
+
   std::string write(const KernelReport& kernel) {
     out_ = fmt::format("{} {}\n", kernel.name, kernel.headline);
     section(kernel.summary);
@@ -97,6 +103,7 @@ std::string line_text(const Sources& sources, SourceLoc loc) {
 
 std::string render_text(const Report& report) {
   std::vector<std::string> texts;
+  for (const ProgramReport& program : report.programs) texts.push_back(TextWriter(report.sources).write(program));
   for (const KernelReport& kernel : report.kernels) texts.push_back(TextWriter(report.sources).write(kernel));
   return joined(texts, "\n\n");
 }

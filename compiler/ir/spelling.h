@@ -47,10 +47,10 @@ inline constexpr auto kDirectiveWords = std::to_array<std::string_view>(
     {"waves", "wave", "place", "copy", "vector", "instruction", "stages", "producer", "delay", "order", "pingpong",
      "unroll", "cluster", "grid", "raster", "accumulate", "choose"});
 inline constexpr auto kFormulaWords = std::to_array<std::string_view>(
-    {"constant", "extent",  "scalar",     "stride", "address", "symbol", "neg",     "not", "bit_not",
-     "abs",      "to_real", "to_integer", "add",    "sub",     "mul",    "div",     "mod", "ceil_div",
-     "min",      "max",     "shl",        "shr",    "bit_and", "bit_or", "bit_xor", "eq",  "ne",
-     "lt",       "le",      "gt",         "ge",     "and",     "or",     "select"});
+    {"constant", "extent",   "scalar", "stride", "address", "position",   "symbol", "neg",     "not",    "bit_not",
+     "abs",      "sqrt",     "exp",    "log",    "to_real", "to_integer", "add",    "sub",     "mul",    "div",
+     "mod",      "ceil_div", "min",    "max",    "pow",     "shl",        "shr",    "bit_and", "bit_or", "bit_xor",
+     "eq",       "ne",       "lt",     "le",     "gt",      "ge",         "and",    "or",      "select"});
 static_assert(kFormulaWords.size() == static_cast<size_t>(Formula::Kind::Select) + 1);
 
 // The fields of each record, as `field(key, member, its default)`. The text has `key(value)` for each that differs from

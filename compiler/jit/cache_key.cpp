@@ -63,6 +63,7 @@ std::optional<std::string> cache_key(const Compilation& compilation, const ir::K
   // The IR shows every -D. The sources add the locations, which assertions and line information carry into the code.
   std::string key = fmt::format("build {}\ntarget {}\nlines {}\n{}{}", build, options.target, options.line_info,
                                 describe(facts), ir::print(kernel));
+  if (const std::optional<int> stage = compilation.job_for(kernel, {}).stage) key += fmt::format("stage {}\n", *stage);
   for (const auto& [name, value] : compilation.pins()) key += fmt::format("pin {} {}\n", name, value);
   const Sources& sources = compilation.diagnostics().sources;
   for (const FileId file : sources.ids()) {

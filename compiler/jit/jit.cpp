@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <deque>
 #include <numeric>
 
 #include "compiler/driver/record_checks.h"
@@ -24,6 +25,21 @@ std::vector<int64_t> rounded_extents(const Binding& binding) {
     extent = std::gcd(most, kLineElements) > alignment ? most - alignment : most;
   }
   return extents;
+}
+
+/// Nothing without a disk cache.
+std::optional<std::string> joined_key(std::span<const Selection> stages, std::span<const lower::Link> links) {
+  std::string key;
+  for (const Selection& stage : stages) {
+    const std::optional<std::string> own = stage.variants->key_of(stage.choice);
+    if (!own) return std::nullopt;
+    key += *own;
+  }
+  for (const lower::Link& link : links) {
+    key += fmt::format("\nlink {} {}", link.from, link.to);
+    for (const auto& [from, to] : link.dims) key += fmt::format(" {}:{}", from.index, to.index);
+  }
+  return key;
 }
 
 }  // namespace
@@ -56,12 +72,13 @@ VariantSet& Jit::variant_set(size_t kernel, const Device& device, const Binding&
           .try_emplace(key, compilation_, compilation_.kernels()[kernel], options_, std::get<ir::Facts>(key), code)
           .first->second;
   Diagnostics warnings;
-  check_relevant(given_record_, {&added.subject(), 1}, warnings);
+  // A program calls one kernel in several ways, and its record need not have them all.
+  if (compilation_.library()->programs.empty()) check_relevant(given_record_, {&added.subject(), 1}, warnings);
   if (options_.report) options_.report(warnings);
   return added;
 }
 
-Compiled Jit::compile(size_t kernel, const Device& device, const Binding& binding) {
+Selection Jit::select(size_t kernel, const Device& device, const Binding& binding) {
   VariantSet& variants = variant_set(kernel, device, binding);
   decltype(launched_)::key_type key(&variants, &device, rounded_extents(binding));
   std::unique_lock lock(mutex_);
@@ -70,11 +87,48 @@ Compiled Jit::compile(size_t kernel, const Device& device, const Binding& bindin
   lock.unlock();
 
   const std::optional<Tuned> entry = find_tuned(variants, device, binding);
-  Compiled compiled = variants.code(variants.choose(shape_of(device, binding), entry ? &*entry : nullptr));
+  Selection selection{&variants, variants.choose(shape_of(device, binding), entry ? &*entry : nullptr)};
+  selection.code = variants.code(selection.choice);
   lock.lock();
   if (launched_.size() >= kMostShapesKept) launched_.clear();
-  if (revision == revision_) launched_.emplace(std::move(key), compiled);
-  return compiled;
+  if (revision == revision_) launched_.emplace(std::move(key), selection);
+  return selection;
+}
+
+std::string Jit::generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const {
+  std::deque<solve::Plan> plans;
+  std::vector<lower::JoinedStage> members;
+  for (const Selection& stage : stages)
+    members.push_back({plans.emplace_back(stage.variants->joinable_plan(stage.choice)), stage.code.kernel->signature});
+  const CodeOptions& options = stages[0].variants->options();
+  const Target& target = *find_target(options.target);
+  std::string text;
+  compilation_.infer([&](Diagnostics& diagnostics) {
+    lower::Backend backend(target.name, target.ptx_version);
+    const Manifest manifest{
+        options.target,
+        {lower::lower_joined(backend, members, links, target, {"joined", diagnostics.sources, options.line_info})}};
+    backend.optimise();
+    text = write_manifest(manifest) + backend.ptx();
+  });
+  return text;
+}
+
+Compiled Jit::join(std::span<const Selection> stages, const std::vector<lower::Link>& links) {
+  std::vector<const Module*> apart;
+  for (const Selection& stage : stages) apart.push_back(stage.code.module.get());
+  const std::scoped_lock lock(joined_mutex_);
+  std::shared_ptr<const Module>& module = joined_[{std::move(apart), links}];
+  if (!module) {
+    const std::optional<std::string> key = joined_key(stages, links);
+    std::optional<std::string> text = key ? options_.cache->find(*key) : std::nullopt;
+    if (!text) {
+      text = generate_joined(stages, links);
+      if (key) options_.cache->store(*key, *text);
+    }
+    module = std::make_shared<Module>(std::move(*text));
+  }
+  return {module, &module->manifest().kernels.front()};
 }
 
 std::optional<Tuned> Jit::find_tuned(const VariantSet& variants, const Device& device, const Binding& binding) const {

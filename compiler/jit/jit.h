@@ -12,6 +12,13 @@
 
 namespace tkw {
 
+/// The code that a launch gets, and where it comes from.
+struct Selection {
+  VariantSet* variants = nullptr;
+  solve::Choice choice;
+  Compiled code;
+};
+
 /// Compiles kernels for the arguments that launches bring. The extents of a launch only select among a few
 /// variants, so most new sizes compile nothing. It is safe to share between threads.
 class Jit {
@@ -21,8 +28,14 @@ class Jit {
   const Compilation& compilation() const { return compilation_; }
 
   /// `kernel` is an index into the compilation's.
-  Compiled compile(size_t kernel, const Device& device, const Binding& binding);
+  Selection select(size_t kernel, const Device& device, const Binding& binding);
+  Compiled compile(size_t kernel, const Device& device, const Binding& binding) {
+    return select(kernel, device, binding).code;
+  }
   VariantSet& variant_set(size_t kernel, const Device& device, const Binding& binding);
+
+  /// The stages of a program as one kernel: see `lower::lower_joined`.
+  Compiled join(std::span<const Selection> stages, const std::vector<lower::Link>& links);
 
   /// The tuning that applies to a launch, if any.
   std::optional<Tuned> find_tuned(const VariantSet& variants, const Device& device, const Binding& binding) const;
@@ -30,6 +43,8 @@ class Jit {
   void add_tuned(Tuned entry);
 
  private:
+  std::string generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const;
+
   Compilation compilation_;
   JitOptions options_;
   std::vector<Specialiser> specialisers_;
@@ -39,7 +54,11 @@ class Jit {
   Record record_;     ///< The one given, and what has been tuned since.
   int revision_ = 0;  ///< Of the record.
   std::map<std::tuple<size_t, int, ir::Facts>, VariantSet> variant_sets_;  ///< By kernel, capability and facts.
-  std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Compiled> launched_;  ///< By shape.
+  std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
+
+  std::mutex joined_mutex_;
+  /// By the code that the stages have apart.
+  std::map<std::pair<std::vector<const Module*>, std::vector<lower::Link>>, std::shared_ptr<const Module>> joined_;
 };
 
 /// What the cost model sees of a launch. Extents are rounded up by at most a 64th, so that near ones share an answer.

@@ -26,6 +26,23 @@ solve::Choice parse_choice(const std::string& text, int symbols) {
   return choice;
 }
 
+std::string spell(const std::optional<JoinCosts>& costs) {
+  if (!costs) return "none";
+  const auto& [waves, registers, shared_bytes, parameter_bytes] = costs->needs;
+  return fmt::format("{} {} {} {} {} {} {} {} {}", costs->apart, costs->joined, costs->fullness, costs->workgroups,
+                     costs->resident, waves, registers, shared_bytes, parameter_bytes);
+}
+
+std::optional<JoinCosts> parse_join_costs(const std::string& text) {
+  std::istringstream words(text);
+  words.imbue(std::locale::classic());
+  JoinCosts costs;
+  auto& [waves, registers, shared_bytes, parameter_bytes] = costs.needs;
+  words >> costs.apart >> costs.joined >> costs.fullness >> costs.workgroups >> costs.resident >> waves >> registers >>
+      shared_bytes >> parameter_bytes;
+  return words ? std::optional(costs) : std::nullopt;
+}
+
 }  // namespace
 
 VariantSet::VariantSet(const Compilation& compilation, const ir::Kernel& kernel, const JitOptions& jit, ir::Facts facts,
@@ -35,7 +52,7 @@ VariantSet::VariantSet(const Compilation& compilation, const ir::Kernel& kernel,
       jit_(jit),
       facts_(std::move(facts)),
       options_(std::move(options)),
-      subject_(tunable_of(kernel, compilation.defines(), facts_, options_.target)),
+      subject_(tunable_of(kernel, compilation.defines_of(kernel), facts_, options_.target)),
       key_(jit.cache ? cache_key(compilation, kernel, facts_, options_) : std::nullopt) {}
 
 std::optional<std::string> VariantSet::find_cached(const std::string& detail) const {
@@ -72,6 +89,66 @@ solve::Choice VariantSet::choose(const cost::Shape& shape, const Tuned* entry) {
   });
   if (is_worth_storing) cache(question, spell(*choice));
   return *choice;
+}
+
+std::optional<std::string> VariantSet::key_of(const solve::Choice& choice) const {
+  return key_ ? std::optional(fmt::format("{}\nwith {}\n", *key_, spell(choice))) : std::nullopt;
+}
+
+solve::Solver* VariantSet::joinable_solver() {
+  using Kind = ir::Directive::Kind;
+  if (joinable_solver_) return joinable_solver_->get();
+  ir::Kernel kernel = kernel_;
+  std::erase_if(kernel.schedule, [](const ir::Directive& each) { return each.kind == Kind::Grid; });
+  kernel.schedule.push_back({.kind = Kind::Grid, .loc = kernel.loc, .word = "joined"});
+  try {
+    return joinable_solver_
+        .emplace(make_solver(kernel, facts_, compilation_.pins(), *find_target(options_.target), options_.verify))
+        .get();
+  } catch (const passes::Refusal&) {
+    return joinable_solver_.emplace().get();
+  }
+}
+
+std::optional<JoinCosts> VariantSet::estimate_join(const solve::Choice& choice, const cost::Shape& shape) {
+  std::optional<JoinCosts> costs;
+  with_solver([&](solve::Solver& own, Diagnostics&) {
+    solve::Solver* solver = joinable_solver();
+    if (solver == nullptr || !solver->consider(choice, shape).fits()) return;
+    const solve::Plan plan = solver->plan(choice, shape);
+    if (const std::optional<lower::Needs> needs = lower::needs_of(plan)) {
+      const cost::Estimate& joined = plan.estimate;
+      costs = {own.consider(choice, shape).estimate.value().seconds,
+               joined.seconds,
+               joined.fullness,
+               joined.workgroups,
+               joined.resident,
+               *needs};
+    }
+  });
+  return costs;
+}
+
+std::optional<JoinCosts> VariantSet::join_costs(const solve::Choice& choice, const cost::Shape& shape) {
+  constexpr size_t kMostKept = 1 << 10;
+  const std::string question =
+      fmt::format("\njoining {} for {} on {}\n", spell(choice), fmt::join(shape.extents, " "), shape.multiprocessors);
+  std::unique_lock lock(slots_mutex_);
+  if (const auto found = join_costs_.find(question); found != join_costs_.end()) return found->second;
+  lock.unlock();
+  const std::optional<std::string> answer = find_cached(question);
+  const std::optional<JoinCosts> costs = answer ? parse_join_costs(*answer) : estimate_join(choice, shape);
+  if (!answer) cache(question, spell(costs));
+  lock.lock();
+  if (join_costs_.size() >= kMostKept) join_costs_.clear();
+  return join_costs_[question] = costs;
+}
+
+solve::Plan VariantSet::joinable_plan(const solve::Choice& choice) {
+  std::optional<solve::Plan> plan;
+  with_solver(
+      [&](solve::Solver& own, Diagnostics&) { plan.emplace(joinable_solver()->plan(choice, own.shape_with({}))); });
+  return std::move(plan).value();
 }
 
 Compiled VariantSet::code(const solve::Choice& choice) {

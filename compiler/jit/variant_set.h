@@ -9,6 +9,7 @@
 
 #include "compiler/driver/compilation.h"
 #include "compiler/jit/disk_cache.h"
+#include "compiler/lower/joined.h"
 #include "runtime/launch/module.h"
 
 namespace tkw {
@@ -18,6 +19,16 @@ struct JitOptions {
   CodeOptions code;                   ///< Without its target. The simulator always gets line information.
   std::optional<DiskCache> cache;
   std::function<void(const Diagnostics&)> report;  ///< Receives the warnings of generating code.
+};
+
+/// What the cost model expects of a stage, as a launch of its own and as a part of a joined one.
+struct JoinCosts {
+  double apart = 0;  ///< In seconds, like `joined`.
+  double joined = 0;
+  double fullness = 1;  ///< Of `joined`, as are the rest: see `cost::Estimate`.
+  int64_t workgroups = 0;
+  int resident = 1;
+  lower::Needs needs;
 };
 
 /// The variants of one kernel for one target and one set of facts, which differ only in the solver's choice. Threads
@@ -35,6 +46,14 @@ class VariantSet {
   solve::Choice choose(const cost::Shape& shape, const Tuned* entry);
   Compiled code(const solve::Choice& choice);
 
+  /// Nothing if the kernel cannot be joined with that choice.
+  std::optional<JoinCosts> join_costs(const solve::Choice& choice, const cost::Shape& shape);
+  /// For a choice that has such costs.
+  solve::Plan joinable_plan(const solve::Choice& choice);
+  const CodeOptions& options() const { return options_; }
+  /// Tells the code of a choice from any other, if there is a disk cache.
+  std::optional<std::string> key_of(const solve::Choice& choice) const;
+
   /// Lends the solver to one thread at a time.
   void with_solver(const std::function<void(solve::Solver&, Diagnostics&)>& work);
 
@@ -44,6 +63,9 @@ class VariantSet {
     std::shared_ptr<const Module> module;
   };
 
+  /// Null if nothing fits. The caller holds the mutex of the solvers.
+  solve::Solver* joinable_solver();
+  std::optional<JoinCosts> estimate_join(const solve::Choice& choice, const cost::Shape& shape);
   std::optional<std::string> find_cached(const std::string& detail) const;
   void cache(const std::string& detail, std::string_view text) const;
 
@@ -57,9 +79,11 @@ class VariantSet {
 
   std::mutex solver_mutex_;
   std::unique_ptr<solve::Solver> solver_;
+  std::optional<std::unique_ptr<solve::Solver>> joinable_solver_;
   size_t runs_ = 0;  ///< Of inference, as of the last choice.
   std::mutex slots_mutex_;
   std::map<solve::Choice, Slot> slots_;
+  std::map<std::string, std::optional<JoinCosts>> join_costs_;  ///< By question.
 };
 
 }  // namespace tkw

@@ -171,7 +171,26 @@ void open_channels(Emitter& e) {
     if (std::ranges::any_of(e.structure.ops(), counts_bytes)) code.ptx("fence.mbarrier_init.release.cluster;", {});
   });
   if (e.kernel.team.neighbours > 1) return emit_barrier(e, Reach::Meeting);
-  code.ptx("bar.sync 0;", {});
+  emit_team_barrier(e);
+}
+
+void discard_channels(Emitter& e) {
+  if (e.last_uses.empty()) return;
+  e.code.ptx("bar.warp.sync 0xffffffff;", {});
+  emit_team_barrier(e);
+  e.code.when(e.threads.owns({}, std::span(kThreadAxes).first(2)), [&] {
+    for (const auto& [id, position] : e.last_uses) {
+      const Channel& channel = e.kernel.channels[id];
+      for (int slot = 0; slot < channel.depth; ++slot) {
+        for (const bool full : {true, false})
+          e.code.ptx("mbarrier.inval.shared.b64 [$0];", {barrier_of(e, channel, e.code.i32(slot), full)});
+      }
+    }
+  });
+}
+
+void emit_team_barrier(Emitter& e) {
+  e.code.ptx(e.is_joined() ? fmt::format("bar.sync 0, {};", e.kernel.team.block_waves() * kLanes) : "bar.sync 0;", {});
 }
 
 void close_channels(Emitter& e, BlockId producer) {
@@ -243,7 +262,7 @@ void emit_barrier(Emitter& e, Reach reach) {
     e.code.ptx(fmt::format("bar.sync $0, {};", team.waves * kLanes),
                {e.code.CreateAdd(e.threads.consumer_group(), e.code.i32(kFirstConsumerGroupBarrier))});
   } else {
-    e.code.ptx("bar.sync 0;", {});
+    emit_team_barrier(e);
   }
 }
 

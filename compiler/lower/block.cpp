@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "compiler/lower/neighbourhood.h"
 #include "compiler/lower/ptxas.h"
 #include "compiler/support/internal_error.h"
 
@@ -11,7 +12,9 @@ Word special_value(Emitter& e, Special which) {
   const Team& team = e.kernel.team;
   const int most = team.blocks * team.neighbours;
   switch (which) {
-    case Special::Cluster: return e.code.special_register(most > 1 ? "clusterid.x" : "ctaid.x", kMostBlocks);
+    case Special::Cluster:
+      return e.is_joined() ? e.setting.workgroup
+                           : e.code.special_register(most > 1 ? "clusterid.x" : "ctaid.x", kMostBlocks);
     case Special::ClusterCount: return e.code.special_register(most > 1 ? "nclusterid.x" : "nctaid.x", kMostBlocks);
     case Special::Rank: return e.code.special_register("cluster.ctarank", most);
     case Special::ClusterSize: return e.code.special_register("cluster.nctarank", most + 1);
@@ -30,13 +33,6 @@ Word leaf_value(Emitter& e, const Op& op) {
     case Opcode::Buffer: return e.buffer_address(op.attributes.buffer);
     default: return e.argument(e.arguments.formula(formula_of(e.kernel, op)));
   }
-}
-
-/// All up to here ran beside the stream's previous kernel. The next may now get as far beside this one.
-void follow_earlier_kernels(Emitter& e) {
-  e.code.ptx("griddepcontrol.wait;", {});
-  e.code.ptx("griddepcontrol.launch_dependents;", {});
-  e.code.keep_order();  // Or loads of read-only tensors could move above the wait.
 }
 
 void emit_op(Emitter& e, OpId id) {
@@ -74,7 +70,9 @@ void emit_op(Emitter& e, OpId id) {
     case Opcode::PassTurn: return emit_turn(e, op.code);
     case Opcode::Barrier: return emit_barrier(e, op.attributes.reach);
     case Opcode::ProxyFence: return emit_proxy_fence(e, op.attributes.fenced);
-    case Opcode::Follow: return follow_earlier_kernels(e);
+    case Opcode::Follow:
+      if (!e.is_joined()) follow_earlier_kernels(e.code, e.setting.has_neighbours ? &e.entry : nullptr);
+      return;
     case Opcode::DrainStores: return e.code.ptx("cp.async.bulk.wait_group.read 0;", {});
     case Opcode::Mma: return emit_product(e, op);
     case Opcode::Await: return emit_await(e, op);

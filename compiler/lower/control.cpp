@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compiler/lower/emitter.h"
+#include "compiler/lower/neighbourhood.h"
 
 namespace tkw::lower {
 namespace {
@@ -115,10 +115,11 @@ void emit_if(Emitter& e, const Op& op) {
 void emit_roles(Emitter& e, const Op& op) {
   const Team& team = e.kernel.team;
   const int computing = team.waves * team.consumer_groups;
-  const bool trades = team.producer_registers > 0;
+  const bool trades = team.producer_registers > 0 && !e.is_joined();
   const auto producers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", team.producer_registers), {});
     emit_producers(e, std::span(op.regions).first(team.producers), computing);
+    end_loads(e, computing);
     return Words();
   };
   const auto consumers = [&] {

@@ -31,7 +31,17 @@ struct PartialSum {
   Words words;
 };
 
-/// All that is known while one entry is written.
+/// Where a kernel's body stands in its entry.
+struct Setting {
+  bool has_neighbours = false;  ///< The entry is a stage's, and ends in a `Neighbourhood`.
+
+  // Only in a joined entry, which has the bodies of several kernels.
+  Word workgroup = nullptr;  ///< The i32 number of the one to run.
+  int first_argument = 0;
+  int block_waves = 0;  ///< Of which the kernel has the first.
+};
+
+/// All that is known while one kernel's body is written.
 struct Emitter {
   const Kernel& kernel;
   const analysis::LaunchFacts& known;
@@ -44,6 +54,7 @@ struct Emitter {
   Threads& threads;
   Values& values;
   std::function<void(SourceLoc)> locate;
+  Setting setting;
 
   Structure structure{kernel};
   Word shared_base = nullptr;
@@ -56,7 +67,8 @@ struct Emitter {
   std::map<ValueId, PartialSum> partial_sums;
   int finished_products = 0;  ///< Of those written so far.
 
-  Word argument(int index) const { return entry.getArg(index); }
+  bool is_joined() const { return setting.workgroup != nullptr; }
+  Word argument(int index) const { return entry.getArg(setting.first_argument + index); }
   Word buffer_address(BufferId buffer) const {
     Word first = code.CreateNUWAdd(shared_base, code.i32(kernel.buffers[buffer].offset));
     const int stride = analysis::consumer_group_stride(kernel, buffer);
@@ -100,6 +112,10 @@ void emit_copy_out(Emitter& e, OpId id);
 // barriers.cpp
 /// Initialises every channel, at the start of the entry.
 void open_channels(Emitter& e);
+/// Ends a workgroup of a joined entry, whose next may use shared memory otherwise.
+void discard_channels(Emitter& e);
+/// Of all the kernel's waves, producers too.
+void emit_team_barrier(Emitter& e);
 /// Of the channels that an operation of the kernel's body is the first to use.
 void start_cursors(Emitter& e, OpId op);
 /// Ends a producer. A block must outlive the arrivals that its neighbours make on its barriers.

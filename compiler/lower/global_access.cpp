@@ -7,6 +7,14 @@
 namespace tkw::lower {
 namespace {
 
+/// In a joined launch another stage may write what this one only reads.
+const char* coherence_of(const Emitter& e, const Op& load) {
+  return is_constant(e.kernel, load.attributes.param) && !e.is_joined() ? ".nc" : "";
+}
+
+}  // namespace
+namespace {
+
 constexpr int64_t kLargestOffset = 1 << 23;
 
 }  // namespace
@@ -125,9 +133,8 @@ Words GlobalAccess::load_if(Word condition, const Point& first, const Vector& ve
   if (is_always(condition, false)) return otherwise;
   const Address from = next_address(first);
   const std::string text =
-      fmt::format("ld.global{}{}{} {}, {};", is_constant(e_.kernel, op_.attributes.param) ? ".nc" : "",
-                  op_.attributes.transfer.reads_on ? ".L2::128B" : "", vector.suffix(), vector.operands(0),
-                  from.operand(otherwise.size()));
+      fmt::format("ld.global{}{}{} {}, {};", coherence_of(e_, op_), op_.attributes.transfer.reads_on ? ".L2::128B" : "",
+                  vector.suffix(), vector.operands(0), from.operand(otherwise.size()));
   Words words = predicated(e_.code, condition, text, {from.base}, otherwise);
   if (from.high_nibble != nullptr && vector.count() == 1) {
     Word high = e_.code.CreateLShr(words[0], 4);
@@ -170,7 +177,7 @@ Words GlobalAccess::load_shifted_if(Word condition, const Point& first, const Ve
   Address aligned{code.CreateAnd(start, -int64_t{kWordBytes}), exact.offset / kWordBytes * kWordBytes};
   Words words;
   for (; words.size() <= vector.types().size(); aligned.offset += kWordBytes) {
-    const std::string text = fmt::format("ld.global.nc.b32 $0, {};", aligned.operand(1));
+    const std::string text = fmt::format("ld.global{}.b32 $0, {};", coherence_of(e_, op_), aligned.operand(1));
     words.push_back(predicated(code, condition, text, {aligned.base}, std::array{code.i32(0)})[0]);
   }
   for (size_t i = 0; i + 1 < words.size(); ++i)

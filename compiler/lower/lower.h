@@ -9,8 +9,14 @@
 
 namespace tkw::lower {
 
-/// Adds the entry `name` to the backend's module, and returns how to launch it. The variant has no conditions yet.
-Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, const std::string& name,
-              const Sources& sources, bool line_info);
+struct Request {
+  std::string name;  ///< Of the entry.
+  const Sources& sources;
+  bool line_info = false;
+  bool is_stage = false;  ///< Of a program, so that it takes a `Neighbourhood`.
+};
+
+/// Adds an entry to the backend's module, and returns how to launch it. The variant has no conditions yet.
+Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, const Request& request);
 
 }  // namespace tkw::lower

@@ -245,7 +245,7 @@ void store_zeros(Emitter& e) {
                  {code.i32(0)});
     emit_proxy_fence(e, FencedMemory::Shared);
   });
-  code.ptx("bar.sync 0;", {});
+  emit_team_barrier(e);
 }
 
 Words add_present_terms(Emitter& e, const Op& product, const Words& sums) {

@@ -6,10 +6,9 @@
 
 namespace tkw::lower {
 
-Threads::Threads(Code& code, const ir::Team& team, bool uniform_wave)
+Threads::Threads(Code& code, const ir::Team& team, int block_waves, bool uniform_wave)
     : code_(code), blocks_(team.blocks), consumer_group_(code.i32(0)) {
-  const int waves = team.block_waves();
-  Word thread = code.special_register("tid.x", waves * kLanes);
+  Word thread = code.special_register("tid.x", block_waves * kLanes);
   lane_ = code.CreateAnd(thread, kLanes - 1);
   wave_ = code.CreateLShr(thread, std::countr_zero<unsigned>(kLanes));
   if (uniform_wave) wave_ = code.from_first_lane(wave_);

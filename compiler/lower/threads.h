@@ -28,7 +28,7 @@ class Threads {
  public:
   /// With `uniform_wave`, `ptxas` is shown that the wave's number is the same in all lanes. It then keeps what follows
   /// from it in the uniform registers that TMA and `wgmma` take their operands from.
-  Threads(Code& code, const ir::Team& team, bool uniform_wave);
+  Threads(Code& code, const ir::Team& team, int block_waves, bool uniform_wave);
 
   Word lane() const { return lane_; }
   /// Counted within the role.

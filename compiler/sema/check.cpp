@@ -4,15 +4,10 @@
 
 #include <algorithm>
 
-#include "compiler/sema/constraints.h"
 #include "compiler/sema/declarations.h"
 #include "compiler/sema/expressions.h"
-#include "compiler/sema/offsets.h"
-#include "compiler/sema/races.h"
-#include "compiler/sema/schedule.h"
-#include "compiler/sema/statements.h"
-#include "compiler/sema/sweep.h"
-#include "compiler/sema/tuning/results.h"
+#include "compiler/sema/kernels.h"
+#include "compiler/sema/programs/callees.h"
 #include "compiler/support/limits.h"
 
 namespace tkw::sema {
@@ -22,11 +17,11 @@ namespace {
 void declare_globals(Session& session) {
   ir::Kernel scratch;
   Context context(session, scratch);
-  for (const syntax::File& file : session.program.files) {
+  for (const syntax::File& file : session.parsed.files) {
     for (const syntax::Constant& constant : file.constants) declare_constant(context, constant);
     for (const syntax::Function& function : file.functions) context.declare(function.name, {&function});
   }
-  for (const syntax::File& file : session.program.files) {
+  for (const syntax::File& file : session.parsed.files) {
     for (const syntax::Constant& constant : file.constants) {
       const syntax::Expr use{.kind = syntax::Expr::Kind::Name, .loc = constant.name.loc, .text = constant.name.text};
       Context::attempt([&] { evaluate(context, use); });
@@ -34,32 +29,10 @@ void declare_globals(Session& session) {
   }
   Scope kernels;
   context.scope = &kernels;
-  for (const syntax::Kernel& kernel : session.program.files.front().kernels) context.declare(kernel.name, {});
+  for (const syntax::Kernel& kernel : session.parsed.files.front().kernels) context.declare(kernel.name, {});
 }
 
-/// Stops after the first phase that has an error.
-ir::Kernel check_kernel(Session& session, const syntax::Kernel& source) {
-  ir::Kernel kernel{.name = source.name.text, .loc = source.name.loc};
-  Context context(session, kernel);
-  Scope scope{&session.globals};
-  context.scope = &scope;
-  context.builder.loc = kernel.loc;
-  const auto phase = [&](const std::function<void()>& work) { return Context::attempt(work) && !context.has_failed; };
-  const bool is_built = phase([&] { declare_kernel(context, source); }) &&
-                        phase([&] { evaluate_constraints(context, source); }) &&
-                        phase([&] { execute_block(context, source.body); });
-  if (!is_built) return kernel;
-  check_schedule(context, source);
-  widen_offsets(context);
-  sweep(kernel);
-  context.limit(kernel.ops.size(), limits::kOperations, kernel.loc, "operations, with its calls inlined",
-                "repeat work with `for` or `while`");
-  check_writes(context);
-  if (!context.has_failed) check_tuned_results(context);
-  return kernel;
-}
-
-void check_selection(const Input& input, const Program& program, FileId main, Diagnostics& diagnostics) {
+void check_selection(const Input& input, const Parsed& program, FileId main, Diagnostics& diagnostics) {
   std::vector<std::string_view> names;
   for (const syntax::Kernel& kernel : program.files.front().kernels) names.push_back(kernel.name.text);
   if (names.empty()) {
@@ -77,7 +50,7 @@ void check_selection(const Input& input, const Program& program, FileId main, Di
 
 Checked check(const Input& input, Diagnostics& diagnostics) {
   Checked checked;
-  const std::optional<Program> program = load(input, checked.files, diagnostics);
+  const std::optional<Parsed> program = load(input, checked.files, diagnostics);
   if (!program) return checked;
   const int earlier_errors = diagnostics.error_count();
   Session session{*program, diagnostics};
@@ -85,13 +58,19 @@ Checked check(const Input& input, Diagnostics& diagnostics) {
   if (diagnostics.error_count() > earlier_errors) return checked;
   try {
     declare_globals(session);
+    Callees callees(session, input, checked);
     for (const syntax::Kernel& source : program->files.front().kernels) {
-      if (!input.kernel || input.kernel == source.name.text) checked.kernels.push_back(check_kernel(session, source));
+      if (input.kernel && input.kernel != source.name.text) continue;
+      if (source.is_program) {
+        callees.export_program(source);
+      } else if (std::optional<ir::Kernel> kernel = check_kernel(session, source, nullptr)) {
+        checked.kernels.push_back(std::move(*kernel));
+      }
     }
   } catch (const Abandoned&) {
-    checked.kernels.clear();
+    return {.files = checked.files};
   }
-  if (diagnostics.error_count() > earlier_errors) checked.kernels.clear();
+  if (diagnostics.error_count() > earlier_errors) return {.files = checked.files};
   return checked;
 }
 

@@ -7,6 +7,7 @@
 
 #include "compiler/ir/kernel.h"
 #include "compiler/support/diagnostics.h"
+#include "runtime/module/program.h"
 
 namespace tkw::sema {
 
@@ -15,15 +16,24 @@ struct Input {
   std::optional<std::string> text;  ///< Without it, `path` is read.
   std::map<std::string, std::string> defines;  ///< From `-D`: a type, or a constant expression, for each name.
   std::vector<std::string> import_dirs;        ///< From `-I`.
-  std::optional<std::string> kernel;           ///< Checks only this kernel, which must exist.
+  std::optional<std::string> kernel;           ///< Checks only this kernel or program, which must exist.
+};
+
+/// A kernel as programs call it.
+struct StageKernel {
+  ir::Kernel kernel;
+  std::map<std::string, std::string> defines;  ///< That it was checked with.
 };
 
 struct Checked {
   std::vector<ir::Kernel> kernels;  ///< Those of the main file, in order. None if there was an error.
-  std::vector<FileId> files;        ///< The main file, then its imports. `Diagnostics::sources` has paths and texts.
+  program::Definitions programs;    ///< Those of the main file, and those that they call.
+  std::vector<StageKernel> stages;
+  int counter_fill = 0;       ///< If there are programs: the stage that fills a vector of `i32`.
+  std::vector<FileId> files;  ///< The main file, then its imports. `Diagnostics::sources` has paths and texts.
 };
 
-/// Parses and checks a program, and builds its symbolic IR. Every fault of the input goes to `diagnostics`.
+/// Parses and checks a file, and builds its symbolic IR. Every fault of the input goes to `diagnostics`.
 Checked check(const Input& input, Diagnostics& diagnostics);
 
 }  // namespace tkw::sema

@@ -25,7 +25,7 @@ bool report_once(Context& context, Diagnostic diagnostic) {
     if (++shown > kCallNotes && frame->caller != nullptr) continue;
     diagnostic.note(frame->loc, fmt::format("in `{}`, called here", frame->function->name.text));
   }
-  for (Diagnostic::Note& note : context.session.program.import_notes(diagnostic.loc.file)) {
+  for (Diagnostic::Note& note : context.session.parsed.import_notes(diagnostic.loc.file)) {
     diagnostic.notes.push_back(std::move(note));
   }
   diagnostics.report(std::move(diagnostic));
@@ -103,8 +103,10 @@ void Context::declare(const syntax::Name& name, Entity entity) {
 }
 
 const syntax::Expr* Context::define(const std::string& name) const {
-  const auto found = session.program.defines.find(name);
-  return found == session.program.defines.end() ? nullptr : &found->second;
+  const bool is_own = specialisation != nullptr && call == nullptr && scope != &session.globals;
+  const std::map<std::string, syntax::Expr>& defines = is_own ? specialisation->settings : session.parsed.defines;
+  const auto found = defines.find(name);
+  return found == defines.end() ? nullptr : &found->second;
 }
 
 std::string Context::spell(DimSet set) const {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compiler/ir/builder.h"
-#include "compiler/sema/program.h"
+#include "compiler/sema/loader.h"
 #include "compiler/sema/scope.h"
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/scoped.h"
@@ -25,13 +25,21 @@ struct Rejected {};
 /// Thrown once a limit is passed, to give up on the program.
 struct Abandoned {};
 
-/// What the checks of a program's kernels share.
+/// What the checks of a file's kernels share.
 struct Session {
-  const Program& program;
+  const Parsed& parsed;
   Diagnostics& diagnostics;
   Scope globals;
   size_t steps = 0;
   int repeats = 0;  ///< Of errors that were reported already.
+};
+
+/// What a program's call settles of its callee.
+struct Specialisation {
+  std::map<std::string, syntax::Expr> settings;  ///< For the callee's own names, in place of any `-D`.
+  /// What the caller knows of the callee's extents. Their leaves are numbered as `dims` is.
+  std::vector<Formula> assumptions;
+  std::vector<std::string> dims;
 };
 
 /// A conjunct of an enclosing `where` that is not a scalar.
@@ -88,6 +96,8 @@ struct Context {
   ir::Kernel& kernel;
   ir::Builder builder;
   Scope* scope;
+  const Specialisation* specialisation = nullptr;
+  bool is_on_host = false;  ///< In a program's body, whose formulas may have positions and inexact functions.
   Call* call = nullptr;
   int depth = 0;
   bool has_failed = false;  ///< The IR is incomplete, even if the error was reported for another kernel.

@@ -35,6 +35,7 @@ std::string describe(const Context& context, const Entity& entity) {
     return tuple->empty() ? "a call that gives no value" : fmt::format("a tuple of {}", tuple->size());
   }
   if (entity.as<std::string>() != nullptr) return "a string";
+  if (entity.as<std::shared_ptr<const TensorRef>>() != nullptr) return "a tensor";
   return entity.as<const syntax::Function*>() != nullptr ? "a function" : "a value";
 }
 
@@ -229,6 +230,8 @@ Tile as_tile(Context& context, const Entity& entity) {
     return {tile->value, entity.loc, tile->nature, tile->is_quotient, tile->in_f64};
   if (const auto* dim = entity.as<DimId>()) return typed(context, extent_of(context, *dim, entity.loc));
   if (const auto* param = entity.as<ir::ParamId>()) return typed(context, read_parameter(context, *param));
+  if (entity.as<std::shared_ptr<const TensorRef>>() != nullptr)
+    fail_kind(context, entity, "a scalar", "a program runs on the host, so only its kernels can compute with tensors");
   const auto* tuple = entity.as<Entity::Tuple>();
   fail_kind(context, entity, "a value", tuple != nullptr && !tuple->empty() ? "unpack it: `let (a, b) = …;`" : "");
 }

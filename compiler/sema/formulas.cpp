@@ -1,6 +1,7 @@
 #include "compiler/sema/formulas.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "compiler/sema/conversions.h"
 #include "compiler/support/limits.h"
@@ -37,8 +38,23 @@ std::optional<Kind> kind_of(Opcode code, bool is_boolean) {
   }
 }
 
+/// Only the host computes these, so they stay out of the formulas of kernels.
+std::optional<Formula> inexact(Opcode code, const std::vector<Formula>& operands) {
+  const auto of = [&](Kind kind) { return Formula::apply(kind, operands); };
+  switch (code) {
+    case Opcode::Sqrt: return of(Kind::Sqrt);
+    case Opcode::Rsqrt: return Formula::apply(Kind::Div, {Formula::constant(1.0), of(Kind::Sqrt)});
+    case Opcode::Exp: return of(Kind::Exp);
+    case Opcode::Exp2: return Formula::apply(Kind::Pow, {Formula::constant(2.0), operands[0]});
+    case Opcode::Log: return of(Kind::Log);
+    case Opcode::Log2: return Formula::apply(Kind::Div, {of(Kind::Log), Formula::constant(std::numbers::ln2)});
+    case Opcode::Pow: return of(Kind::Pow);
+    default: return std::nullopt;
+  }
+}
+
 bool is_constant(const Formula& formula) {
-  return !mentions(formula, Kind::Extent) && !mentions(formula, Kind::Scalar);
+  return !mentions(formula, Kind::Extent) && !mentions(formula, Kind::Position) && !mentions(formula, Kind::Scalar);
 }
 
 Formula converted(Formula x, Element from, Element to) {
@@ -68,17 +84,20 @@ class Reader {
     if (op.code == Opcode::Symbol) return Formula::leaf(Kind::Symbol, op.attributes.symbol.index);
     if (op.code == Opcode::Scalar) return Formula::leaf(Kind::Scalar, op.attributes.param.index);
     if (op.code == Opcode::Extent) return read_extent(kernel_.original(op.attributes.dims[0]));
+    if (op.code == Opcode::Position && context_.is_on_host)
+      return Formula::leaf(Kind::Position, op.attributes.dims[0].index);
 
     const Element element = kernel_.type(value).element;
     if (op.code == Opcode::Bitcast && kernel_.type(op.operands[0]).element == element) return read(op.operands[0]);
     const std::optional<Kind> kind = kind_of(op.code, element == Element::Bool);
-    if (!kind && op.code != Opcode::Convert) return std::nullopt;
+    if (!kind && op.code != Opcode::Convert && !(context_.is_on_host && is_elementwise(op.code))) return std::nullopt;
     std::vector<Formula> operands;
     for (const ValueId operand : op.operands) {
       std::optional<Formula> formula = read(operand);
       if (!formula) return std::nullopt;
       operands.push_back(std::move(*formula));
     }
+    if (!kind && op.code != Opcode::Convert) return inexact(op.code, operands);
     if (!kind) return converted(std::move(operands[0]), kernel_.type(op.operands[0]).element, element);
     // Sema swaps `x > 0`; a message about it reads better swapped back.
     if ((kind == Kind::Lt || kind == Kind::Le) && operands[0].kind == Kind::Constant) {

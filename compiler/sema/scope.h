@@ -13,6 +13,7 @@
 namespace tkw::sema {
 
 struct Scope;
+struct TensorRef;
 
 /// A value, with what the type rules need beyond its IR type.
 struct Tile {
@@ -63,8 +64,8 @@ struct Poison {};
 struct Entity {
   using Tuple = std::vector<Entity>;
 
-  std::variant<Poison, Tile, ir::ParamId, DimId, Element, std::string, Tuple, const syntax::Function*, ir::SymbolId,
-               std::shared_ptr<Variable>, std::shared_ptr<Deferred>>
+  std::variant<Poison, Tile, ir::ParamId, DimId, Element, std::string, Tuple, const syntax::Function*,
+               std::shared_ptr<const TensorRef>, ir::SymbolId, std::shared_ptr<Variable>, std::shared_ptr<Deferred>>
       meaning;
   SourceLoc loc;
 

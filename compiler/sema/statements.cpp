@@ -7,6 +7,7 @@
 #include "compiler/sema/memory.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
+#include "compiler/support/internal_error.h"
 
 namespace tkw::sema {
 namespace {
@@ -140,6 +141,16 @@ void execute(Context& context, const syntax::Effect& effect) {
   }
 }
 
+void execute(Context& context, const syntax::Temp& temp) {
+  context.scope->names[temp.name.text] = {Poison{}, temp.name.loc};
+  context.fail(Diag::MisplacedConstruct, context.builder.loc, "only a program has temps",
+               "keep a tile in a `let` or a `var`");
+}
+
+void execute(Context& /*context*/, const syntax::Invocation& /*call*/) {
+  throw InternalError("only a program's calls are parsed as invocations");
+}
+
 void execute(Context& context, const syntax::Return& statement) {
   Call* call = context.call;
   if (call == nullptr) {
@@ -157,6 +168,10 @@ void execute(Context& context, const syntax::Return& statement) {
 
 }  // namespace
 
+void execute_statement(Context& context, const syntax::Statement& statement) {
+  std::visit([&](const auto& node) { execute(context, node); }, statement.node);
+}
+
 void execute_block(Context& context, const syntax::Block& block) {
   Scope inner{context.scope};
   const Scoped scope(context.scope, &inner);
@@ -166,7 +181,7 @@ void execute_block(Context& context, const syntax::Block& block) {
     const Scoped loc(context.builder.loc, statement.loc);
     // A rejection may leave the builder in a region.
     const Scoped region(context.builder.block, context.builder.block);
-    Context::attempt([&] { std::visit([&](const auto& node) { execute(context, node); }, statement.node); });
+    Context::attempt([&] { execute_statement(context, statement); });
   }
 }
 

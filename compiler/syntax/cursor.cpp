@@ -94,7 +94,8 @@ Scoped<int> Cursor::nest() {
 
 bool Cursor::at_declaration() const {
   const bool named = (at("kernel") || at("fn")) && at(Token::Kind::Identifier, 1);
-  return named || (at("import") && at(Token::Kind::String, 1)) || at(Token::Kind::End);
+  const bool is_program = at("program") && at(Token::Kind::Identifier, 1) && (at("(", 2) || at("<", 2));
+  return named || is_program || (at("import") && at(Token::Kind::String, 1)) || at(Token::Kind::End);
 }
 
 void Cursor::skip_statement(size_t start) {

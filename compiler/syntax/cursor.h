@@ -44,11 +44,13 @@ class Cursor {
   /// Counts one level of nesting while the result lives.
   Scoped<int> nest();
 
-  /// Whether a `kernel`, `fn` or `import` starts here, or the file ends.
+  /// Whether a `kernel`, `program`, `fn` or `import` starts here, or the file ends.
   bool at_declaration() const;
   /// After an error in the statement that began at `start`: moves past its `;` or its block.
   void skip_statement(size_t start);
   size_t position() const { return position_; }
+
+  bool in_program = false;  ///< Its calls are of kernels, and its directives are its own.
 
  private:
   std::vector<Token> tokens_;

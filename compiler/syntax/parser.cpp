@@ -95,7 +95,8 @@ void parse_kernel_body(Cursor& cursor, Kernel& kernel) {
 }
 
 Kernel parse_kernel(Cursor& cursor) {
-  Kernel kernel{cursor.name("the kernel's name")};
+  const Scoped in_program(cursor.in_program, cursor.next().text == "program");
+  Kernel kernel{cursor.name(cursor.in_program ? "the program's name" : "the kernel's name"), cursor.in_program};
   if (cursor.accept("<")) {
     cursor.list(">", [&] {
       Constant& constant = kernel.constants.emplace_back(Constant{cursor.name("a name")});
@@ -103,6 +104,7 @@ Kernel parse_kernel(Cursor& cursor) {
       constant.value = parse_unary(cursor);
     });
   }
+  kernel.settings = kernel.constants.size();
   cursor.expect("(");
   cursor.list(")", [&] { kernel.params.push_back(parse_param(cursor)); });
   parse_kernel_body(cursor, kernel);
@@ -121,7 +123,7 @@ Function parse_function(Cursor& cursor) {
 }
 
 void parse_declaration(Cursor& cursor, File& file) {
-  if (cursor.accept("kernel")) {
+  if (cursor.at("kernel") || cursor.at("program")) {
     file.kernels.push_back(parse_kernel(cursor));
   } else if (cursor.accept("fn")) {
     file.functions.push_back(parse_function(cursor));
@@ -136,7 +138,7 @@ void parse_declaration(Cursor& cursor, File& file) {
     cursor.fail(Diag::ForeignSyntax, cursor.peek().loc, "this looks like Python",
                 "a kernel starts as in `kernel add(x: f32[N], out y: f32[N]) {`");
   } else if (!cursor.accept(";")) {
-    cursor.fail_expected("`kernel`, `fn`, `const` or `import`");
+    cursor.fail_expected("`kernel`, `program`, `fn`, `const` or `import`");
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/spelling.h"
@@ -43,13 +44,18 @@ class DirectiveParser {
         {"accumulate", [](P& p) { p.name().word({"fast"}); }},
         {"choose", [](P& p) { p.choice().then("=").number(); }},
     });
+    static constexpr auto kProgramForms = std::to_array<Form>({
+        {"join", [](P& p) { p.word({"on", "off"}); }},
+        {"overlap", [](P& p) { p.word({"on", "off"}); }},
+    });
     const Name& keyword = directive_.keyword = cursor_.name("a directive");
     std::vector<std::string_view> known;
-    for (const Form& form : kForms) {
+    for (const Form& form : cursor_.in_program ? std::span<const Form>(kProgramForms) : kForms) {
       if (form.keyword == keyword.text) return form.parse(*this);
       known.push_back(form.keyword);
     }
-    cursor_.fail(Diag::BadDirective, keyword.loc, fmt::format("there is no directive `{}`", keyword.text),
+    cursor_.fail(Diag::BadDirective, keyword.loc,
+                 fmt::format("{} no directive `{}`", cursor_.in_program ? "a program has" : "there is", keyword.text),
                  suggest(keyword.text, known));
   }
 

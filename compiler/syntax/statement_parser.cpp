@@ -67,6 +67,48 @@ Return parse_return(Cursor& cursor) {
   return result;
 }
 
+Temp parse_temp(Cursor& cursor) {
+  Temp temp{cursor.name("a name")};
+  if (!cursor.accept(":")) cursor.fail_expected("`:`", "a temp has a type, as in `temp h: bf16[M, N];`");
+  temp.type = parse_type(cursor);
+  if (cursor.accept("=")) temp.start = parse_expression(cursor);
+  cursor.expect(";");
+  return temp;
+}
+
+std::vector<Invocation::Argument> parse_arguments(Cursor& cursor, std::string_view close, Expr (*parse)(Cursor&)) {
+  std::vector<Invocation::Argument> arguments;
+  cursor.list(close, [&] {
+    Invocation::Argument& argument = arguments.emplace_back();
+    if (cursor.at(Token::Kind::Identifier) && cursor.at("=", 1)) {
+      argument.name = cursor.name("a name");
+      cursor.next();
+    }
+    argument.value = parse(cursor);
+  });
+  return arguments;
+}
+
+/// A call such as `join(y, H, D)` may also be the target of an assignment.
+bool at_invocation(const Cursor& cursor) {
+  if (!cursor.in_program || !cursor.at(Token::Kind::Identifier) || !(cursor.at("(", 1) || cursor.at("<", 1)))
+    return false;
+  size_t ahead = 2;
+  for (int open = 1; cursor.at("(", 1) && open > 0 && !cursor.at(";", ahead) && !cursor.at(Token::Kind::End, ahead);
+       ++ahead)
+    open += (cursor.at("(", ahead) ? 1 : 0) - (cursor.at(")", ahead) ? 1 : 0);
+  return !cursor.at("=", ahead) && !cursor.at("[", ahead);
+}
+
+Invocation parse_invocation(Cursor& cursor) {
+  Invocation call{cursor.name("a kernel")};
+  if (cursor.accept("<")) call.settings = parse_arguments(cursor, ">", parse_unary);
+  cursor.expect("(");
+  call.arguments = parse_arguments(cursor, ")", parse_expression);
+  cursor.expect(";");
+  return call;
+}
+
 /// Answers a word that opens a statement in another language.
 void refuse_foreign_statement(Cursor& cursor, const Expr& opener) {
   const auto refuse = [&](std::string remedy) {
@@ -140,9 +182,12 @@ Statement parse_statement(Cursor& cursor) {
   if (cursor.accept("if")) return {loc, parse_if(cursor)};
   if (cursor.accept("return")) return {loc, parse_return(cursor)};
   if (cursor.accept("while")) return {loc, While{parse_expression(cursor), parse_block(cursor)}};
+  if (cursor.at("temp") && cursor.at(Token::Kind::Identifier, 1) && cursor.accept("temp"))
+    return {loc, parse_temp(cursor)};
+  if (at_invocation(cursor)) return {loc, parse_invocation(cursor)};
 
   Expr expr = parse_value(cursor);
-  if (expr.kind != Expr::Kind::Call && expr.kind != Expr::Kind::Atomic) {
+  if (expr.kind != Expr::Kind::Atomic && (expr.kind != Expr::Kind::Call || cursor.in_program)) {
     return {loc, parse_assignment(cursor, std::move(expr))};
   }
   cursor.expect(";");

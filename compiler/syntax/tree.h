@@ -101,9 +101,28 @@ struct Effect {
   Expr expr;
 };
 
+/// `temp name: type`, perhaps with a starting value.
+struct Temp {
+  Name name;
+  TypeExpr type;
+  std::optional<Expr> start;
+};
+
+/// A program's call of a kernel or of another program.
+struct Invocation {
+  struct Argument {
+    std::optional<Name> name;
+    Expr value;
+  };
+
+  Name callee;
+  std::vector<Argument> settings;  ///< Its `<…>` list.
+  std::vector<Argument> arguments;
+};
+
 struct Statement {
   SourceLoc loc;
-  std::variant<Effect, Constant, Binding, Assignment, For, If, While, Return> node;
+  std::variant<Effect, Constant, Binding, Assignment, For, If, While, Return, Temp, Invocation> node;
 };
 
 /// One item of `workgroup`, `tile` or `wave`.
@@ -147,9 +166,12 @@ struct Param {
   std::optional<Expr> value;
 };
 
+/// A `kernel`, or a `program`.
 struct Kernel {
   Name name;
-  std::vector<Constant> constants;  ///< The `<…>` list, then those among the constraints.
+  bool is_program = false;
+  std::vector<Constant> constants;  ///< The `<…>` list,
+  size_t settings = 0;              ///< which has this many, and then those among the constraints.
   std::vector<Param> params;
   std::vector<Cut> cuts;
   std::vector<Tune> tunes;
@@ -170,7 +192,7 @@ struct File {
   std::vector<Name> imports;
   std::vector<Constant> constants;
   std::vector<Function> functions;
-  std::vector<Kernel> kernels;
+  std::vector<Kernel> kernels;  ///< And programs.
 };
 
 /// Calls `visit(const Statement&)` on every statement in and under `block`.

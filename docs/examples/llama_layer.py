@@ -1,4 +1,4 @@
-"""A Llama decoder layer from Hugging Face `transformers`, with every operation replaced by a kernel of ours.
+"""A Llama decoder layer from Hugging Face `transformers`, replaced by one call of a TKW program.
 
     python docs/examples/llama_layer.py
 
@@ -6,8 +6,6 @@ It runs a small layer with random weights, on the GPU if there is one and otherw
 """
 
 import copy
-import functools
-import math
 from pathlib import Path
 from typing import Any
 
@@ -18,76 +16,30 @@ from transformers.models.llama.modeling_llama import LlamaDecoderLayer, LlamaRot
 
 import tkw
 
-OWN = Path(__file__).resolve().with_suffix(".tkw")
-EXAMPLES = OWN.parents[2] / "dsl-examples"
+PROGRAM = Path(__file__).resolve().with_suffix(".tkw")
 PAGE_ROWS = 64
-MULTIPROCESSORS = 132
-
-
-@functools.cache
-def kernel(name: str, **defines: Any) -> Any:
-    """One of dsl-examples by its path there, or one of llama_layer.tkw."""
-    path = EXAMPLES / f"{name}.tkw" if "/" in name else OWN
-    return tkw.load(path, **defines)[Path(name).name]
-
-
-def product(name: str, x: Tensor, w: Tensor, *more: Tensor) -> Tensor:
-    y = x.new_empty(len(x), len(w))
-    kernel(name)(x, w, *more, y)
-    return y
-
-
-def normalise(x: Tensor, norm: Any) -> Tensor:
-    y = torch.empty_like(x)
-    kernel("rows/rms_norm")(x, norm.weight, y, eps=norm.variance_epsilon)
-    return y
 
 
 class FusedLayer:
     """Holds the keys and values of `batch` sequences of up to `capacity` tokens, a whole number of pages."""
 
     def __init__(self, layer: Any, batch: int, capacity: int) -> None:
-        self.layer, attention = layer, layer.self_attn
-        self.w_qkv = torch.cat([each.weight for each in (attention.q_proj, attention.k_proj, attention.v_proj)])
-        self.heads, self.key_heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
-        self.cache = self.w_qkv.new_zeros(2, batch, capacity, self.key_heads, attention.head_dim)
-        pages = torch.arange(batch * capacity // PAGE_ROWS, dtype=torch.int32, device=self.cache.device)
-        self.pages = pages.view(batch, -1)
+        attention, mlp = layer.self_attn, layer.mlp
+        w_qkv = torch.cat([each.weight for each in (attention.q_proj, attention.k_proj, attention.v_proj)])
+        self.program = tkw.load(PROGRAM).llama_layer
+        self.weights = [layer.input_layernorm.weight, w_qkv, attention.o_proj.weight]
+        self.weights += [
+            each.weight for each in (layer.post_attention_layernorm, mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+        ]
+        self.eps = layer.input_layernorm.variance_epsilon
+        self.cache = w_qkv.new_zeros(2, batch, capacity, attention.config.num_key_value_heads, attention.head_dim)
+        self.pages = torch.arange(batch * capacity // PAGE_ROWS, dtype=torch.int32, device=w_qkv.device).view(batch, -1)
 
-    def __call__(self, hidden: Tensor, turns: tuple[Tensor, Tensor], lengths: Tensor) -> Tensor:
-        """`hidden` is [batch, tokens, width]: whole prompts, or one more token of each. `lengths` includes them."""
-        layer, (batch, tokens, _) = self.layer, hidden.shape
-        x = hidden.flatten(0, 1)
-
-        qkv = product("gemm/gemm", normalise(x, layer.input_layernorm), self.w_qkv)
-        q, k, v = qkv.view(batch, tokens, -1, layer.self_attn.head_dim).split([self.heads, *[self.key_heads] * 2], 2)
-        cos, sin = (each.chunk(2, 2)[0].expand(batch, -1, -1) for each in turns)
-        queries, attended = q.new_empty(2, *q.shape)
-        kernel("rotate_and_cache")(q, k, v, cos, sin, lengths, queries, *self.cache)
-        if tokens > 1:
-            self.prefill(queries, attended)
-        else:
-            self.decode(queries[:, 0], lengths, attended[:, 0])
-        x = product("linear_residual", attended.view(len(x), -1), layer.self_attn.o_proj.weight, x)
-
-        mlp, normalised = layer.mlp, normalise(x, layer.post_attention_layernorm)
-        inner = product("gemm/swiglu", normalised, mlp.gate_proj.weight, mlp.up_proj.weight)
-        return product("linear_residual", inner, mlp.down_proj.weight, x).view_as(hidden)
-
-    def prefill(self, q: Tensor, o: Tensor) -> None:
-        views = (x.transpose(1, 2) for x in (q, *self.cache[:, :, : q.shape[1]], o))
-        kernel("attention/attention", CAUSAL=True)(*views, scale=self.layer.self_attn.scaling)
-
-    def decode(self, q: Tensor, lengths: Tensor, o: Tensor) -> None:
-        k, v = self.cache.view(2, -1, PAGE_ROWS, *self.cache.shape[3:])
-        # A small batch fills the GPU only if several workgroups share each sequence's keys.
-        splits = min(8, math.ceil(MULTIPROCESSORS / (len(q) * self.key_heads)))
-        lse = q.new_empty(*q.shape[:2], splits, dtype=torch.float32)
-        parts = lse.new_empty(*lse.shape, q.shape[2]) if splits > 1 else o.unsqueeze(2)
-        attend = kernel("attention/paged_decode", ROW=PAGE_ROWS, PART=parts.dtype)
-        attend(q, k, v, self.pages, lengths, parts, lse, scale=self.layer.self_attn.scaling)
-        if splits > 1:
-            kernel("attention/paged_combine")(parts, lse, o)
+    def __call__(self, x: Tensor, turns: tuple[Tensor, Tensor], lengths: Tensor) -> Tensor:
+        """`x` is [batch, tokens, width]: whole prompts, or one more token of each. `lengths` includes them."""
+        cos, sin = (each.chunk(2, 2)[0].expand(len(x), -1, -1) for each in turns)
+        y: Tensor = self.program(x, cos, sin, self.pages, lengths, *self.weights, *self.cache, eps=self.eps)
+        return y
 
 
 def random_layer(device: str, **sizes: int) -> tuple[Any, Any]:

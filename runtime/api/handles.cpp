@@ -73,13 +73,20 @@ void add_kernel(tkw_module& module, Signature signature, tkw_kernel::Resolve res
   }
 }
 
+void add_program(tkw_module& module, program::Callable callable) {
+  add_kernel(module, callable.definition().signature, nullptr);
+  module.kernels.back().program = std::move(callable);
+}
+
 void add_kernels(tkw_module& module, std::string text) {
   module.compiled = std::make_shared<const Module>(std::move(text));
   for (const KernelManifest& kernel : module.compiled->manifest().kernels) {
+    if (kernel.stage) continue;
     const Compiled compiled{module.compiled, &kernel};
     add_kernel(module, kernel.signature,
                [compiled](const Device& device, const Binding&) { return compiled.on(device); });
   }
+  for (program::Callable& callable : program::callables_of(module.compiled)) add_program(module, std::move(callable));
 }
 
 DLDataType dtype_of(Element element) {

@@ -10,12 +10,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/api/recent_launches.h"
 #include "runtime/launch/module.h"
 #include "runtime/module/error.h"
+#include "runtime/program/plan.h"
 #include "tkw/runtime.h"
 
 namespace tkw::api {
@@ -55,10 +57,11 @@ struct tkw_kernel {
   using Resolve = std::function<tkw::Compiled(const tkw::Device&, const tkw::Binding&)>;
 
   tkw::Signature signature;
-  Resolve resolve;
-  mutable tkw::api::RecentLaunches recent;  ///< On GPUs.
-  std::shared_ptr<void> jit;                ///< The `tkw::Jit` behind it, if it compiles just in time,
-  size_t index = 0;                         ///< and its place among that one's kernels.
+  Resolve resolve;                                ///< Of a kernel.
+  std::optional<tkw::program::Callable> program;  ///< Of a program.
+  mutable tkw::api::RecentLaunches recent;        ///< On GPUs.
+  std::shared_ptr<void> jit;                      ///< The `tkw::Jit` behind it, if it compiles just in time,
+  size_t index = 0;                               ///< and its place among that one's kernels.
   // These two point into the signature.
   std::vector<tkw_parameter> parameters;
   std::deque<std::vector<const char*>> dim_names;
@@ -115,7 +118,8 @@ Options read_options(const Options* given) {
 }
 
 void add_kernel(tkw_module& module, Signature signature, tkw_kernel::Resolve resolve);
-/// Adds every kernel of a compiled module.
+void add_program(tkw_module& module, program::Callable callable);
+/// Adds every kernel and program of a compiled module.
 void add_kernels(tkw_module& module, std::string text);
 
 DLDataType dtype_of(Element element);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "runtime/api/arguments.h"
+#include "runtime/c/program_launch.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/sim/simulator.h"
 
@@ -10,6 +11,7 @@ struct tkw_prepared {
   tkw::Compiled compiled;
   std::shared_ptr<tkw::cuda::Gpu> gpu;  ///< Null on the simulator.
   tkw::Launch launch;
+  std::shared_ptr<const tkw::api::ProgramLaunch> program;  ///< In place of the code and the launch of a kernel.
 };
 
 namespace tkw::api {
@@ -26,6 +28,10 @@ tkw_prepared prepare(const tkw_kernel& kernel, const tkw_argument* arguments, si
   const int place = common_place(kernel.signature, {arguments, count});
   tkw_prepared prepared{.gpu = place == kHost ? nullptr : cuda::Gpu::get(place)};
   const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
+  if (kernel.program) {
+    prepared.program = std::make_shared<ProgramLaunch>(*kernel.program, device, prepared.gpu, binding);
+    return prepared;
+  }
   prepared.compiled = kernel.resolve(*device, binding);
   prepared.launch = prepared.compiled.prepare(device, binding);
   return prepared;
@@ -44,7 +50,11 @@ RecentLaunches::Entry recall_or_prepare(const tkw_kernel& kernel, const tkw_argu
 
 void run(const tkw_prepared& prepared, const tkw_launch_options* given) {
   const tkw_launch_options options = read_options(given);
-  prepared.launch.run(options.stream);
+  if (prepared.program) {
+    prepared.program->run(options.stream, {options.workspace, options.workspace_size});
+  } else {
+    prepared.launch.run(options.stream);
+  }
   if (options.wait != 0 && prepared.gpu) prepared.gpu->synchronise(options.stream);
 }
 
@@ -73,6 +83,14 @@ tkw_error* tkw_launch(const tkw_kernel* kernel, const tkw_argument* arguments, s
       [&] { tkw::api::run(*tkw::api::recall_or_prepare(*required(kernel, "kernel"), arguments, count), options); });
 }
 
+tkw_error* tkw_workspace_size(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count, size_t* size) {
+  return guarded([&] {
+    *required(size, "size") = 0;
+    if (required(kernel, "kernel")->program)
+      *size = tkw_prepared_workspace_size(tkw::api::recall_or_prepare(*kernel, arguments, count).get());
+  });
+}
+
 tkw_error* tkw_prepare(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count, tkw_prepared** prepared) {
   return guarded([&] {
     *required(prepared, "prepared") = nullptr;
@@ -84,6 +102,12 @@ tkw_error* tkw_prepared_launch(const tkw_prepared* prepared, const tkw_launch_op
   return guarded([&] { tkw::api::run(*required(prepared, "prepared"), options); });
 }
 
-const char* tkw_prepared_text(const tkw_prepared* prepared) { return prepared->compiled.module->text().c_str(); }
+size_t tkw_prepared_workspace_size(const tkw_prepared* prepared) {
+  return prepared->program ? prepared->program->workspace_bytes() : 0;
+}
+
+const char* tkw_prepared_text(const tkw_prepared* prepared) {
+  return (prepared->program ? prepared->program->text() : prepared->compiled.module->text()).c_str();
+}
 
 void tkw_prepared_free(tkw_prepared* prepared) { delete prepared; }

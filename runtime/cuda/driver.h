@@ -25,6 +25,7 @@ inline constexpr int kLaunchClusterShape = 4;
 inline constexpr int kLaunchOverlaps = 6;
 inline constexpr int kCaptureRelaxed = 2;
 inline constexpr int kStreamNonBlocking = 1;
+inline constexpr int kPoolReleaseThreshold = 4;
 inline constexpr int kMapU8 = 0;
 inline constexpr int kMapU16 = 1;
 inline constexpr int kMapU32 = 2;
@@ -53,6 +54,15 @@ struct LaunchConfig {
   unsigned attribute_count = 0;
 };
 
+/// Of a pool of pinned memory on one GPU, which no other process shares.
+struct PoolProperties {
+  int allocation_type = 1;
+  int handle_types = 0;
+  int location_type = 1;
+  int device = 0;
+  alignas(8) std::array<std::byte, 72> reserved{};
+};
+
 // X(member, symbol, parameters...)
 #define TKW_CUDA_FUNCTIONS(X)                                                                                 \
   X(init, cuInit, unsigned)                                                                                   \
@@ -79,6 +89,10 @@ struct LaunchConfig {
   X(allocate, cuMemAlloc_v2, uint64_t*, size_t)                                                               \
   X(free, cuMemFree_v2, uint64_t)                                                                             \
   X(allocate_in_stream, cuMemAllocAsync, uint64_t*, size_t, Handle)                                           \
+  X(pool_create, cuMemPoolCreate, Handle*, const PoolProperties*)                                             \
+  X(pool_destroy, cuMemPoolDestroy, Handle)                                                                   \
+  X(pool_set_attribute, cuMemPoolSetAttribute, Handle, int, void*)                                            \
+  X(allocate_from_pool, cuMemAllocFromPoolAsync, uint64_t*, size_t, Handle, Handle)                           \
   X(free_in_stream, cuMemFreeAsync, uint64_t, Handle)                                                         \
   X(copy_to_device, cuMemcpyHtoD_v2, uint64_t, const void*, size_t)                                           \
   X(copy_to_host, cuMemcpyDtoHAsync_v2, void*, uint64_t, size_t, Handle)                                      \
@@ -86,6 +100,7 @@ struct LaunchConfig {
   X(stream_destroy, cuStreamDestroy_v2, Handle)                                                               \
   X(stream_synchronise, cuStreamSynchronize, Handle)                                                          \
   X(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                                           \
+  X(is_capturing, cuStreamIsCapturing, Handle, int*)                                                          \
   X(begin_capture, cuStreamBeginCapture_v2, Handle, int)                                                      \
   X(end_capture, cuStreamEndCapture, Handle, Handle*)                                                         \
   X(graph_destroy, cuGraphDestroy, Handle)                                                                    \

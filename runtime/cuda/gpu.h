@@ -49,6 +49,8 @@ class Gpu final : public Device {
   std::unique_ptr<Program> load(std::string_view ptx) override;
   TensorMap encode(const TensorMapShape& shape) const override;
 
+  /// As the driver knows it.
+  int device() const { return device_; }
   std::string name() const;
   int attribute(int which) const;
   /// False once its owner has destroyed or reset the context.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/cuda/graph.h"
 #include "runtime/cuda/stream.h"
 
 namespace tkw::cuda {
@@ -14,26 +15,18 @@ constexpr std::string_view kAction = "time the kernel";
 
 using Owned = std::unique_ptr<void, Result (*)(Handle)>;
 
-template <typename Create>
-Owned own(Result (*destroy)(Handle), const Create& create) {
-  Handle handle = nullptr;
-  check(create(&handle), kAction);
-  return {handle, destroy};
-}
-
 class Burst {
  public:
-  Burst(const Stream& stream, std::span<const Launch> launches, size_t count) : stream_(stream), count_(count) {
-    check(api_.begin_capture(stream_.get(), kCaptureRelaxed), kAction);
-    for (size_t i = 0; i < count; ++i) launches[i % launches.size()].run(stream_.get());
-    const Owned graph = own(api_.graph_destroy, [&](Handle* out) { return api_.end_capture(stream_.get(), out); });
-    graph_ = own(api_.graph_instance_destroy, [&](Handle* out) { return api_.graph_instantiate(out, graph.get(), 0); });
+  Burst(const std::shared_ptr<Gpu>& gpu, const Stream& stream, std::span<const Launch> launches, size_t count)
+      : stream_(stream), count_(count), graph_(gpu, [&](void* capturing) {
+          for (size_t i = 0; i < count; ++i) launches[i % launches.size()].run(capturing);
+        }) {
     seconds_each();  // The first replay also uploads the graph.
   }
 
   double seconds_each() const {
     check(api_.event_record(start_.get(), stream_.get()), kAction);
-    check(api_.graph_launch(graph_.get(), stream_.get()), kAction);
+    graph_.launch(stream_.get());
     check(api_.event_record(stop_.get(), stream_.get()), kAction);
     stream_.synchronise();
     float milliseconds = 0;
@@ -43,7 +36,9 @@ class Burst {
 
  private:
   Owned make_event() const {
-    return own(api_.event_destroy, [&](Handle* out) { return api_.event_create(out, 0); });
+    Handle event = nullptr;
+    check(api_.event_create(&event, 0), kAction);
+    return {event, api_.event_destroy};
   }
 
   const Driver& api_ = driver();
@@ -51,7 +46,7 @@ class Burst {
   size_t count_;
   Owned start_ = make_event();
   Owned stop_ = make_event();
-  Owned graph_{nullptr, nullptr};
+  Graph graph_;
 };
 
 }  // namespace
@@ -61,9 +56,9 @@ Timing time_launches(const std::shared_ptr<Gpu>& gpu, std::span<const Launch> la
   const Gpu::Scope scope(*gpu);
   const RelaxedCapture relaxed;
   const Stream stream(gpu);
-  const double estimate = Burst(stream, launches, launches.size()).seconds_each();
+  const double estimate = Burst(gpu, stream, launches, launches.size()).seconds_each();
   const auto count = static_cast<size_t>(std::min(burst_seconds / estimate, kMaxBurstLaunches));
-  const Burst burst(stream, launches, std::max<size_t>(count / launches.size(), 1) * launches.size());
+  const Burst burst(gpu, stream, launches, std::max<size_t>(count / launches.size(), 1) * launches.size());
   std::vector<double> times(rounds);
   for (double& time : times) time = burst.seconds_each();
   std::ranges::sort(times);

@@ -46,7 +46,9 @@ struct LaunchShape {
   int shared_bytes = 0;
   int cluster_size = 1;
   bool clustered = false;  ///< The entry uses clusters, even if this launch's are of one block.
-  bool overlaps = false;   ///< It may start before the stream's previous kernel ends.
+  bool overlaps = false;   ///< It may start before the stream's previous kernel ends,
+  bool is_beside = false;  ///< and does not wait for that kernel.
+  bool is_joined = false;  ///< Its blocks take the workgroups of several stages, and wait for each other.
 };
 
 /// One entry of a loaded module, ready for launches of one shape.

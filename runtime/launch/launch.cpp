@@ -50,7 +50,10 @@ TensorMapShape shape_of(const TensorMapSpec& spec, const TensorView& tensor) {
   return shape;
 }
 
-uint64_t word_of(const EntryArgument& argument, const Signature& signature, const Binding& binding) {
+uint64_t word_of(const EntryArgument& argument, const Signature& signature, const Binding& binding,
+                 const Neighbourhood& neighbourhood) {
+  if (const auto* word = std::get_if<NeighbourhoodArgument>(&argument))
+    return std::bit_cast<std::array<uint64_t, Neighbourhood::kWords>>(neighbourhood)[word->index];
   if (const auto* pointer = std::get_if<PointerArgument>(&argument)) return binding.tensor(pointer->parameter).address;
   if (const auto* scalar = std::get_if<ScalarArgument>(&argument)) {
     return scalar_bits(signature.parameters[scalar->parameter].element, binding.scalar(scalar->parameter));
@@ -94,11 +97,12 @@ LaunchShape launch_shape(const Variant& variant, const Binding& binding) {
           .shared_bytes = variant.shared_bytes,
           .cluster_size = static_cast<int>(cluster_size),
           .clustered = variant.cluster_size.as_integer() != 1,
-          .overlaps = variant.overlaps};
+          .overlaps = variant.overlaps,
+          .is_joined = variant.is_joined};
 }
 
 Launch::Launch(const Device& device, std::shared_ptr<const Function> function, const Signature& signature,
-               const Variant& variant, const Binding& binding)
+               const Variant& variant, const Binding& binding, const Neighbourhood& neighbourhood)
     : function_(std::move(function)), blocks_(grid_size(*function_, signature, variant, binding)) {
   if (blocks_ == 0) return;
   const auto is_map = [](const EntryArgument& argument) { return std::holds_alternative<TensorMapSpec>(argument); };
@@ -109,7 +113,7 @@ Launch::Launch(const Device& device, std::shared_ptr<const Function> function, c
     if (const auto* spec = std::get_if<TensorMapSpec>(&argument)) {
       pointers_.push_back(&maps_.emplace_back(device.encode(shape_of(*spec, binding.tensor(spec->parameter)))));
     } else {
-      pointers_.push_back(&words_.emplace_back(word_of(argument, signature, binding)));
+      pointers_.push_back(&words_.emplace_back(word_of(argument, signature, binding, neighbourhood)));
     }
   }
   if (device.checks_accesses()) regions_ = regions_of(signature, binding);

@@ -23,7 +23,7 @@ class Launch {
   Launch() = default;
   /// `function` is `variant` on `device`, and keeps both that and its program alive.
   Launch(const Device& device, std::shared_ptr<const Function> function, const Signature& signature,
-         const Variant& variant, const Binding& binding);
+         const Variant& variant, const Binding& binding, const Neighbourhood& neighbourhood);
 
   // `pointers_` survives a move, but not a copy.
   Launch(Launch&&) = default;

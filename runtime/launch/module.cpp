@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <charconv>
+#include <tuple>
 
 #include "runtime/module/error.h"
 #include "runtime/module/fallback.h"
@@ -16,6 +17,10 @@ void check_entry(std::string_view ptx, const std::string& entry) {
   const size_t start = ptx.find(".entry " + entry);
   require_intact(start != std::string_view::npos && ptx.find("\n}", start) != std::string_view::npos,
                  fmt::format("the code of '{}' is missing or cut short", entry));
+}
+
+bool are_same(const KernelManifest& a, const KernelManifest& b) {
+  return a.signature.name == b.signature.name && a.stage == b.stage;
 }
 
 /// PTX runs on its own generation and on later ones, but that of a target such as "sm_90a" only on its own.
@@ -45,7 +50,8 @@ void check_suits(const Device& device, const std::string& target, const Signatur
 struct Module::Loaded {
   std::shared_ptr<Device> device;
   std::unique_ptr<Program> program;
-  std::map<std::pair<const Variant*, int>, std::unique_ptr<Function>> functions;  ///< By cluster size too.
+  /// By cluster size and `LaunchShape::is_beside` too.
+  std::map<std::tuple<const Variant*, int, bool>, std::unique_ptr<Function>> functions;
 };
 
 Module::Module(std::string text) : text_(std::move(text)), manifest_(read_manifest(text_)) {
@@ -58,7 +64,7 @@ Module::Module(std::string text) : text_(std::move(text)), manifest_(read_manife
   fallback_ = std::make_shared<Module>(std::move(carried));
   for (const KernelManifest& other : fallback_->manifest().kernels) {
     for (const KernelManifest& kernel : manifest_.kernels) {
-      if (kernel.signature.name == other.signature.name)
+      if (are_same(kernel, other))
         require_intact(are_alike(kernel.signature, other.signature), "its fallback takes other arguments");
     }
   }
@@ -69,22 +75,24 @@ std::shared_ptr<const Function> Module::function(const std::shared_ptr<Device>& 
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<Loaded>& loaded = loaded_[device.get()];
   if (!loaded) loaded = std::make_shared<Loaded>(Loaded{.device = device, .program = device->load(text_)});
-  std::unique_ptr<Function>& function = loaded->functions[{&variant, shape.cluster_size}];
+  std::unique_ptr<Function>& function = loaded->functions[{&variant, shape.cluster_size, shape.is_beside}];
   if (!function) function = loaded->program->function(variant.entry, shape);
   return {loaded, function.get()};
 }
 
-Launch Module::prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel,
-                       const Binding& binding) const {
+Launch Module::prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel, const Binding& binding,
+                       const Neighbourhood& neighbourhood) const {
   const Variant& variant = choose_variant(kernel, binding);
   check_suits(*device, manifest_.target, kernel.signature, variant);
-  return {*device, function(device, variant, launch_shape(variant, binding)), kernel.signature, variant, binding};
+  LaunchShape shape = launch_shape(variant, binding);
+  shape.is_beside = neighbourhood.is_beside != 0;
+  return {*device, function(device, variant, shape), kernel.signature, variant, binding, neighbourhood};
 }
 
 std::optional<Compiled> Compiled::fallback() const {
   if (!module->fallback()) return std::nullopt;
   for (const KernelManifest& other : module->fallback()->manifest().kernels) {
-    if (other.signature.name == kernel->signature.name) return Compiled{module->fallback(), &other};
+    if (are_same(*kernel, other)) return Compiled{module->fallback(), &other};
   }
   return std::nullopt;
 }

@@ -25,7 +25,8 @@ class Module {
   const std::shared_ptr<const Module>& fallback() const { return fallback_; }
 
   /// `kernel` is one of the manifest's. The launch may outlive this module.
-  Launch prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel, const Binding& binding) const;
+  Launch prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel, const Binding& binding,
+                 const Neighbourhood& neighbourhood = {}) const;
 
  private:
   struct Loaded;
@@ -50,8 +51,9 @@ struct Compiled {
   /// That one if `device` cannot run this one's code, and otherwise this one.
   Compiled on(const Device& device) const;
 
-  Launch prepare(const std::shared_ptr<Device>& device, const Binding& binding) const {
-    return module->prepare(device, *kernel, binding);
+  Launch prepare(const std::shared_ptr<Device>& device, const Binding& binding,
+                 const Neighbourhood& neighbourhood = {}) const {
+    return module->prepare(device, *kernel, binding, neighbourhood);
   }
 };
 

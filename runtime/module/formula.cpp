@@ -81,6 +81,7 @@ Number apply_to_reals(Kind kind, double a, double b) {
     case Kind::CeilDiv: return std::ceil(a / b);
     case Kind::Min: return std::isnan(b) ? b : std::min(a, b);
     case Kind::Max: return std::isnan(b) ? b : std::max(a, b);
+    case Kind::Pow: return std::pow(a, b);
     default: return kind >= Kind::Eq ? compare(kind, a, b) : apply_to_integers(kind, to_integer(a), to_integer(b));
   }
 }
@@ -92,6 +93,9 @@ Number apply_unary(Kind kind, const Number& a) {
     case Kind::Not: return truth(!is_true(a));
     case Kind::BitNot: return ~to_integer(a);
     case Kind::Abs: return integer ? Number(std::max(*integer, negate(*integer))) : Number(std::abs(to_real(a)));
+    case Kind::Sqrt: return std::sqrt(to_real(a));
+    case Kind::Exp: return std::exp(to_real(a));
+    case Kind::Log: return std::log(to_real(a));
     case Kind::ToReal: return to_real(a);
     default: return to_integer(a);
   }
@@ -130,6 +134,10 @@ Spelling spelling_of(Kind kind) {
     case Kind::Not: return {"!", kPrefix};
     case Kind::BitNot: return {"~", kPrefix};
     case Kind::Abs: return {"abs", kCall};
+    case Kind::Sqrt: return {"sqrt", kCall};
+    case Kind::Exp: return {"exp", kCall};
+    case Kind::Log: return {"log", kCall};
+    case Kind::Pow: return {"pow", kCall};
     case Kind::ToReal: return {"f64", kCall};
     case Kind::ToInteger: return {"i64", kCall};
     case Kind::CeilDiv: return {"ceil_div", kCall};
@@ -178,7 +186,8 @@ Number evaluate(const Formula& formula, const std::function<Number(const Formula
   }
   const auto* x = std::get_if<int64_t>(&a);
   const auto* y = std::get_if<int64_t>(&b);
-  return x && y ? apply_to_integers(formula.kind, *x, *y) : apply_to_reals(formula.kind, to_real(a), to_real(b));
+  const bool integers = x && y && formula.kind != Kind::Pow;
+  return integers ? apply_to_integers(formula.kind, *x, *y) : apply_to_reals(formula.kind, to_real(a), to_real(b));
 }
 
 Formula substitute(const Formula& formula, const std::function<std::optional<Formula>(const Formula&)>& leaf) {

@@ -28,12 +28,16 @@ struct Formula {
     Scalar,    ///< The value of scalar parameter `index`.
     Stride,    ///< Of axis `axis` of tensor parameter `index`, in elements.
     Address,   ///< Of the first element of tensor parameter `index`, in bytes.
+    Position,  ///< Where the enclosing loop of a program has got to along dimension `index`.
     Symbol,    ///< `tune` symbol `index`. The compiler substitutes these, so none reaches a manifest.
     // One operand.
     Neg,
     Not,
     BitNot,
     Abs,
+    Sqrt,
+    Exp,
+    Log,
     ToReal,
     ToInteger,  ///< Truncates and saturates.
     // Two operands.
@@ -45,6 +49,7 @@ struct Formula {
     CeilDiv,
     Min,
     Max,
+    Pow,
     Shl,
     Shr,
     BitAnd,

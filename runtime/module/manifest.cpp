@@ -5,190 +5,65 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <charconv>
-#include <limits>
-#include <nlohmann/json.hpp>
-#include <span>
 
 #include "runtime/module/checksum.h"
 #include "runtime/module/error.h"
-#include "runtime/module/validate.h"
+#include "runtime/module/json.h"
 
 namespace tkw {
 namespace {
 
-using Json = nlohmann::json;
-using Kind = Formula::Kind;
+using namespace json;  // NOLINT(google-build-using-namespace)
 
-constexpr int kVersion = 1;
-constexpr int kMaxFormulaDepth = 2000;
+/// Version 2 adds programs. A module without any is written as version 1, which older runtimes load too.
+constexpr int kVersion = 2;
 constexpr std::string_view kManifestPrefix = "// tkw manifest ";
-
-constexpr auto kAccessNames = std::to_array<std::string_view>({"in", "out", "inout"});
-constexpr auto kKindNames = std::to_array<std::string_view>(
-    {"constant", "extent",  "scalar",     "stride", "address", "symbol", "neg",     "not", "bit_not",
-     "abs",      "to_real", "to_integer", "add",    "sub",     "mul",    "div",     "mod", "ceil_div",
-     "min",      "max",     "shl",        "shr",    "bit_and", "bit_or", "bit_xor", "eq",  "ne",
-     "lt",       "le",      "gt",         "ge",     "and",     "or",     "select"});
-static_assert(kKindNames.size() == static_cast<size_t>(Kind::Select) + 1);
 
 std::string checksum_line(std::string_view json) { return fmt::format("// tkw checksum {:016x}", checksum(json)); }
 
 // Writing.
 
-/// JSON has no infinity or NaN, so a real is a string.
-Json encode(const Number& number) {
-  return std::holds_alternative<int64_t>(number) ? Json(std::get<int64_t>(number)) : Json(to_string(number));
-}
-
-/// A number, or an array of the kind and its operands.
-Json encode(const Formula& formula) {
-  if (formula.kind == Kind::Constant) return encode(formula.value);
-  Json json = Json::array({kKindNames[static_cast<size_t>(formula.kind)]});
-  if (formula.is_leaf()) json.push_back(formula.index);
-  if (formula.kind == Kind::Stride) json.push_back(formula.axis);
-  for (const Formula& operand : formula.operands) json.push_back(encode(operand));
-  return json;
-}
-
-Json encode(const Parameter& parameter) {
-  Json json = {{"name", parameter.name}, {"type", name_of(parameter.element)}};
-  if (parameter.value) json["default"] = encode(*parameter.value);
-  if (parameter.is_tensor) {
-    json["dims"] = parameter.dims;
-    json["access"] = kAccessNames[static_cast<size_t>(parameter.access)];
-    json["subscripted"] = parameter.subscripted;
-    json["overwritten"] = parameter.overwritten;
-  }
-  return json;
-}
-
-Json encode(const Dimension& dim) {
-  Json json = {{"name", dim.name}};
-  if (dim.extent) json["extent"] = encode(*dim.extent);
-  return json;
-}
-
-Json encode(const EntryArgument& argument) {
+Json encode_argument(const EntryArgument& argument) {
   if (const auto* pointer = std::get_if<PointerArgument>(&argument)) return {{"pointer", pointer->parameter}};
   if (const auto* scalar = std::get_if<ScalarArgument>(&argument)) return {{"scalar", scalar->parameter}};
-  if (const auto* computed = std::get_if<FormulaArgument>(&argument)) return {{"formula", encode(computed->formula)}};
+  if (const auto* computed = std::get_if<FormulaArgument>(&argument))
+    return {{"formula", encode_formula(computed->formula)}};
+  if (const auto* word = std::get_if<NeighbourhoodArgument>(&argument)) return {{"neighbourhood", word->index}};
   const auto& map = std::get<TensorMapSpec>(argument);
   Json json = {{"tensor_map", map.parameter}, {"axes", map.axes}, {"box", map.box}, {"swizzle", map.swizzle_bytes}};
   if (!map.steps.empty()) json["steps"] = map.steps;
   return json;
 }
 
-Json encode(const Variant& variant);
-Json encode(const KernelManifest& kernel);
-
-template <typename Item>
-Json encode_list(const std::vector<Item>& items) {
-  Json json = Json::array();
-  for (const Item& item : items) json.push_back(encode(item));
+Json encode_variant(const Variant& variant) {
+  Json json = {{"entry", variant.entry},
+               {"conditions", encode_list(variant.conditions, encode_formula)},
+               {"symbols", variant.symbols},
+               {"clusters", encode_formula(variant.clusters)},
+               {"cluster_size", encode_formula(variant.cluster_size)},
+               {"persistent", variant.persistent},
+               {"overlaps", variant.overlaps},
+               {"threads", variant.threads},
+               {"shared_bytes", variant.shared_bytes},
+               {"arguments", encode_list(variant.arguments, encode_argument)}};
+  if (variant.is_joined) json["joined"] = true;
   return json;
 }
 
-Json encode(const Variant& variant) {
-  return {{"entry", variant.entry},
-          {"conditions", encode_list(variant.conditions)},
-          {"symbols", variant.symbols},
-          {"clusters", encode(variant.clusters)},
-          {"cluster_size", encode(variant.cluster_size)},
-          {"persistent", variant.persistent},
-          {"overlaps", variant.overlaps},
-          {"threads", variant.threads},
-          {"shared_bytes", variant.shared_bytes},
-          {"arguments", encode_list(variant.arguments)}};
-}
-
-Json encode(const KernelManifest& kernel) {
-  return {{"name", kernel.signature.name},
-          {"parameters", encode_list(kernel.signature.parameters)},
-          {"dims", encode_list(kernel.signature.dims)},
-          {"assumptions", encode_list(kernel.signature.assumptions)},
-          {"variants", encode_list(kernel.variants)}};
+Json encode_kernel(const KernelManifest& kernel) {
+  Json json = encode_signature(kernel.signature);
+  json["variants"] = encode_list(kernel.variants, encode_variant);
+  if (kernel.stage) json["stage"] = *kernel.stage;
+  return json;
 }
 
 // Reading.
-
-template <typename Decode>
-auto decode_list(const Json& json, const Decode& decode) {
-  require_intact(json.is_array(), "a list is not an array");
-  std::vector<decltype(decode(json))> items;
-  for (const Json& item : json) items.push_back(decode(item));
-  return items;
-}
-
-template <typename Enum>
-Enum decode_enum(std::span<const std::string_view> names, const Json& json) {
-  const auto found = std::ranges::find(names, json.get<std::string>());
-  require_intact(found != names.end(), "a name is unknown");
-  return static_cast<Enum>(found - names.begin());
-}
-
-int decode_count(const Json& json) {
-  require_intact(json.is_number_unsigned() && json.get<uint64_t>() <= std::numeric_limits<int>::max(),
-                 "a count is out of range");
-  return json.get<int>();
-}
-
-int64_t decode_integer(const Json& json) {
-  require_intact(json.is_number_unsigned() ? json.get<uint64_t>() <= std::numeric_limits<int64_t>::max()
-                                           : json.is_number_integer(),
-                 "an integer is out of range");
-  return json.get<int64_t>();
-}
-
-Number decode_number(const Json& json) {
-  if (json.is_number()) return decode_integer(json);
-  const auto text = json.get<std::string>();
-  double real = 0;
-  const auto [end, code] = std::from_chars(text.data(), text.data() + text.size(), real);
-  require_intact(code == std::errc() && end == text.data() + text.size(), "a number is malformed");
-  return real;
-}
-
-Formula decode_nested(const Json& json, int depth) {
-  if (!json.is_array()) return Formula::constant(decode_number(json));
-  require_intact(depth < kMaxFormulaDepth, "a formula is too deep");
-  Formula formula{.kind = decode_enum<Kind>(kKindNames, json.at(0))};
-  if (formula.is_leaf()) {
-    formula.index = decode_count(json.at(1));
-    if (formula.kind == Kind::Stride) formula.axis = decode_count(json.at(2));
-    return formula;
-  }
-  for (size_t i = 1; i < json.size(); ++i) formula.operands.push_back(decode_nested(json[i], depth + 1));
-  return formula;
-}
-
-Formula decode_formula(const Json& json) { return decode_nested(json, 0); }
-
-Parameter decode_parameter(const Json& json) {
-  const std::optional<Element> element = parse_element(json.at("type").get<std::string>());
-  require_intact(element.has_value(), "an element type is unknown");
-  Parameter parameter{.name = json.at("name"), .element = *element, .is_tensor = json.contains("dims")};
-  if (json.contains("default")) parameter.value = decode_number(json["default"]);
-  if (parameter.is_tensor) {
-    parameter.dims = decode_list(json["dims"], decode_count);
-    parameter.access = decode_enum<Access>(kAccessNames, json.at("access"));
-    parameter.subscripted = json.at("subscripted");
-    parameter.overwritten = json.at("overwritten");
-  }
-  return parameter;
-}
-
-Dimension decode_dimension(const Json& json) {
-  Dimension dim{.name = json.at("name")};
-  if (json.contains("extent")) dim.extent = decode_formula(json["extent"]);
-  return dim;
-}
 
 EntryArgument decode_argument(const Json& json) {
   if (json.contains("pointer")) return PointerArgument{decode_count(json["pointer"])};
   if (json.contains("scalar")) return ScalarArgument{decode_count(json["scalar"])};
   if (json.contains("formula")) return FormulaArgument{decode_formula(json["formula"])};
+  if (json.contains("neighbourhood")) return NeighbourhoodArgument{decode_count(json["neighbourhood"])};
   return TensorMapSpec{.parameter = decode_count(json.at("tensor_map")),
                        .axes = decode_list(json.at("axes"), decode_count),
                        .box = decode_list(json.at("box"), decode_count),
@@ -211,17 +86,16 @@ Variant decode_variant(const Json& json) {
           .cluster_size = decode_formula(json.at("cluster_size")),
           .persistent = json.at("persistent"),
           .overlaps = json.value("overlaps", false),
+          .is_joined = json.value("joined", false),
           .threads = decode_count(json.at("threads")),
           .shared_bytes = decode_count(json.at("shared_bytes")),
           .arguments = decode_list(json.at("arguments"), decode_argument)};
 }
 
 KernelManifest decode_kernel(const Json& json) {
-  return {.signature = {.name = json.at("name"),
-                        .parameters = decode_list(json.at("parameters"), decode_parameter),
-                        .dims = decode_list(json.at("dims"), decode_dimension),
-                        .assumptions = decode_list(json.at("assumptions"), decode_formula)},
-          .variants = decode_list(json.at("variants"), decode_variant)};
+  KernelManifest kernel{decode_signature(json), decode_list(json.at("variants"), decode_variant)};
+  if (json.contains("stage")) kernel.stage = decode_count(json["stage"]);
+  return kernel;
 }
 
 std::string_view take_line(std::string_view& text) {
@@ -234,11 +108,16 @@ std::string_view take_line(std::string_view& text) {
 }  // namespace
 
 bool are_alike(const Signature& first, const Signature& second) {
-  return encode(KernelManifest{first}) == encode(KernelManifest{second});
+  return encode_signature(first) == encode_signature(second);
 }
 
 std::string write_manifest(const Manifest& manifest) {
-  Json json = {{"version", kVersion}, {"target", manifest.target}, {"kernels", encode_list(manifest.kernels)}};
+  const bool has_stages =
+      std::ranges::any_of(manifest.kernels, [](const KernelManifest& each) { return each.stage.has_value(); });
+  Json json = {{"version", has_stages || !manifest.programs.empty() ? kVersion : 1},
+               {"target", manifest.target},
+               {"kernels", encode_list(manifest.kernels, encode_kernel)}};
+  for (const auto& program : manifest.programs) json["programs"].push_back(encode_program(*program));
   if (manifest.has_fallback) json["fallback"] = true;
   // Printable ASCII alone, so that no name can end the comment.
   const std::string text = json.dump(-1, ' ', true, Json::error_handler_t::replace);
@@ -262,6 +141,10 @@ Manifest read_manifest(std::string_view module) {
     Manifest manifest{.target = json.at("target"),
                       .kernels = decode_list(json.at("kernels"), decode_kernel),
                       .has_fallback = json.value("fallback", false)};
+    if (json.contains("programs")) {
+      for (program::Definition& program : decode_list(json["programs"], decode_program))
+        manifest.programs.push_back(std::make_shared<program::Definition>(std::move(program)));
+    }
     validate(manifest);
     return manifest;
   } catch (const Json::exception& fault) {

@@ -1,43 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "runtime/module/element.h"
-#include "runtime/module/formula.h"
+#include "runtime/module/signature.h"
 
 namespace tkw {
-
-enum class Access : uint8_t { In, Out, InOut };
-
-struct Parameter {
-  std::string name;
-  Element element = Element::F32;
-  bool is_tensor = true;
-  Access access = Access::In;
-  std::vector<int> dims;        ///< Of a tensor, outermost first, as indices into `Signature::dims`.
-  bool subscripted = false;     ///< The body subscripts it somewhere, so it may share no element with a written tensor.
-  std::optional<Number> value;  ///< The default of a scalar.
-  bool overwritten = false;     ///< Every launch is known to write every element.
-};
-
-struct Dimension {
-  std::string name;
-  /// Defines the extent (a negative one is 0), or checks it if a parameter has this dimension too.
-  std::optional<Formula> extent;
-};
-
-/// What a caller must supply and what must hold of it. It does not depend on how the kernel was compiled.
-struct Signature {
-  std::string name;
-  std::vector<Parameter> parameters;
-  std::vector<Dimension> dims;
-  std::vector<Formula> assumptions;
-};
 
 /// A TMA descriptor of a tensor parameter. Lists are innermost first.
 struct TensorMapSpec {
@@ -64,7 +38,29 @@ struct ScalarArgument {
 struct FormulaArgument {
   Formula formula;
 };
-using EntryArgument = std::variant<PointerArgument, ScalarArgument, FormulaArgument, TensorMapSpec>;
+/// Word `index` of a stage's `Neighbourhood`, as a `.u64`.
+struct NeighbourhoodArgument {
+  int index = 0;
+};
+using EntryArgument =
+    std::variant<PointerArgument, ScalarArgument, FormulaArgument, TensorMapSpec, NeighbourhoodArgument>;
+
+/// What the stage of a program is told of the stages round it. An entry takes it as so many words.
+struct Neighbourhood {
+  struct Range {
+    uint64_t address = 0;  ///< Aligned to 16, like `bytes`.
+    uint64_t bytes = 0;
+  };
+  static constexpr int kRanges = 4;
+  static constexpr int kWords = 1 + (4 * kRanges);
+
+  /// Not 0 if it is independent of the kernels that may still be running, so that it need not wait for them.
+  uint64_t is_beside = 0;
+  /// What it asks the L2 cache for as it starts,
+  std::array<Range, kRanges> first{};
+  /// and as it ends.
+  std::array<Range, kRanges> last{};
+};
 
 /// One PTX entry of a kernel. Its grid is one-dimensional.
 struct Variant {
@@ -74,7 +70,8 @@ struct Variant {
   Formula clusters;                            ///< How many clusters the work needs. Nothing is launched for 0.
   Formula cluster_size = Formula::integer(1);  ///< Blocks in a cluster.
   bool persistent = false;                     ///< It walks the work, so launch no more clusters than stay resident.
-  bool overlaps = false;  ///< It waits for the stream's earlier kernels itself, so it may start before they end.
+  bool overlaps = false;   ///< It waits for the stream's earlier kernels itself, so it may start before they end.
+  bool is_joined = false;  ///< It runs the workgroups of several stages of a program.
   int threads = 0;
   int shared_bytes = 0;  ///< Dynamic shared memory; an entry has no other.
   std::vector<EntryArgument> arguments;
@@ -83,12 +80,18 @@ struct Variant {
 struct KernelManifest {
   Signature signature;
   std::vector<Variant> variants;
+  std::optional<int> stage;  ///< If only programs call it: the number that they know it by.
 };
+
+namespace program {
+struct Definition;
+}
 
 struct Manifest {
   std::string target;  ///< Such as "sm_90a".
   std::vector<KernelManifest> kernels;
-  bool has_fallback = false;  ///< See fallback.h.
+  bool has_fallback = false;                                         ///< See fallback.h.
+  std::vector<std::shared_ptr<const program::Definition>> programs;  ///< Each calls only those before it.
 };
 
 /// Whether arguments that are checked against one suit the other.

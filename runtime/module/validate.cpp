@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/module/error.h"
+#include "runtime/module/program.h"
 
 namespace tkw {
 namespace {
@@ -31,14 +33,16 @@ size_t arity_of(Kind kind) {
   return kind == Kind::Select ? 3 : 2;
 }
 
-void validate_formula(const Signature& signature, const Formula& formula) {
+/// `loops` has the dimensions that the enclosing loops of a program step through.
+void validate_formula(const Signature& signature, const Formula& formula, const std::set<int>& loops = {}) {
   require_intact(formula.operands.size() == arity_of(formula.kind), "a formula has the wrong number of operands");
   require_intact(formula.kind != Kind::Symbol, "a formula has an unbound symbol");
+  require_intact(formula.kind != Kind::Position || loops.contains(formula.index), "a position is outside its loop");
   if (formula.kind == Kind::Extent) validate_dim(signature, formula.index);
   if (formula.kind == Kind::Scalar) parameter_at(signature, formula.index, false);
   if (formula.kind == Kind::Address) parameter_at(signature, formula.index, true);
   if (formula.kind == Kind::Stride) validate_axis(signature, formula.index, formula.axis);
-  for (const Formula& operand : formula.operands) validate_formula(signature, operand);
+  for (const Formula& operand : formula.operands) validate_formula(signature, operand, loops);
 }
 
 void validate_signature(const Signature& signature) {
@@ -77,11 +81,88 @@ void validate_variant(const Signature& signature, const Variant& variant) {
       parameter_at(signature, scalar->parameter, false);
     } else if (const auto* computed = std::get_if<FormulaArgument>(&argument)) {
       validate_formula(signature, computed->formula);
+    } else if (const auto* word = std::get_if<NeighbourhoodArgument>(&argument)) {
+      require_intact(word->index < Neighbourhood::kWords, "a stage asks for too much");
     } else {
       validate_tensor_map(signature, std::get<TensorMapSpec>(argument));
     }
   }
 }
+
+/// What depends on the ranks of views is checked as they are made.
+class ProgramValidator {
+ public:
+  ProgramValidator(const program::Definition& program, int number, const std::set<int>& stages)
+      : program_(program), signature_(program.signature), number_(number), stages_(stages) {}
+
+  void check(const program::Block& block) {
+    for (const program::Statement& statement : block)
+      std::visit([&](const auto& node) { check(node); }, statement.node);
+  }
+
+ private:
+  void check(const Formula& formula) const { validate_formula(signature_, formula, loops_); }
+
+  void check(const std::vector<Formula>& extents) const {
+    require_intact(extents.size() <= kMaxRank, "a tensor has too many dimensions");
+    for (const Formula& extent : extents) check(extent);
+  }
+
+  void check(const program::Reindex& reindex) const {
+    check(reindex.extents);
+    for (const program::Reindex::Source& source : reindex.sources) {
+      check(source.start);
+      for (const auto& [axis, step] : source.terms) {
+        require_intact(axis < std::ssize(reindex.extents), "an axis does not exist");
+        check(step);
+      }
+    }
+  }
+
+  void check(const program::View& view) const {
+    const auto temp = view.tensor - std::ssize(signature_.parameters);
+    require_intact(temp < std::ssize(program_.temps), "a temp does not exist");
+    if (temp < 0) parameter_at(signature_, view.tensor, true);
+    for (const program::ViewStep& step : view.steps) {
+      if (const auto* reindex = std::get_if<program::Reindex>(&step)) check(*reindex);
+      if (const auto* split = std::get_if<program::Split>(&step)) check(split->extents);
+    }
+  }
+
+  void check(const program::Call& call) const {
+    require_intact(call.kind == program::Call::Kind::Program ? call.callee < number_ : stages_.contains(call.callee),
+                   "a program calls what does not exist");
+    for (const program::Operand& operand : call.operands) {
+      if (const auto* formula = std::get_if<Formula>(&operand)) check(*formula);
+      if (const auto* view = std::get_if<program::View>(&operand)) check(*view);
+    }
+  }
+
+  void check(const program::Declare& declare) const {
+    require_intact(declare.temp < std::ssize(program_.temps), "a temp does not exist");
+    check(declare.extents);
+  }
+
+  void check(const program::Loop& loop) {
+    validate_dim(signature_, loop.dim);
+    require_intact(loop.step >= 1, "a loop does not advance");
+    require_intact(loops_.insert(loop.dim).second, "two loops step through one dimension");
+    check(loop.body);
+    loops_.erase(loop.dim);
+  }
+
+  void check(const program::Branch& branch) {
+    check(branch.condition);
+    check(branch.then);
+    check(branch.otherwise);
+  }
+
+  const program::Definition& program_;
+  const Signature& signature_;
+  int number_;
+  const std::set<int>& stages_;
+  std::set<int> loops_;
+};
 
 }  // namespace
 
@@ -90,10 +171,17 @@ void require_intact(bool holds, std::string_view damage) {
 }
 
 void validate(const Manifest& manifest) {
+  std::set<int> stages;
   for (const KernelManifest& kernel : manifest.kernels) {
+    require_intact(!kernel.stage || stages.insert(*kernel.stage).second, "two stages have one number");
     validate_signature(kernel.signature);
     require_intact(!kernel.variants.empty(), "a kernel has no variant");
     for (const Variant& variant : kernel.variants) validate_variant(kernel.signature, variant);
+  }
+  for (int number = 0; number < std::ssize(manifest.programs); ++number) {
+    const program::Definition& program = *manifest.programs[number];
+    validate_signature(program.signature);
+    ProgramValidator(program, number, stages).check(program.body);
   }
 }
 

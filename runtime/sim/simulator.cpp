@@ -75,7 +75,7 @@ class SimulatedFunction final : public Function {
     check_shape(kernel_, shape_);
   }
 
-  int resident_clusters() const override { return kResidentClusters; }
+  int resident_clusters() const override { return sim::resident_clusters(shape_); }
 
   void launch(uint32_t blocks, std::span<void*> arguments, std::span<const TensorRegion> tensors,
               void* /*stream*/) const override {

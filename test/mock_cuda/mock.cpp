@@ -4,6 +4,7 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -45,6 +46,7 @@ struct CUgraph_st {
   int microseconds;
 };
 struct CUgraphExec_st : CUgraph_st {};
+struct CUmemPoolHandle_st {};
 struct CUevent_st {
   int microseconds = 0;
 };
@@ -220,6 +222,20 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) { return allocate(address, bytes); }
 CUresult cuMemAllocAsync(CUdeviceptr* address, size_t bytes, CUstream) { return allocate(address, bytes); }
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  const bool is_plain =
+      properties->allocType == CU_MEM_ALLOCATION_TYPE_PINNED && properties->handleTypes == CU_MEM_HANDLE_TYPE_NONE &&
+      properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE && properties->win32SecurityAttributes == nullptr &&
+      std::ranges::count(properties->reserved, 0) == std::ssize(properties->reserved);
+  return is_plain ? give(pool, new CUmemPoolHandle_st) : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemPoolDestroy(CUmemoryPool pool) { return destroy(pool); }
+CUresult cuMemPoolSetAttribute(CUmemoryPool, CUmemPool_attribute attribute, void*) {
+  return attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? kOk : CUDA_ERROR_INVALID_VALUE;
+}
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* address, size_t bytes, CUmemoryPool, CUstream) {
+  return allocate(address, bytes);
+}
 CUresult cuMemFree(CUdeviceptr address) {
   return enqueue(nullptr, [=] { release(address); });
 }
@@ -362,6 +378,10 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   std::swap(*mode, capture_mode);
   return kOk;
+}
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return give(status, !is_legacy(stream) && stream->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                                              : CU_STREAM_CAPTURE_STATUS_NONE);
 }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   if (stream->blocking) ++stalls;

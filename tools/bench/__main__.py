@@ -37,6 +37,7 @@ FAMILIES = {
     "layers": "layers",
     "experts": "experts",
     "llama": "llama",
+    "decode": "decode",
     "tuning": "tuning",
     "launch": "launch",
 }

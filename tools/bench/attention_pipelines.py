@@ -1,6 +1,6 @@
 """Attention that takes several launches, timed whole: backward against cuDNN, and paged decode against a device copy.
 
-One set of operands overflows the L2 cache. `--also` changes the main kernel, and its `S` the splits of a decode.
+One set of operands overflows the L2 cache. `--also` changes the program.
 """
 
 import functools
@@ -19,14 +19,13 @@ import tkw
 
 HEADS, HEAD = 32, 128
 SCALE = HEAD**-0.5
-SPLITS = 2
 TOLERANCE = 2**-6
 """Of the error's norm over one head, as a part of the result's."""
 
 
 def load(name: str, entry: Entry | None = None, **keywords: Any) -> Function:
     entry = entry or Entry("tkw", None, {})
-    module = tkw.load(entry.file or EXAMPLES / f"attention/{name}.tkw", **{**keywords, **entry.keywords})
+    module = tkw.load(entry.file or EXAMPLES / f"{name}.tkw", **{**keywords, **entry.keywords})
     kernel: Function = next(iter(module))
     return kernel
 
@@ -73,8 +72,7 @@ def contest(
 
 def backward(settings: Settings, causal: bool, batch: int = 4, length: int = 3072) -> bool:
     q, k, v, grad_o = (normal(batch, HEADS, length, HEAD) for _ in range(4))
-    o, lse = load("forward", CAUSAL=causal)(q, k, v, scale=SCALE)
-    find_delta = load("backward_delta")
+    o, lse = load("attention/forward", CAUSAL=causal)(q, k, v, scale=SCALE)
 
     def differentiate(dtype: torch.dtype, *backends: SDPBackend) -> Function:
         with torch.enable_grad(), sdpa_kernel(list(backends)):
@@ -83,14 +81,12 @@ def backward(settings: Settings, causal: bool, batch: int = 4, length: int = 307
         return functools.partial(torch.autograd.grad, output, inputs, grad_o.to(dtype), retain_graph=True)
 
     def build(entry: Entry) -> Function:
-        kernel = load("backward", entry, CAUSAL=causal)
-        delta, grad_q = torch.empty_like(lse), torch.empty_like(q, dtype=torch.float32)
-        grad_k, grad_v = (torch.full_like(x, torch.nan) for x in (k, v))
+        program = load("programs/attention_backward", entry, CAUSAL=causal)
+        gradients = [torch.full_like(x, torch.nan) for x in (q, k, v)]
 
         def contender() -> Sequence[torch.Tensor]:
-            find_delta(o, grad_o, delta)
-            kernel(q, k, v, grad_o, lse, delta, grad_q.zero_(), grad_k, grad_v, scale=SCALE)
-            return grad_q.to(q.dtype), grad_k, grad_v
+            program(q, k, v, o, lse, grad_o, *gradients, scale=SCALE)
+            return gradients
 
         return contender
 
@@ -106,16 +102,13 @@ def decode(settings: Settings, rows: int, batch: int = 64, length: int = 4096, k
     k, v = cache
     pages = torch.randperm(len(k), dtype=torch.int32, device=DEVICE).view(batch, -1)
     lengths = torch.full((batch,), length, dtype=torch.int32, device=DEVICE)
-    combine = load("paged_combine")
 
     def build(entry: Entry) -> Function:
-        kernel = load("paged_decode", entry, ROW=rows)
-        parts = torch.full((batch, HEADS, int(entry.keywords.get("S", SPLITS)), HEAD), torch.nan, device=DEVICE)
-        lse, o = torch.full(parts.shape[:3], torch.nan, device=DEVICE), torch.full_like(q, torch.nan)
+        program = load("programs/paged_attention", entry, ROW=rows)
+        o = torch.full_like(q, torch.nan)
 
         def contender() -> Sequence[torch.Tensor]:
-            kernel(q, k, v, pages, lengths, parts, lse, scale=SCALE)
-            combine(parts, lse, o)
+            program(q, k, v, pages, lengths, o, scale=SCALE)
             return (o,)
 
         return contender

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from contest import Task, device_copy, kernel, normal, pytorch, run_tasks
+from contest import Task, device_copy, normal, pytorch, run_tasks
 from race import DEVICE
 from settings import Settings
 from timing import Function, Operands
@@ -120,27 +120,15 @@ class Mixture:
             weights, rows, tokens, offsets = self.route(logits)
             return combine(grouped(swiglu(x[tokens], w_gate, w_up, offsets), w_down, offsets), rows, weights)
 
-        def launch(expert_swiglu: Function, *operands: Tensor) -> None:
-            x, logits, w_gate, w_up, w_down, y = operands
-            experts, ranks, counts = self.routing
-            rows, offsets = torch.empty_like(ranks), integers(self.count + 1)
-            weights = torch.empty_like(ranks, dtype=torch.float32)
-            wide, narrow = (x.new_empty(rows.numel(), size) for size in (self.width, self.hidden))
-            kernel("experts/route.tkw")(logits, experts, weights, ranks, counts.zero_())
-            kernel("experts/permute.tkw")(x, experts, ranks, counts, wide, rows, offsets)
-            expert_swiglu(wide, w_gate, w_up, offsets, narrow)
-            kernel("gemm/grouped_gemm.tkw")(narrow, w_down, offsets, wide)
-            kernel("experts/combine.tkw")(wide, rows, weights, y)
-
         return Task(
             f"mixture of {self.count} experts, {self.tokens} tokens",
-            "experts/expert_swiglu.tkw",
+            "programs/mixture.tkw",
             lambda: [normal(self.tokens, self.width), self.logits(), *self.weights()],
             function,
             6e-12 * self.tokens * self.chosen * self.hidden * self.width,
             "TFLOP/s",
             pytorch(function),
-            launch,
+            keywords={"CHOSEN": self.chosen},
         )
 
     def tasks(self) -> list[Task]:

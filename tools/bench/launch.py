@@ -15,6 +15,7 @@ import tkw
 
 CALLS = 200  # Few enough that the driver's queue never fills.
 ROUNDS = 21
+CHAIN = Path(__file__).with_name("chain.tkw")
 
 
 def host_seconds(*functions: Callable[[], object], calls: int = CALLS) -> list[float]:
@@ -43,6 +44,13 @@ def from_python(name: str, file: str, shape: tuple[int, ...], peer: Callable[...
     print(f"{name} from the disk cache: {loading * 1e3:.2f} ms to check, load, launch and unload", flush=True)
 
 
+def program_from_python() -> None:
+    a, b, c = (torch.randn(4096, dtype=torch.bfloat16, device="cuda") for _ in range(3))
+    add, chain = tkw.load(EXAMPLES / "basics/add.tkw").add, tkw.load(CHAIN).chain
+    one, four = host_seconds(lambda: add(a, b, c), lambda: chain(a, b, c))
+    print(f"a program of four kernels from Python: {four * 1e6:.2f} us, {four / one:.2f} times one launch", flush=True)
+
+
 def from_cpp(settings: Settings) -> bool:
     program, libraries = settings.scratch / "prepared", settings.install / "lib"
     includes = [
@@ -51,7 +59,8 @@ def from_cpp(settings: Settings) -> bool:
     linking = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltkw", "-ltkw_runtime", "-ldl"]
     source = Path(__file__).with_name("prepared.cpp")
     built = subprocess.run(["c++", "-O1", "-std=c++17", *includes, source, "-o", program, *linking], check=False)
-    return built.returncode == 0 and subprocess.run([program, EXAMPLES / "basics/add.tkw"], check=False).returncode == 0
+    command = [program, EXAMPLES / "basics/add.tkw", CHAIN]
+    return built.returncode == 0 and subprocess.run(command, check=False).returncode == 0
 
 
 def run(settings: Settings) -> bool:
@@ -65,4 +74,6 @@ def run(settings: Settings) -> bool:
         from_python("add", "basics/add.tkw", (4096,), add)
     if settings.wants("gemm"):
         from_python("gemm", "gemm/gemm.tkw", (256, 256), gemm)
+    if settings.wants("program"):
+        program_from_python()
     return not settings.wants("prepared") or from_cpp(settings)

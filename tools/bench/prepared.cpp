@@ -1,4 +1,5 @@
-// The host time of a prepared launch of add.tkw, against cuLaunchKernel of an empty kernel with as many tensors.
+// The host time of a prepared launch of add.tkw, against cuLaunchKernel of an empty kernel with as many tensors, and
+// that of a program whose workspace the runtime finds.
 
 #include <dlfcn.h>
 
@@ -41,7 +42,7 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void compare(const char* source) {
+void compare(const char* source, const char* program_source) {
   void* context = nullptr;
   void* module = nullptr;
   void* empty = nullptr;
@@ -59,22 +60,27 @@ void compare(const char* source) {
   parameters.fill(static_cast<void*>(&memory));
   const auto part = [&](int i) { return tkw::Tensor<tkw::bf16, 1>(tkw::gpu(), memory + (i * kLength), {kLength}); };
   const tkw::Prepared prepared = tkw::compile_file(source).kernel("add").prepare({part(0), part(1), part(2)});
+  const tkw::Prepared chain = tkw::compile_file(program_source).kernel("chain").prepare({part(0), part(1), part(2)});
 
   std::vector<double> bare;
+  std::vector<double> four;
   std::vector<double> ours;
   for (int round = 0; round < kRounds; ++round) {
     bare.push_back(
         microseconds_of([&] { launch_kernel(empty, 1, 1, 1, 128, 1, 1, 0, nullptr, parameters.data(), nullptr); }));
     ours.push_back(microseconds_of([&] { prepared.launch(); }));
+    four.push_back(microseconds_of([&] { chain.launch(); }));
   }
   std::printf("prepared from C++: %.2f us; cuLaunchKernel %.2f us\n", median(ours), median(bare));
+  std::printf("a program of four kernels from C++: %.2f us, %.2f times one launch\n", median(four),
+              median(four) / median(ours));
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2) throw std::runtime_error("give the path of add.tkw");
-  compare(argv[1]);
+  if (argc != 3) throw std::runtime_error("give the paths of add.tkw and chain.tkw");
+  compare(argv[1], argv[2]);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

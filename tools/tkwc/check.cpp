@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "compiler/ir/slice.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/data/compare.h"
 #include "tools/tkwc/execute.h"
+#include "tools/tkwc/expectations.h"
 
 namespace tkw::tool {
 namespace {
@@ -32,29 +32,6 @@ struct Verdict {
   }
 };
 
-/// Why a kernel should run on normal data alone, or null.
-const char* reason_to_draw_once(const ir::Kernel& kernel) {
-  const char* reason = nullptr;
-  const auto is_real = [&](const ir::ValueUse& use) { return is_float(kernel.type(use.value).element); };
-  ir::walk(kernel, kernel.body, [&](ir::OpId id) {
-    const ir::Op& op = kernel[id];
-    if (op.code == ir::Opcode::Print) reason = "the kernel prints";
-    if (op.code == ir::Opcode::While &&
-        std::ranges::any_of(ir::slice_of(kernel, {ir::condition_of(kernel, op)}), is_real))
-      reason = "a `while` loop depends on floats, and might never end";
-  });
-  return reason;
-}
-
-/// Whether a tensor holds integers that are computed from the old values of an atomic, as ranks and tickets are.
-bool depends_on_atomic_order(const ir::Kernel& kernel, ir::ParamId tensor) {
-  if (is_float(kernel[tensor].element)) return false;
-  std::vector<ir::ValueUse> data = ir::writes_to(kernel, tensor);
-  std::erase_if(data, [&](const ir::ValueUse& use) { return use.value != kernel[use.op].operands[ir::kDataOperand]; });
-  return std::ranges::any_of(ir::slice_of(kernel, data, /*past_accesses=*/false),
-                             [&](const ir::ValueUse& use) { return kernel.def(use.value).code == ir::Opcode::Atomic; });
-}
-
 class Checker {
  public:
   explicit Checker(const Options& options) : options_(options) {
@@ -67,7 +44,7 @@ class Checker {
   }
 
   void run() {
-    const char* reason = options_.draws.empty() && !drawn_.empty() ? reason_to_draw_once(kernel_) : nullptr;
+    const char* reason = options_.draws.empty() && !drawn_.empty() ? expectations_.reason_to_draw_once : nullptr;
     std::vector<Draw> draws = options_.draws;
     if (draws.empty() && reason == nullptr) draws = {Draw::Normal, Draw::Positive, Draw::Tiny, Draw::Huge};
     if (draws.empty() || drawn_.empty()) draws = {Draw::Normal};
@@ -166,12 +143,12 @@ class Checker {
     const bool finite_only = draw != Draw::Normal;
     Verdict verdict;
     for (const int index : written_) {
-      const ir::ParamId id(index);
-      const std::string& name = kernel_[id].name;
+      const Expectation& expectation = expectations_.tensors.at(index);
+      const std::string& name = subject_.signature().parameters[index].name;
       const HostTensor& wanted = expected.tensors.at(index);
-      const double tolerance = options_.tolerance.value_or(ir::tolerance_of(kernel_, id));
+      const double tolerance = options_.tolerance.value_or(expectation.tolerance);
       const Comparison found =
-          compare(actual.tensors.at(index), wanted, ir::allowance_of(kernel_, id, tolerance, typical_magnitude(wanted)),
+          compare(actual.tensors.at(index), wanted, expectation.allowance(tolerance, typical_magnitude(wanted)),
                   sensitivities.at(index), finite_only);
       verdict.total.elements += found.elements;
       verdict.total.undefined += found.undefined;
@@ -182,7 +159,7 @@ class Checker {
                                     finite_only ? "not finite on ref" : "NaN on both");
       if (found.unsteady > 0) verdict.gaps += fmt::format("; {} of '{}' are ill-conditioned", found.unsteady, name);
       if (found.wrong == 0) continue;
-      if (depends_on_atomic_order(kernel_, id)) {
+      if (expectation.depends_on_atomic_order) {
         verdict.total.unsteady += found.wrong;
         verdict.gaps += fmt::format("; {} of '{}' depend on the order of atomics", found.wrong, name);
         continue;
@@ -195,8 +172,9 @@ class Checker {
 
   const Options& options_;
   const LoadedKernel subject_{options_};
-  const ir::Kernel& kernel_ = subject_.source();
   const Workload normal_ = make_workload(subject_.signature(), options_);
+  const Expectations expectations_ =
+      expectations_of(subject_, bind_arguments(subject_.signature(), normal_.arguments()));
   const std::string device_ = choose_device(options_);
   std::vector<int> written_;  ///< The indices of parameters,
   std::vector<int> drawn_;    ///< and of the float tensors whose values are random.

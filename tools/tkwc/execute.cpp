@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <random>
 
 #include "compiler/reference/interpreter.h"
 #include "compiler/solve/symbols.h"
+#include "compiler/support/arithmetic.h"
 #include "runtime/sim/simulator.h"
 #include "tools/tkwc/messages.h"
 
@@ -39,36 +41,59 @@ void print_statistics(const sim::Statistics& counts) {
   for (const auto& [name, count] : lines) fmt::print("{}: {}\n", name, count);
 }
 
-Launch prepare(const LoadedKernel& loaded, const std::shared_ptr<Device>& device, std::span<const Argument> arguments,
-               Symbols& symbols) {
-  const Binding binding = bind_arguments(loaded.signature(), arguments);
-  const Compiled compiled = loaded.compile(*device, binding);
-  symbols = choose_variant(*compiled.kernel, binding).symbols;
-  return compiled.prepare(device, binding);
+/// Memory for temps, full of what shows that nothing has written it.
+class HostMemory {
+ public:
+  explicit HostMemory(int64_t bytes) : bytes_(bytes + program::kAlignment, std::byte{program::kPoison}) {}
+
+  uint64_t address() const { return round_up(reinterpret_cast<int64_t>(bytes_.data()), program::kAlignment); }
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+/// The seed chooses which of the steps that may run side by side goes first.
+void shuffle_independent(const program::Plan& plan, std::vector<Launch>& launches, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  for (size_t first = 0, next = 1; next < launches.size() && seed != 0; ++next) {
+    if (plan.steps[next].neighbourhood.is_beside == 0) first = next;
+    const size_t other = first + (random() % (next - first + 1));
+    if (other != next) std::swap(launches[next], launches[other]);
+  }
 }
 
 void simulate(const LoadedKernel& loaded, Execution& execution, const Options& options) {
   sim::Statistics statistics;
   sim::Options sim_options{.seed = options.seed, .statistics = &statistics};
   if (isatty(STDERR_FILENO) != 0) sim_options.progress = show_progress;
-  const Launch launch = prepare(loaded, sim::make_device(sim_options), execution.result.arguments(), execution.symbols);
-  execution.seconds = seconds_of([&] { launch.run(); });
+  const std::shared_ptr<Device> device = sim::make_device(sim_options);
+  const program::Plan plan = loaded.plan(*device, bind_arguments(loaded.signature(), execution.result.arguments()));
+  execution.symbols = symbols_of(loaded, plan, *device);
+  const HostMemory workspace(plan.workspace_bytes);
+  std::vector<Launch> launches = plan.launches(device, workspace.address());
+  shuffle_independent(plan, launches, options.seed);
+  execution.seconds = seconds_of([&] {
+    for (const Launch& launch : launches) launch.run();
+  });
   if (options.statistics) print_statistics(statistics);
 }
 
 void run_on_gpu(const LoadedKernel& loaded, Execution& execution) {
   const std::shared_ptr<cuda::Gpu> gpu = cuda::Gpu::get(0);
   const cuda::Gpu::Scope scope(*gpu);
-  const GpuWorkload copy(gpu, execution.result);
-  const Launch launch = prepare(loaded, gpu, copy.arguments(), execution.symbols);
+  GpuWorkload copy(gpu, execution.result);
+  const program::Plan plan = loaded.plan(*gpu, bind_arguments(loaded.signature(), copy.arguments()));
+  execution.symbols = symbols_of(loaded, plan, *gpu);
+  const std::vector<Launch> launches = copy.launches(plan);
   execution.seconds = seconds_of([&] {
-    launch.run();
+    for (const Launch& launch : launches) launch.run();
     gpu->synchronise(nullptr);
   });
   copy.read(execution.result);
 }
 
-std::vector<int64_t> symbol_values(const ir::Kernel& kernel, const Binding& binding, const Symbols& chosen) {
+std::vector<int64_t> symbol_values(const ir::Kernel& kernel, const Binding& binding,
+                                   const Symbols::value_type& chosen) {
   std::vector<int64_t> values;
   for (const ir::Symbol& symbol : kernel.symbols) {
     if (chosen.contains(symbol.name)) values.push_back(chosen.at(symbol.name));
@@ -80,12 +105,39 @@ std::vector<int64_t> symbol_values(const ir::Kernel& kernel, const Binding& bind
   throw Error(fmt::format("no values of the `tune` symbols of {} satisfy every `require`", kernel.name));
 }
 
+/// Gives the values that it took for the `tune` symbols.
+Symbols::value_type interpret_stage(const ir::Kernel& kernel, const Binding& binding,
+                                    const Symbols::value_type& symbols) {
+  std::vector<reference::Argument> arguments;
+  for (const Argument& argument : binding.arguments) {
+    if (const auto* view = std::get_if<TensorView>(&argument)) {
+      arguments.push_back({.data = reinterpret_cast<void*>(view->address),
+                           .strides = {view->strides.begin(), view->strides.begin() + view->rank}});
+    } else {
+      arguments.push_back({.scalar = std::get<Number>(argument)});
+    }
+  }
+  const std::vector<int64_t> values = symbol_values(kernel, binding, symbols);
+  reference::run(kernel, values, binding.extents, arguments);
+  Symbols::value_type taken;
+  for (const ir::SymbolId id : kernel.symbols.ids()) taken[kernel.symbols[id].name] = values[id.index];
+  return taken;
+}
+
 }  // namespace
 
+Symbols symbols_of(const LoadedKernel& loaded, const program::Plan& plan, const Device& device) {
+  Symbols symbols;
+  for (const program::Stage& stage : plan.expansion.stages)
+    symbols.push_back(choose_variant(*loaded.compile(stage, device).kernel, stage.binding).symbols);
+  return symbols;
+}
+
 std::string title(const LoadedKernel& loaded, const Symbols& symbols) {
-  std::vector<std::string> values;
-  for (const auto& [name, value] : symbols) values.push_back(fmt::format("{}={}", name, value));
   const std::string& name = loaded.signature().name;
+  if (loaded.program()) return fmt::format("{} ({} stage{})", name, symbols.size(), symbols.size() == 1 ? "" : "s");
+  std::vector<std::string> values;
+  for (const auto& [symbol, value] : symbols[0]) values.push_back(fmt::format("{}={}", symbol, value));
   return values.empty() ? name : fmt::format("{} ({})", name, fmt::join(values, ", "));
 }
 
@@ -110,30 +162,36 @@ Execution execute(const LoadedKernel& loaded, const Workload& workload, const st
 }
 
 Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols) {
-  const ir::Kernel& kernel = loaded.source();
-  Execution execution{.result = workload};
-  const Binding binding = bind_arguments(loaded.signature(), execution.result.arguments());
-  std::vector<reference::Argument> arguments;
-  for (const Argument& argument : binding.arguments) {
-    if (const auto* view = std::get_if<TensorView>(&argument)) {
-      arguments.push_back({.data = reinterpret_cast<void*>(view->address),
-                           .strides = {view->strides.begin(), view->strides.begin() + view->rank}});
-    } else {
-      arguments.push_back({.scalar = std::get<Number>(argument)});
+  Execution execution{.result = workload, .symbols = symbols};
+  const program::Expansion expansion = loaded.expand(bind_arguments(loaded.signature(), execution.result.arguments()));
+  // Each temp has memory of its own, so that this checks the layout of the workspace too.
+  std::map<int, HostMemory> temps;
+  const auto start = [&](int temp) {
+    return temps.try_emplace(temp, expansion.temps[temp].bytes).first->second.address();
+  };
+  execution.symbols.resize(expansion.stages.size());
+  execution.seconds = seconds_of([&] {
+    for (size_t i = 0; i < expansion.stages.size(); ++i) {
+      const program::Stage& stage = expansion.stages[i];
+      execution.symbols[i] =
+          interpret_stage(loaded.source(stage), expansion.relocate(stage.binding, start), execution.symbols[i]);
     }
-  }
-  const std::vector<int64_t> values = symbol_values(kernel, binding, symbols);
-  for (const ir::SymbolId id : kernel.symbols.ids()) execution.symbols[kernel.symbols[id].name] = values[id.index];
-  execution.seconds = seconds_of([&] { reference::run(kernel, values, binding.extents, arguments); });
+  });
   check_guards(loaded.signature(), workload, execution.result);
   return execution;
 }
 
 GpuWorkload::GpuWorkload(const std::shared_ptr<cuda::Gpu>& gpu, const Workload& workload)
-    : arguments_(workload.scalars) {
+    : gpu_(gpu), arguments_(workload.scalars) {
   for (const auto& [index, tensor] : workload.tensors) {
     arguments_[index] = tensor.view_at(buffers_.try_emplace(index, gpu, tensor.bytes()).first->second.address());
   }
+}
+
+std::vector<Launch> GpuWorkload::launches(const program::Plan& plan) {
+  if (plan.workspace_bytes > 0)
+    workspace_.emplace(gpu_, std::vector(plan.workspace_bytes, std::byte{program::kPoison}));
+  return plan.launches(gpu_, workspace_ ? workspace_->address() : 0);
 }
 
 void GpuWorkload::read(Workload& workload) const {

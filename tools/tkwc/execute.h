@@ -12,9 +12,12 @@
 
 namespace tkw::tool {
 
-using Symbols = std::map<std::string, int64_t>;
+/// The values of the `tune` symbols of each stage.
+using Symbols = std::vector<std::map<std::string, int64_t>>;
 
-/// As in `gemm (BK=64, BM=128)`.
+Symbols symbols_of(const LoadedKernel& loaded, const program::Plan& plan, const Device& device);
+
+/// As in `gemm (BK=64, BM=128)`, or `mlp (2 stages)`.
 std::string title(const LoadedKernel& loaded, const Symbols& symbols);
 
 /// "cuda", "sim" or "ref". For `auto` it says which.
@@ -22,7 +25,7 @@ std::string choose_device(const Options& options);
 
 struct Execution {
   Workload result;
-  Symbols symbols;     ///< The values of the `tune` symbols.
+  Symbols symbols;
   double seconds = 0;  ///< Of the launch, by the wall clock.
 };
 
@@ -40,8 +43,12 @@ class GpuWorkload {
 
   const std::vector<Argument>& arguments() const { return arguments_; }
   void read(Workload& workload) const;
+  /// The plan is for these arguments. Its workspace lives as long as this.
+  std::vector<Launch> launches(const program::Plan& plan);
 
  private:
+  std::shared_ptr<cuda::Gpu> gpu_;
+  std::optional<cuda::Buffer> workspace_;
   std::vector<Argument> arguments_;
   std::map<int, cuda::Buffer> buffers_;
 };

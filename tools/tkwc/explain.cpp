@@ -1,11 +1,16 @@
 #include "compiler/explain/explain.h"
 
-#include "compiler/driver/compilation.h"
+#include <algorithm>
+#include <set>
+
 #include "compiler/driver/specialise.h"
 #include "compiler/driver/symbols.h"
+#include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/sim/simulator.h"
 #include "tools/tkwc/commands.h"
+#include "tools/tkwc/loaded_kernel.h"
 #include "tools/tkwc/output.h"
 #include "tools/tkwc/workload.h"
 
@@ -18,21 +23,74 @@ std::vector<ir::Facts> variants_of(const ir::Kernel& kernel, const Options& opti
   return {Specialiser(kernel).facts_met(imagine_tensors(pinned_signature(kernel), options))};
 }
 
+/// Scalars without a default are 1.
+Binding imagine_arguments(const Signature& signature, const Options& options) {
+  std::vector<Argument> arguments = imagine_tensors(signature, options).arguments;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Parameter& parameter = signature.parameters[i];
+    if (!parameter.is_tensor) arguments[i] = parameter.value.value_or(int64_t{1});
+    if (parameter.is_tensor)
+      std::get<TensorView>(arguments[i]).address += program::kAlignment;  // So that none is null.
+  }
+  return bind_arguments(signature, arguments);
+}
+
+bool has_every_extent(const Signature& signature, const Options& options) {
+  return std::ranges::all_of(signature.dims,
+                             [&](const Dimension& dim) { return dim.extent || options.sizes.contains(dim.name); });
+}
+
+/// Reports on a launch, and gives a job for each different stage of it.
+std::vector<KernelJob> explain_launch(Jit& jit, const program::Callable& program, const Options& options,
+                                      const std::string& target, explain::Report& report) {
+  const std::unique_ptr<Device> device = sim::make_device();
+  const program::Plan plan = make_plan(program, *device, imagine_arguments(program.definition().signature, options));
+  report.programs.push_back(explain::report_on(program, plan, target));
+  std::vector<KernelJob> jobs;
+  std::set<std::pair<int, std::vector<int64_t>>> seen;
+  for (const program::Stage& stage : plan.expansion.stages) {
+    if (!seen.emplace(stage.kernel, stage.binding.extents).second) continue;
+    const ir::Kernel& kernel = jit.compilation().kernels()[jit.compilation().index_of_stage(stage.kernel)];
+    KernelJob& job =
+        jobs.emplace_back(jit.compilation().job_for(kernel, {Specialiser(kernel).facts_met(stage.binding)}));
+    for (const DimId dim : kernel.dims.ids()) {
+      if (!kernel[dim].extent && !kernel[dim].twin_of)
+        job.sizes[kernel[dim].name] = {std::max<int64_t>(stage.binding.extents[dim.index], 1)};
+    }
+  }
+  return jobs;
+}
+
 }  // namespace
 
 void explain(const Options& options) {
-  const Compilation compilation(options.input);
-  print_diagnostics(compilation.diagnostics());
   explain::Request request{options.code, options.variant, options.html.has_value()};
   choose_target(request.code, options.target, cuda::present_capability);
+  const auto jit = std::make_shared<Jit>(Compilation(options.input),
+                                         JitOptions{.target = request.code.target, .code = options.code});
+  const Compilation& compilation = jit->compilation();
+  print_diagnostics(compilation.diagnostics());
   for (const auto& [dim, size] : options.sizes) request.code.sizes[dim] = {size};
 
   explain::Report report{compilation.diagnostics().sources};
+  std::vector<KernelJob> jobs;
+  const std::vector<program::Callable> programs = callables_of(jit);
+  const program::Callable* main = main_program(programs);
+  if (main != nullptr && has_every_extent(main->definition().signature, options)) {
+    jobs = explain_launch(*jit, *main, options, request.code.target, report);
+  } else if (programs.empty()) {
+    for (const ir::Kernel& kernel : compilation.kernels())
+      jobs.push_back(compilation.job_for(kernel, variants_of(kernel, options)));
+  } else {
+    for (const program::Callable& program : programs)
+      report.programs.push_back(explain::report_on(program, request.code.target));
+    jobs = compilation.jobs(request.code.sizes);
+    std::erase_if(jobs, [](const KernelJob& job) { return !job.stage; });
+  }
   std::string schedules;
-  for (const ir::Kernel& kernel : compilation.kernels()) {
-    const KernelJob job{&kernel, variants_of(kernel, options), compilation.pins(), compilation.defines()};
+  for (const KernelJob& job : jobs) {
     report.kernels.push_back(explain::report_on(job, report.sources, request));
-    schedules += (compilation.kernels().size() > 1 ? "// " + kernel.name + "\n" : "") + report.kernels.back().schedule;
+    schedules += (jobs.size() > 1 ? "// " + job.kernel->name + "\n" : "") + report.kernels.back().schedule;
   }
   const std::string text = options.html ? render_html(report) : options.schedule_only ? schedules : render_text(report);
   const std::string path = options.html.value_or("-");

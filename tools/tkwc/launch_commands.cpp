@@ -33,17 +33,19 @@ void bench_on_gpu(const LoadedKernel& loaded, const Workload& workload) {
   std::deque<GpuWorkload> copies;
   while (std::ssize(copies) < std::clamp<int64_t>(count, 1, kMaxCopies)) copies.emplace_back(gpu, workload);
 
-  const Binding first = bind_arguments(loaded.signature(), copies.front().arguments());
-  const Compiled compiled = loaded.compile(*gpu, first);
   std::vector<Launch> launches;
-  launches.reserve(copies.size());
-  for (const GpuWorkload& copy : copies) {
-    launches.push_back(compiled.prepare(gpu, bind_arguments(loaded.signature(), copy.arguments())));
+  Symbols symbols;
+  for (GpuWorkload& copy : copies) {
+    const program::Plan plan = loaded.plan(*gpu, bind_arguments(loaded.signature(), copy.arguments()));
+    symbols = symbols_of(loaded, plan, *gpu);
+    std::ranges::move(copy.launches(plan), std::back_inserter(launches));
   }
+  if (launches.empty()) throw Error(fmt::format("with these extents {} launches nothing", loaded.signature().name));
   const cuda::Timing time = cuda::time_launches(gpu, launches);
-  fmt::print("{} on {}: {:.2f} us (from {:.2f} to {:.2f}), {:.0f} GB/s\n",
-             title(loaded, choose_variant(*compiled.kernel, first).symbols), gpu->name(), time.median * 1e6,
-             time.least * 1e6, time.most * 1e6, static_cast<double>(bytes) / time.median * 1e-9);
+  const double microseconds = 1e6 * static_cast<double>(launches.size()) / static_cast<double>(copies.size());
+  fmt::print("{} on {}: {:.2f} us (from {:.2f} to {:.2f}), {:.0f} GB/s\n", title(loaded, symbols), gpu->name(),
+             time.median * microseconds, time.least * microseconds, time.most * microseconds,
+             static_cast<double>(bytes) / (time.median * microseconds) * 1e-3);
 }
 
 }  // namespace

@@ -13,57 +13,96 @@
 namespace tkw::tool {
 namespace {
 
-size_t choose_kernel(const std::vector<std::string>& names, const sema::Input& input) {
+/// An index into `kernels`, followed by `programs`.
+size_t choose(std::vector<std::string> kernels, const std::vector<program::Callable>& programs,
+              const sema::Input& input) {
+  if (const program::Callable* main = main_program(programs); main != nullptr && !input.kernel)
+    return kernels.size() + (main - programs.data());
+  std::vector<std::string> names = std::move(kernels);
+  for (const program::Callable& program : programs) names.push_back(program.definition().signature.name);
   if (!input.kernel && names.size() == 1) return 0;
   const auto found = std::ranges::find(names, input.kernel.value_or(""));
   if (found != names.end()) return found - names.begin();
   throw Error(fmt::format("choose one of the kernels in '{}' with --kernel: {}", input.path, fmt::join(names, ", ")));
 }
 
-Compiled load_module(const Options& options) {
-  const std::string& path = options.input.path;
-  if (!options.input.defines.empty()) throw Error(fmt::format("-D does not apply to '{}', which is compiled", path));
-  if (options.tuning) throw Error(fmt::format("--tuning does not apply to '{}', which is compiled", path));
+std::shared_ptr<const Module> read_module(const std::string& path) {
   std::string text = read_file(path);
-  std::shared_ptr<const Module> module;
   try {
-    module = std::make_shared<Module>(std::move(text));
+    return std::make_shared<Module>(std::move(text));
   } catch (const Error& fault) {
     throw Error(fmt::format("cannot load '{}': {}", path, fault.what()));
   }
-  const Manifest& manifest = module->manifest();
-  std::vector<std::string> names;
-  for (const KernelManifest& kernel : manifest.kernels) names.push_back(kernel.signature.name);
-  const Compiled own{module, &manifest.kernels[choose_kernel(names, options.input)]};
-  if (!options.target || options.target == kAnyTarget || options.target == manifest.target) return own;
+}
+
+Compiled for_target(const Compiled& own, const std::optional<std::string>& target, const std::string& path) {
+  const std::string& compiled_for = own.module->manifest().target;
+  if (!target || target == kAnyTarget || target == compiled_for) return own;
   if (const std::optional<Compiled> fallback = own.fallback()) return *fallback;
-  throw Error(fmt::format("'{}' was compiled for {}, not {}", path, manifest.target, *options.target));
+  throw Error(fmt::format("'{}' was compiled for {}, not {}", path, compiled_for, *target));
+}
+
+std::vector<std::string> output_paths(const Options& options) {
+  std::vector<std::string> paths;
+  for (const auto& [name, path] : options.outputs) paths.push_back(path);
+  return paths;
 }
 
 }  // namespace
 
-LoadedKernel::LoadedKernel(const Options& options) : path_(options.input.path) {
-  std::vector<std::string> outputs;
-  for (const auto& [name, path] : options.outputs) outputs.push_back(path);
-  if (path_.ends_with(".ptx")) {
-    check_outputs(outputs, options, {});
-    given_ = load_module(options);
-    signature_ = given_.kernel->signature;
-    return;
-  }
-  jit_ = std::make_unique<Jit>(Compilation(options.input),
-                               JitOptions{.target = options.target, .code = options.code, .report = print_diagnostics});
-  print_diagnostics(jit_->compilation().diagnostics());
-  check_outputs(outputs, options, jit_->compilation().diagnostics().sources);
-  std::vector<std::string> names;
-  for (const ir::Kernel& kernel : jit_->compilation().kernels()) names.push_back(kernel.name);
-  index_ = choose_kernel(names, options.input);
-  signature_ = pinned_signature(source());
+const program::Callable* main_program(const std::vector<program::Callable>& programs) {
+  const auto is_uncalled = [](const program::Callable& program) {
+    return std::ranges::none_of(program.library->programs, [&](const auto& other) {
+      return !other->is_exported && other->signature.name == program.definition().signature.name;
+    });
+  };
+  return std::ranges::count_if(programs, is_uncalled) == 1 ? &*std::ranges::find_if(programs, is_uncalled) : nullptr;
 }
 
-const ir::Kernel& LoadedKernel::source() const {
-  if (!jit_) throw Error(fmt::format("the reference needs source, but '{}' is compiled", path_));
-  return jit_->compilation().kernels()[index_];
+LoadedKernel::LoadedKernel(const Options& options) : path_(options.input.path) {
+  path_.ends_with(".ptx") ? load_module(options) : load_source(options);
+  if (program_) signature_ = program_->definition().signature;
+}
+
+void LoadedKernel::load_module(const Options& options) {
+  check_outputs(output_paths(options), options, {});
+  if (!options.input.defines.empty()) throw Error(fmt::format("-D does not apply to '{}', which is compiled", path_));
+  if (options.tuning) throw Error(fmt::format("--tuning does not apply to '{}', which is compiled", path_));
+  const std::shared_ptr<const Module> module = read_module(path_);
+  std::vector<const KernelManifest*> kernels;
+  std::vector<std::string> names;
+  for (const KernelManifest& kernel : module->manifest().kernels) {
+    if (!kernel.stage) names.push_back(kernels.emplace_back(&kernel)->signature.name);
+  }
+  const std::vector<program::Callable> programs = program::callables_of(module);
+  if (const size_t chosen = choose(names, programs, options.input); chosen < kernels.size()) {
+    given_ = for_target({module, kernels[chosen]}, options.target, path_);
+    signature_ = given_.kernel->signature;
+  } else {
+    program_ = programs[chosen - kernels.size()];
+    program_->compile = [own = program_->compile, target = options.target, path = path_](const program::Stage& stage,
+                                                                                         const Device& device) {
+      const Compiled code = own(stage, device);
+      return device.capability() == 0 ? for_target(code, target, path) : code;
+    };
+  }
+}
+
+void LoadedKernel::load_source(const Options& options) {
+  jit_ = std::make_shared<Jit>(Compilation(options.input),
+                               JitOptions{.target = options.target, .code = options.code, .report = print_diagnostics});
+  const Compilation& compilation = jit_->compilation();
+  print_diagnostics(compilation.diagnostics());
+  check_outputs(output_paths(options), options, compilation.diagnostics().sources);
+  std::vector<std::string> names;
+  for (const ir::Kernel& kernel : compilation.own_kernels()) names.push_back(kernel.name);
+  const std::vector<program::Callable> programs = callables_of(jit_);
+  index_ = choose(names, programs, options.input);
+  if (index_ < names.size()) {
+    signature_ = pinned_signature(compilation.kernels()[index_]);
+  } else {
+    program_ = programs[index_ - names.size()];
+  }
 }
 
 Jit& LoadedKernel::jit() const {
@@ -71,8 +110,26 @@ Jit& LoadedKernel::jit() const {
   return *jit_;
 }
 
-Compiled LoadedKernel::compile(const Device& device, const Binding& binding) const {
-  return jit_ ? jit_->compile(index_, device, binding) : given_.on(device);
+program::Expansion LoadedKernel::expand(const Binding& binding) const {
+  return program_ ? program::expand(*program_->library, program_->program, binding)
+                  : program::Expansion{{{.binding = binding}}};
+}
+
+program::Plan LoadedKernel::plan(const Device& device, const Binding& binding) const {
+  if (program_) return program::make_plan(*program_, device, binding);
+  program::Plan plan{expand(binding)};
+  plan.steps.push_back({compile(plan.expansion.stages[0], device), binding});
+  return plan;
+}
+
+Compiled LoadedKernel::compile(const program::Stage& stage, const Device& device) const {
+  if (program_) return program_->compile(stage, device);
+  return jit_ ? jit_->compile(index_, device, stage.binding) : given_.on(device);
+}
+
+const ir::Kernel& LoadedKernel::source(const program::Stage& stage) const {
+  if (!jit_) throw Error(fmt::format("the reference needs source, but '{}' is compiled", path_));
+  return jit_->compilation().kernels()[program_ ? jit_->compilation().index_of_stage(stage.kernel) : index_];
 }
 
 }  // namespace tkw::tool

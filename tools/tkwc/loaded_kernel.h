@@ -1,34 +1,47 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
-#include "compiler/jit/jit.h"
-#include "runtime/launch/module.h"
+#include "compiler/jit/programs.h"
 #include "tools/tkwc/options.h"
 
 namespace tkw::tool {
 
-/// The one kernel that a command launches, from source or from a module.
+/// The one kernel or program that a command launches, from source or from a module. A kernel counts as a program of one
+/// stage.
 class LoadedKernel {
  public:
   /// Also throws `Error` if `--out` names a file that must not be replaced.
   explicit LoadedKernel(const Options& options);
 
   const Signature& signature() const { return signature_; }
+  const std::optional<program::Callable>& program() const { return program_; }
   /// Throws `Error` if the file was a module.
-  const ir::Kernel& source() const;
-  /// Likewise.
   Jit& jit() const;
+  /// Of a kernel, among the JIT's.
   size_t index() const { return index_; }
+
+  program::Expansion expand(const Binding& binding) const;
   /// Source is compiled for these arguments on this device.
-  Compiled compile(const Device& device, const Binding& binding) const;
+  program::Plan plan(const Device& device, const Binding& binding) const;
+  Compiled compile(const program::Stage& stage, const Device& device) const;
+  /// Throws `Error` if the file was a module.
+  const ir::Kernel& source(const program::Stage& stage) const;
 
  private:
+  void load_module(const Options& options);
+  void load_source(const Options& options);
+
   std::string path_;
-  std::unique_ptr<Jit> jit_;  ///< For source.
-  size_t index_ = 0;          ///< Among its kernels.
-  Compiled given_;            ///< For a module.
+  std::shared_ptr<Jit> jit_;  ///< For source.
+  size_t index_ = 0;
+  Compiled given_;  ///< For a kernel of a module.
+  std::optional<program::Callable> program_;
   Signature signature_;
 };
+
+/// The program of a file that none of the others calls, if there is just one.
+const program::Callable* main_program(const std::vector<program::Callable>& programs);
 
 }  // namespace tkw::tool

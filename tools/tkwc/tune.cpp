@@ -4,7 +4,7 @@
 #include <csignal>
 #include <filesystem>
 
-#include "compiler/tune/tuner.h"
+#include "compiler/tune/program_tuner.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/execute.h"
 
@@ -62,8 +62,10 @@ void tune_kernel(const Options& options) {
     return interruption == 0;
   };
   const Binding binding = bind_arguments(loaded.signature(), on_gpu ? on_gpu->arguments() : workload.arguments());
-  const tune::Tuning tuning =
-      tune::tune(jit, loaded.index(), *bench, binding, {options.budget, options.candidates, path, progress});
+  const tune::Options search{options.budget, options.candidates, path, progress};
+  const tune::Tuning tuning = loaded.program()
+                                  ? tune::tune_program(jit, loaded.program()->program, *bench, binding, search)
+                                  : tune::tune(jit, loaded.index(), *bench, binding, search);
 
   const tune::Trial& best = tuning.trials[tuning.best];
   const char* ending = interruption != 0 ? "interrupted after " : tuning.complete ? "" : "out of time after ";

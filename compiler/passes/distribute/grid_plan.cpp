@@ -32,6 +32,9 @@ class GridPlanner {
 
   GridPlan run() {
     sort_dims();
+    // In a joined launch, a workgroup's number alone must tell which tiles it has.
+    const Directive* asked = find_directive(kernel_, Directive::Kind::Grid);
+    if (asked != nullptr && asked->word == "joined") return plan_;
     choose_persistence();
     choose_cluster();
     choose_order();

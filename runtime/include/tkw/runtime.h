@@ -56,7 +56,7 @@ TKW_API const char* tkw_error_message(const tkw_error* error);
 TKW_API const tkw_diagnostic* tkw_error_diagnostic(const tkw_error* error, size_t index);
 TKW_API void tkw_error_free(tkw_error* error);
 
-/* Modules and their kernels. What these return lives as long as the module. */
+/* Modules and their kernels, of which a `program` is one too. What these return lives as long as the module. */
 
 typedef struct tkw_module tkw_module;
 typedef struct tkw_kernel tkw_kernel;
@@ -105,6 +105,8 @@ TKW_API const tkw_kernel* tkw_module_kernel(const tkw_module* module, size_t ind
 TKW_API tkw_error* tkw_module_find(const tkw_module* module, const char* name, const tkw_kernel** kernel);
 
 TKW_API const char* tkw_kernel_name(const tkw_kernel* kernel);
+/* 1 for a program, and 0 for a plain kernel. */
+TKW_API int32_t tkw_kernel_is_program(const tkw_kernel* kernel);
 /* NULL past the last. */
 TKW_API const tkw_parameter* tkw_kernel_parameter(const tkw_kernel* kernel, size_t index);
 /* Writes the `rank` extents that tensor `parameter` must have to go with `arguments`, of which any may be omitted.
@@ -121,7 +123,16 @@ typedef struct tkw_launch_options {
   size_t size;  /* sizeof(tkw_launch_options) */
   void* stream; /* A CUstream or cudaStream_t. */
   int64_t wait; /* Return only when the work in that stream has finished. */
+  /* Memory on the tensors' device for a program's temps, with any alignment and contents. Nothing else may use it until
+   * the launch has finished. If it is NULL, the runtime takes some from a pool, in the order of the stream. */
+  void* workspace;
+  size_t workspace_size;
 } tkw_launch_options;
+
+/* The bytes of workspace that a launch with these arguments needs, which for a plain kernel is 0. It checks and
+ * compiles as a launch does. */
+TKW_API tkw_error* tkw_workspace_size(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
+                                      size_t* size);
 
 /* `options` may be NULL. */
 TKW_API tkw_error* tkw_launch(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
@@ -133,7 +144,8 @@ typedef struct tkw_prepared tkw_prepared;
 TKW_API tkw_error* tkw_prepare(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
                                tkw_prepared** prepared);
 TKW_API tkw_error* tkw_prepared_launch(const tkw_prepared* prepared, const tkw_launch_options* options);
-/* The module that it runs, which `tkw_module_load` takes. */
+TKW_API size_t tkw_prepared_workspace_size(const tkw_prepared* prepared);
+/* The module that it runs, which `tkw_module_load` takes. For a program, those of its stages, one after another. */
 TKW_API const char* tkw_prepared_text(const tkw_prepared* prepared);
 TKW_API void tkw_prepared_free(tkw_prepared* prepared);
 

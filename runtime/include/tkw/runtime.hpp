@@ -113,16 +113,23 @@ class Argument {
   DLTensor tensor_{};
 };
 
+/// Memory for a program's temps: see `tkw_launch_options`. By default the runtime finds some.
+struct Workspace {
+  void* data = nullptr;
+  size_t size = 0;
+};
+
 /// A launch that keeps its checks, code and tensor maps.
 class Prepared {
  public:
   /// Takes ownership.
   explicit Prepared(tkw_prepared* prepared) : prepared_(prepared, tkw_prepared_free) {}
 
-  void launch(void* stream = nullptr) const {
-    const tkw_launch_options options = {sizeof options, stream, 0};
+  void launch(void* stream = nullptr, Workspace workspace = {}) const {
+    const tkw_launch_options options = {sizeof options, stream, 0, workspace.data, workspace.size};
     check(tkw_prepared_launch(get(), &options));
   }
+  size_t workspace_size() const { return tkw_prepared_workspace_size(get()); }
   std::string_view text() const { return tkw_prepared_text(get()); }
   const tkw_prepared* get() const { return prepared_.get(); }
 
@@ -130,17 +137,24 @@ class Prepared {
   std::shared_ptr<tkw_prepared> prepared_;
 };
 
-/// It keeps its module alive.
+/// A kernel or a program. It keeps its module alive.
 class Kernel {
  public:
   explicit Kernel(std::shared_ptr<const tkw_kernel> kernel) : kernel_(std::move(kernel)) {}
 
   std::string_view name() const { return tkw_kernel_name(get()); }
 
-  void launch(const std::vector<Argument>& arguments, void* stream = nullptr) const {
+  void launch(const std::vector<Argument>& arguments, void* stream = nullptr, Workspace workspace = {}) const {
     const std::vector<tkw_argument> list(arguments.begin(), arguments.end());
-    const tkw_launch_options options = {sizeof options, stream, 0};
+    const tkw_launch_options options = {sizeof options, stream, 0, workspace.data, workspace.size};
     check(tkw_launch(get(), list.data(), list.size(), &options));
+  }
+
+  size_t workspace_size(const std::vector<Argument>& arguments) const {
+    const std::vector<tkw_argument> list(arguments.begin(), arguments.end());
+    size_t size = 0;
+    check(tkw_workspace_size(get(), list.data(), list.size(), &size));
+    return size;
   }
 
   Prepared prepare(const std::vector<Argument>& arguments) const {

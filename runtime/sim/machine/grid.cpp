@@ -28,7 +28,7 @@ class Grid {
     const bool reproducible = launch_.kernel.communicates && clusters_ <= kMaxReproducibleClusters;
     const uint32_t threads = reproducible ? 1 : std::min(cores, clusters_);
     // Clusters that communicate may wait for each other, so the resident ones must all be running.
-    const int per_thread = launch_.kernel.communicates && threads == 1 ? kResidentClusters : 1;
+    const int per_thread = launch_.kernel.communicates && threads == 1 ? resident_clusters(launch_.shape) : 1;
     running_ = threads;
     {
       std::vector<std::jthread> workers;

@@ -55,7 +55,7 @@ const GlobalMemory::Tensor* find_narrow_elements(const GlobalMemory& global, uin
 }
 
 Claim claim_global(Warp& warp, const Access& access, Location location, uint32_t size, const std::byte* incoming) {
-  if (warp.cluster->launch.shape.overlaps && !warp.follows) {
+  if (const LaunchShape& shape = warp.cluster->launch.shape; shape.overlaps && !shape.is_beside && !warp.follows) {
     fail(warp, access.stamp.lanes, FaultKind::Race,
          text("{} is accessed before `griddepcontrol.wait`, while an earlier kernel may use it",
               describe(warp, location)));

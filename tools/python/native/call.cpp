@@ -11,19 +11,6 @@ namespace tkw::python {
 
 // These two are from DLPack 1.3, which is newer than the header that many systems have.
 
-struct ExchangeApi {
-  uint32_t major;
-  uint32_t minor;
-  const ExchangeApi* older;
-  void* allocate;
-  void* export_owned;
-  void* import_owned;
-  int (*borrow)(void* object, DLTensor* tensor);
-  int (*current_stream)(DLDeviceType type, int32_t id, void** stream);
-};
-
-namespace {
-
 struct VersionedTensor {
   static constexpr uint64_t kReadOnly = 1;
   static constexpr uint64_t kCopied = 2;
@@ -31,10 +18,25 @@ struct VersionedTensor {
   uint32_t major;
   uint32_t minor;
   void* owner;
-  void* deleter;
+  void (*deleter)(VersionedTensor* self);
   uint64_t flags;
   DLTensor tensor;
 };
+
+struct ExchangeApi {
+  using SetError = void (*)(void* context, const char* kind, const char* message);
+
+  uint32_t major;
+  uint32_t minor;
+  const ExchangeApi* older;
+  int (*allocate)(DLTensor* prototype, VersionedTensor** made, void* context, SetError set_error);
+  void* export_owned;
+  void* import_owned;
+  int (*borrow)(void* object, DLTensor* tensor);
+  int (*current_stream)(DLDeviceType type, int32_t id, void** stream);
+};
+
+namespace {
 
 template <typename T>
 const T* capsule_contents(nb::handle capsule, const char* name) {
@@ -199,6 +201,37 @@ void* Call::stream() const {
     throw nb::python_error();
   }
   return stream;
+}
+
+Workspace Call::allocate(size_t bytes, void* stream) {
+  const Slot* first = nullptr;
+  for (const Slot& slot : slots_) {
+    if (first == nullptr && slot.parameter->access != TKW_SCALAR) first = &slot;
+  }
+  if (first == nullptr) return {};
+  const ExchangeApi* api = first->array.is(first->value) ? exchange_api_of(first->array) : nullptr;
+  if (api == nullptr || api->allocate == nullptr) {
+    const nb::object exported =
+        nb::module_::import_("tkw._calls").attr("workspace")(first->array, bytes, reinterpret_cast<uintptr_t>(stream));
+    workspace_ = std::make_shared<nb::object>(exported);
+    Slot slot{.parameter = first->parameter, .value = exported};
+    read_capsule(slot);
+    return {static_cast<char*>(slot.tensor.data) + slot.tensor.byte_offset, bytes};
+  }
+  auto length = static_cast<int64_t>(bytes);
+  DLTensor prototype{.device = first->tensor.device, .ndim = 1, .dtype = dtype_of<uint8_t>(), .shape = &length};
+  VersionedTensor* made = nullptr;
+  std::string fault;
+  const auto note = [](void* context, const char* /*kind*/, const char* message) {
+    *static_cast<std::string*>(context) = message;
+  };
+  if (api->allocate(&prototype, &made, &fault, note) != 0) {
+    PyErr_Format(PyExc_MemoryError, "cannot allocate a workspace of %zu bytes: %s", bytes,
+                 fault.substr(0, fault.find('\n')).c_str());
+    throw nb::python_error();
+  }
+  workspace_.reset(made, made->deleter);
+  return {static_cast<char*>(made->tensor.data) + made->tensor.byte_offset, bytes};
 }
 
 bool Call::is_recorded() const {

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <memory>
 #include <optional>
 #include <tkw/runtime.hpp>
 #include <vector>
@@ -33,6 +34,10 @@ class Call {
   size_t count() const { return arguments_.size(); }
   /// The current stream of the library that the tensors come from, if it tells.
   void* stream() const;
+
+  /// Takes memory for a program's temps from the library of the first tensor, and keeps it until this call is
+  /// destroyed. The library orders its next use after the launch, or else the launch waits.
+  Workspace allocate(size_t bytes, void* stream);
 
   /// Whether autograd would record an operation on these tensors.
   bool is_recorded() const;
@@ -67,6 +72,7 @@ class Call {
   const ExchangeApi* last_api_ = nullptr;  ///< Of that type.
   const ExchangeApi* streams_ = nullptr;
   DLDevice device_{};
+  std::shared_ptr<void> workspace_;
 };
 
 /// Raises the exception of that name in `tkw._errors`.

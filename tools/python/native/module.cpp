@@ -85,8 +85,18 @@ struct PythonKernel {
   nb::object parameters;
 };
 
-void launch(const PythonKernel& self, const Call& call, void* stream, bool wait) {
-  const tkw_launch_options options = {sizeof options, stream, wait ? 1 : 0};
+size_t workspace_size(const PythonKernel& self, const Call& call) {
+  size_t bytes = 0;
+  if (tkw_kernel_is_program(self.kernel.get()) == 0) return bytes;
+  const nb::gil_scoped_release unlocked;
+  check(tkw_workspace_size(self.kernel.get(), call.arguments(), call.count(), &bytes));
+  return bytes;
+}
+
+void launch(const PythonKernel& self, Call& call, void* stream, bool wait) {
+  const size_t bytes = workspace_size(self, call);
+  const Workspace workspace = bytes > 0 ? call.allocate(bytes, stream) : Workspace();
+  const tkw_launch_options options = {sizeof options, stream, wait ? 1 : 0, workspace.data, workspace.size};
   try {
     const nb::gil_scoped_release unlocked;
     check(tkw_launch(self.kernel.get(), call.arguments(), call.count(), &options));
@@ -250,7 +260,8 @@ void define(nb::module_& native) {
   nb::register_exception_translator(translate);
 
   static const std::array<PyType_Slot, 2> slots = {{{Py_tp_call, reinterpret_cast<void*>(call_kernel)}, {}}};
-  nb::class_<PythonKernel>(native, "Kernel", "One kernel of a module. Call it with arguments by position or by name.",
+  nb::class_<PythonKernel>(native, "Kernel",
+                           "One kernel or program of a module. Call it with arguments by position or by name.",
                            nb::type_slots(slots.data()))
       .def("ptx", ptx_of, "The module that a call with these arguments would run.")
       .def("tune", tune_kernel,

@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import Any, NamedTuple
 
-from tkw._arrays import UNKNOWN, PyTorch, is_on_gpu, library_of
+from tkw._arrays import UNKNOWN, Exported, PyTorch, is_on_gpu, library_of
 from tkw._errors import ArgumentError, Error
 from tkw._native import Kernel, Stream
 
@@ -94,6 +94,13 @@ class Call:
             raise refuse(self.kernel, parameter, "has been deleted")
         elif parameter.access != "in" and not library_of(array).mutable:
             raise refuse(self.kernel, parameter, "is immutable, but the kernel writes it")
+
+
+def workspace(like: Any, size: int, stream: int) -> Exported:
+    """Memory for a program's temps, from the library of `like`."""
+    library = library_of(like)
+    exported: Exported = library.export(library.allocate(like, [size], "u8", False), stream)
+    return exported
 
 
 def is_in_forward_mode() -> bool:

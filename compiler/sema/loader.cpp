@@ -1,4 +1,4 @@
-#include "compiler/sema/program.h"
+#include "compiler/sema/loader.h"
 
 #include <fmt/format.h>
 
@@ -37,26 +37,21 @@ std::error_code read_text(const fs::path& path, std::string& text) {
   return {};
 }
 
-/// The names that a `-D` can bind.
-std::vector<std::string_view> definable_names(const Program& program) {
-  std::vector<std::string_view> names;
-  const auto add_local = [&](const syntax::Statement& statement) {
+void add_constants(const syntax::Block& block, std::vector<std::string_view>& names) {
+  walk(block, [&](const syntax::Statement& statement) {
     if (const auto* constant = std::get_if<syntax::Constant>(&statement.node)) names.push_back(constant->name.text);
-  };
-  for (const syntax::File& file : program.files) {
+  });
+}
+
+/// The names that a `-D` can bind.
+std::vector<std::string_view> definable_names(const Parsed& parsed) {
+  std::vector<std::string_view> names;
+  for (const syntax::File& file : parsed.files) {
     for (const auto& constant : file.constants) names.push_back(constant.name.text);
-    for (const auto& function : file.functions) walk(function.body, add_local);
+    for (const auto& function : file.functions) add_constants(function.body, names);
   }
-  for (const syntax::Kernel& kernel : program.files.front().kernels) {
-    for (const auto& constant : kernel.constants) names.push_back(constant.name.text);
-    for (const auto& tune : kernel.tunes) names.push_back(tune.name.text);
-    for (const auto& dim : kernel.dims) names.push_back(dim.name.text);
-    for (const auto& param : kernel.params) {
-      if (!param.type.dims) continue;
-      for (const auto& dim : *param.type.dims) names.push_back(dim.text);
-    }
-    walk(kernel.body, add_local);
-  }
+  for (const syntax::Kernel& kernel : parsed.files.front().kernels)
+    std::ranges::copy(settable_names(kernel), std::back_inserter(names));
   return names;
 }
 
@@ -65,12 +60,12 @@ class Loader {
   Loader(const Input& input, std::vector<FileId>& read, Diagnostics& diagnostics)
       : input_(input), read_(read), diagnostics_(diagnostics) {}
 
-  std::optional<Program> run() {
+  std::optional<Parsed> run() {
     const int errors = diagnostics_.error_count();
     load_file(input_.path, input_.text, {});
     if (diagnostics_.error_count() == errors) load_defines();
     if (diagnostics_.error_count() > errors) return std::nullopt;
-    return std::move(program_);
+    return std::move(parsed_);
   }
 
  private:
@@ -85,14 +80,14 @@ class Loader {
     if (!admit(path, text->size(), import)) return;
     const FileId id = read_.emplace_back(diagnostics_.sources.add(path.string(), std::move(*text)));
     const size_t reported = diagnostics_.all().size();
-    const syntax::File& file = program_.files.emplace_back(syntax::parse_file(id, diagnostics_));
-    if (import.file) program_.imports[id] = import;
+    const syntax::File& file = parsed_.files.emplace_back(syntax::parse_file(id, diagnostics_));
+    if (import.file) parsed_.imports[id] = import;
     note_imports(reported, id);
     for (const syntax::Name& name : file.imports) load_import(path.parent_path(), name);
   }
 
   void note_imports(size_t reported, FileId file) {
-    for (const Diagnostic::Note& note : program_.import_notes(file)) {
+    for (const Diagnostic::Note& note : parsed_.import_notes(file)) {
       diagnostics_.note_since(reported, note.loc, note.message);
     }
   }
@@ -123,7 +118,7 @@ class Loader {
   }
 
   void load_defines() {
-    const std::vector<std::string_view> names = definable_names(program_);
+    const std::vector<std::string_view> names = definable_names(parsed_);
     for (const auto& [name, value] : input_.defines) {
       if (std::ranges::count(names, name) == 0) {
         diagnostics_.error(Diag::BadDefine, {},
@@ -132,14 +127,14 @@ class Loader {
         continue;
       }
       const FileId id = diagnostics_.sources.add(fmt::format("<-D {}>", name), value);
-      if (auto expr = syntax::parse_lone_expression(id, diagnostics_)) program_.defines[name] = std::move(*expr);
+      if (auto expr = syntax::parse_lone_expression(id, diagnostics_)) parsed_.defines[name] = std::move(*expr);
     }
   }
 
   const Input& input_;
   std::vector<FileId>& read_;
   Diagnostics& diagnostics_;
-  Program program_;
+  Parsed parsed_;
   std::set<fs::path> seen_;
   size_t bytes_ = 0;
   bool refused_ = false;
@@ -147,7 +142,7 @@ class Loader {
 
 }  // namespace
 
-std::vector<Diagnostic::Note> Program::import_notes(FileId file) const {
+std::vector<Diagnostic::Note> Parsed::import_notes(FileId file) const {
   std::vector<Diagnostic::Note> notes;
   for (auto import = imports.find(file); import != imports.end(); import = imports.find(import->second.file)) {
     notes.push_back({import->second, "in the file imported here"});
@@ -155,7 +150,20 @@ std::vector<Diagnostic::Note> Program::import_notes(FileId file) const {
   return notes;
 }
 
-std::optional<Program> load(const Input& input, std::vector<FileId>& read, Diagnostics& diagnostics) {
+std::vector<std::string_view> settable_names(const syntax::Kernel& kernel) {
+  std::vector<std::string_view> names;
+  for (const auto& constant : kernel.constants) names.push_back(constant.name.text);
+  for (const auto& tune : kernel.tunes) names.push_back(tune.name.text);
+  for (const auto& dim : kernel.dims) names.push_back(dim.name.text);
+  for (const auto& param : kernel.params) {
+    if (!param.type.dims) continue;
+    for (const auto& dim : *param.type.dims) names.push_back(dim.text);
+  }
+  add_constants(kernel.body, names);
+  return names;
+}
+
+std::optional<Parsed> load(const Input& input, std::vector<FileId>& read, Diagnostics& diagnostics) {
   return Loader(input, read, diagnostics).run();
 }
 

@@ -11,7 +11,7 @@
 namespace tkw::sema {
 
 /// Everything that was read, parsed.
-struct Program {
+struct Parsed {
   std::deque<syntax::File> files;  ///< The main file first.
   std::map<std::string, syntax::Expr> defines;
   std::map<FileId, SourceLoc> imports;  ///< What first named each file but the main one.
@@ -20,7 +20,10 @@ struct Program {
   std::vector<Diagnostic::Note> import_notes(FileId file) const;
 };
 
+/// Those of a kernel's own names that a `-D`, or the `<…>` list of a call, can bind.
+std::vector<std::string_view> settable_names(const syntax::Kernel& kernel);
+
 /// Reads the main file, what it imports, and the `-D` values. Adds each file to `read`. Nothing after an error.
-std::optional<Program> load(const Input& input, std::vector<FileId>& read, Diagnostics& diagnostics);
+std::optional<Parsed> load(const Input& input, std::vector<FileId>& read, Diagnostics& diagnostics);
 
 }  // namespace tkw::sema

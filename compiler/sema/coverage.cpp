@@ -1,8 +1,8 @@
-#include "compiler/driver/coverage.h"
+#include "compiler/sema/coverage.h"
 
 #include <algorithm>
 
-namespace tkw {
+namespace tkw::sema {
 namespace {
 
 using ir::Opcode;
@@ -11,6 +11,23 @@ DimSet set_of(std::span<const DimId> dims) {
   DimSet set;
   for (const DimId dim : dims) set.insert(dim);
   return set;
+}
+
+/// The dimensions along which a write's runs together reach every position of the tensor, if they do.
+std::optional<DimSet> dims_that_cover(const ir::Kernel& kernel, const ir::Op& store) {
+  const Parameter& target = kernel[store.attributes.param];
+  DimSet dims;
+  for (size_t axis = 0; axis < target.dims.size(); ++axis) {
+    const ir::Op& index = kernel.def(indices_of(store)[axis]);
+    if (index.code != Opcode::Position && index.code != Opcode::Group) return std::nullopt;
+    const DimId dim = index.attributes.dims[0];
+    const bool covers = index.code == Opcode::Position
+                            ? dim.index == target.dims[axis]
+                            : kernel[dim].split_into == Formula::leaf(Formula::Kind::Extent, target.dims[axis]);
+    if (!covers || dims.contains(dim)) return std::nullopt;
+    dims.insert(dim);
+  }
+  return dims;
 }
 
 /// `around` has the dimensions that the grid and the enclosing loops run over. If the target lacks one of them, or one
@@ -23,13 +40,10 @@ void mark_in(ir::Kernel& kernel, ir::BlockId block, DimSet around) {
     if (op.code == Opcode::For) mark_in(kernel, op.regions[0], around | set_of(op.attributes.dims));
     if (op.code != Opcode::Store) continue;
     Parameter& target = kernel.params[op.attributes.param].declared;
-    DimSet dims;
-    for (const int dim : target.dims) dims.insert(DimId(dim));
+    const std::optional<DimSet> dims = dims_that_cover(kernel, op);
     const bool unmasked = ir::constant_of(kernel, op.operands[ir::kMaskOperand]) == Number(int64_t{1});
-    if (unmasked && target.access == Access::Out && !target.subscripted &&
-        dims.contains(around | ir::span_of(kernel, op))) {
+    if (unmasked && target.access == Access::Out && dims && dims->contains(around | ir::span_of(kernel, op)))
       target.overwritten = true;
-    }
   }
 }
 
@@ -37,4 +51,4 @@ void mark_in(ir::Kernel& kernel, ir::BlockId block, DimSet around) {
 
 void mark_overwritten(ir::Kernel& kernel) { mark_in(kernel, kernel.body, set_of(kernel.grid)); }
 
-}  // namespace tkw
+}  // namespace tkw::sema

@@ -1,0 +1,89 @@
+#include "compiler/lower/entry.h"
+
+#include <llvm/IR/Module.h>
+
+#include "compiler/analysis/effects.h"
+#include "compiler/lower/line_info.h"
+#include "compiler/lower/neighbourhood.h"
+#include "compiler/lower/ptxas.h"
+#include "compiler/lower/term_masks.h"
+
+namespace tkw::lower {
+namespace {
+
+constexpr unsigned kSharedSpace = 3;
+constexpr int kTensorMapBytes = 128;
+
+llvm::Function* declare_entry(llvm::Module& module, const Signature& signature, const Variant& variant) {
+  llvm::LLVMContext& context = module.getContext();
+  std::vector<llvm::Type*> types;
+  for (const EntryArgument& argument : variant.arguments) {
+    const auto* scalar = std::get_if<ScalarArgument>(&argument);
+    const bool narrow = scalar != nullptr && bits_of(signature.parameters[scalar->parameter].element) < 64;
+    types.push_back(llvm::Type::getIntNTy(context, narrow ? 32 : 64));
+    if (std::holds_alternative<TensorMapSpec>(argument)) types.back() = llvm::PointerType::get(context, 0);
+  }
+  auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context), types, false);
+  llvm::Function* entry = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, variant.entry, module);
+  entry->setCallingConv(llvm::CallingConv::PTX_Kernel);
+  entry->setConvergent();
+  entry->setDoesNotThrow();
+  for (llvm::Argument& argument : entry->args()) {
+    if (!argument.getType()->isPointerTy()) continue;
+    argument.addAttr(llvm::Attribute::getWithByValType(
+        context, llvm::ArrayType::get(llvm::Type::getInt8Ty(context), kTensorMapBytes)));
+    argument.addAttr(llvm::Attribute::getWithAlignment(context, llvm::Align(kTensorMapBytes)));
+    argument.addAttr(llvm::Attribute::get(context, "nvvm.grid_constant"));
+  }
+  entry->addFnAttr("no-jump-tables", "true");  // A table costs a read of constant memory.
+  entry->addFnAttr("nvvm.reqntid", std::to_string(variant.threads));
+  return entry;
+}
+
+}  // namespace
+
+Entry::Entry(llvm::Module& module, const Signature& signature, const Variant& variant, const Target& target,
+             const Sources& sources, SourceLoc start)
+    : target(target),
+      sources(sources),
+      function(*declare_entry(module, signature, variant)),
+      code(llvm::BasicBlock::Create(module.getContext(), "", &function)),
+      locate(start.file ? track_lines(function, code, sources, start) : [](SourceLoc) {}) {
+  locate(start);
+}
+
+Word Entry::shared_base() {
+  llvm::Module& module = *function.getParent();
+  // No kernel has this name, since those start with a letter or an underscore.
+  constexpr const char* kName = "$shared";
+  llvm::GlobalVariable* memory = module.getNamedGlobal(kName);
+  if (memory == nullptr) {
+    memory = new llvm::GlobalVariable(module, llvm::ArrayType::get(code.getInt8Ty(), 0), false,
+                                      llvm::GlobalValue::ExternalLinkage, nullptr, kName, nullptr,
+                                      llvm::GlobalValue::NotThreadLocal, kSharedSpace);
+    memory->setAlignment(llvm::Align(kSharedAlignment));
+  }
+  // As an instruction, so that sums with it do not become constant expressions that are spelt out at each use.
+  return code.CreateFreeze(code.CreatePtrToInt(memory, code.getInt32Ty()));
+}
+
+void Entry::emit(const solve::Plan& plan, const EntryArguments& arguments, const Setting& setting) {
+  const Kernel& kernel = plan.kernel;
+  const Team& team = kernel.team;
+  const Arithmetic arithmetic{code, target.native_fp8};
+  Threads threads(code, team, std::max(setting.block_waves, team.block_waves()),
+                  team.producer_waves > 0 || any_op(kernel, analysis::is_asynchronous));
+  Values values(kernel, plan.known, code, threads, arithmetic, locate);
+  Emitter e{kernel, plan.known, target,  sources, arguments, function,
+            code,   arithmetic, threads, values,  locate,    setting};
+  values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
+  values.load_batch = [&](const Op& load, const Point& point) { return load_batch(e, load, point); };
+  if (team.shared_bytes > 0) e.shared_base = pinned_shared_base(e, shared_base());
+  store_zeros(e);
+  open_channels(e);
+  emit_block(e, kernel.body);
+  if (team.producer_waves == 0) end_loads(e, 0);
+  if (e.is_joined()) discard_channels(e);
+}
+
+}  // namespace tkw::lower

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "runtime/launch/module.h"
+#include "runtime/program/expansion.h"
+
+namespace tkw::program {
+
+/// One launch of a program: a stage, or several that are joined.
+struct Step {
+  Compiled code;
+  Binding binding;  ///< With the imaginary addresses of temps.
+  int first_stage = 0;
+  int stage_count = 1;  ///< 0 for the one that zeroes the counters of joined steps.
+  Neighbourhood neighbourhood;
+
+  const Signature& signature() const { return code.kernel->signature; }
+};
+
+/// Where a temp lies in the workspace, and between which steps.
+struct Placement {
+  int64_t offset = 0;
+  int first_step = -1;  ///< If no step uses it, it takes no room.
+  int last_step = -1;
+};
+
+/// All about a launch of a program but the address of its workspace.
+struct Plan {
+  Expansion expansion;
+  std::vector<Step> steps;
+  std::vector<Placement> placements;  ///< For each temp.
+  int64_t workspace_bytes = 0;
+
+  /// `workspace` is aligned to `kAlignment`.
+  Binding binding_in(const Step& step, uint64_t workspace) const;
+  std::vector<Launch> launches(const std::shared_ptr<Device>& device, uint64_t workspace) const;
+};
+
+/// A program, and where the code of its stages comes from.
+struct Callable {
+  std::shared_ptr<const Library> library;
+  int program = 0;
+  std::function<Compiled(const Stage&, const Device&)> compile;
+  /// May replace runs of steps, each of one stage, by joined ones. Only a compiler has it.
+  std::function<void(Plan&, const Device&, Joining)> join;
+
+  const Definition& definition() const { return *library->programs[program]; }
+};
+
+/// The exported programs of a module that was compiled ahead of time.
+std::vector<Callable> callables_of(const std::shared_ptr<const Module>& module);
+
+/// Checks every stage and finds its code. Throws as `expand` does, and whatever compiling throws.
+Plan make_plan(const Callable& callable, const Device& device, const Binding& binding);
+
+/// Whether one writes memory that the other uses.
+bool conflicts(const Parameter& first, const TensorView& a, const Parameter& second, const TensorView& b);
+
+}  // namespace tkw::program
