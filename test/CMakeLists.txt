@@ -54,7 +54,8 @@ if(TARGET tkwc)
   endforeach()
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --count 1400
            --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz)
-  set_tests_properties(lit fuzz PROPERTIES ENVIRONMENT "${environment}")
+  add_test(NAME fuzz.programs COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_programs --count 40)
+  set_tests_properties(lit fuzz fuzz.programs PROPERTIES ENVIRONMENT "${environment}")
 endif()
 
 if(TKW_BUILD_PYTHON)

@@ -60,8 +60,10 @@ std::vector<DimId> separable_dims(const Kernel& kernel) {
     for (const OpId each : structure.ops()) {
       const Op& op = kernel[each];
       const DimSet span = span_of(kernel, op);
+      const bool folds = op.code == Opcode::Mma || op.code == Opcode::Reduce;
       const bool reuses =
-          op.code == Opcode::Mma && kernel.type(op.operands[0]).dims != kernel.type(op.operands[1]).dims;
+          (folds && !span.contains(id)) ||
+          (op.code == Opcode::Mma && kernel.type(op.operands[0]).dims != kernel.type(op.operands[1]).dims);
       // A workgroup's accesses are in order, so one row may read or overwrite what another wrote.
       const bool meets = writes_global(op.code) && (kernel[op.attributes.param].subscripted || is_ordering(op));
       separable = separable && !sees_tiles(kernel, op, id) && !is_loop(op.code) && !reuses && !meets;

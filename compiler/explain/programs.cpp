@@ -26,7 +26,7 @@ std::string start_of(const Plan& plan, size_t index) {
 
 std::string prefetch_of(const program::Step& step) {
   int64_t bytes = 0;
-  for (const Neighbourhood::Range& range : step.neighbourhood.last) bytes += static_cast<int64_t>(range.bytes);
+  for (const Neighbourhood::Range& range : step.neighbourhood.prefetches) bytes += static_cast<int64_t>(range.bytes);
   return bytes > 0 && choose_variant(*step.code.kernel, step.binding).overlaps ? bytes_text(bytes) : "";
 }
 
@@ -46,8 +46,8 @@ Section launches_of(const program::Library& library, const Plan& plan) {
     }
   }
   section.note =
-      "A launch on the heels of another sets up while that one drains. What it fetches ahead goes to the L2 cache, for "
-      "the next.";
+      "A launch on the heels of another sets up while that one drains. What it fetches ahead, for later "
+      "launches, goes to the L2 cache.";
   return section;
 }
 

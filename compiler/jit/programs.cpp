@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "compiler/cost/costs.h"
 #include "compiler/jit/links.h"
@@ -53,15 +52,6 @@ class Joiner {
         if (total > best[first] || (total == best[first] && gains[length - 1] > 0))
           std::tie(best[first], lengths[first]) = std::pair(total, length);
       }
-    }
-    if (std::getenv("TKW_JOIN_DEBUG") != nullptr) {
-      for (const auto& c : costs_)
-        if (c)
-          fmt::print(stderr, "  stage apart {:.2f} joined {:.2f} full {:.2f} wgs {} res {} waves {} regs {} smem {}\n",
-                     c->apart * 1e6, c->joined * 1e6, c->fullness, c->workgroups, c->resident, c->needs.waves,
-                     c->needs.registers, c->needs.shared_bytes);
-        else
-          fmt::print(stderr, "  stage unjoinable\n");
     }
     if (best[0] <= kZeroingSeconds) return;
 

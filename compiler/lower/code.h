@@ -59,11 +59,12 @@ class Code : public llvm::IRBuilder<> {
   /// Counts an i32 up from `begin` to before `end`.
   void count(Word begin, int end, Word step, const std::function<void(Word)>& body);
 
+  /// Runs `body`, and then forgets what it cached.
+  Words scoped(const std::function<Words()>& body);
   void on_leaving(std::function<void()> forget) { forgetting_.push_back(std::move(forget)); }
 
  private:
   llvm::BasicBlock* new_block();
-  Words scoped(const std::function<Words()>& body);
   Words call_assembly(const std::string& text, std::span<const Word> operands, std::span<llvm::Type* const> results,
                       std::span<const Word> updated, bool effects);
 

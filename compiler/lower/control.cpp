@@ -119,7 +119,7 @@ void emit_roles(Emitter& e, const Op& op) {
   const auto producers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", team.producer_registers), {});
     emit_producers(e, std::span(op.regions).first(team.producers), computing);
-    end_loads(e, computing);
+    if (e.setting.has_neighbours) outlast_earlier_kernels(e.code, e.entry);
     return Words();
   };
   const auto consumers = [&] {

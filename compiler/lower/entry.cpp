@@ -78,12 +78,15 @@ void Entry::emit(const solve::Plan& plan, const EntryArguments& arguments, const
             code,   arithmetic, threads, values,  locate,    setting};
   values.load_element = [&](const Op& load, const Site& site) { return load_element(e, load, site); };
   values.load_batch = [&](const Op& load, const Point& point) { return load_batch(e, load, point); };
-  if (team.shared_bytes > 0) e.shared_base = pinned_shared_base(e, shared_base());
-  store_zeros(e);
-  open_channels(e);
-  emit_block(e, kernel.body);
-  if (team.producer_waves == 0) end_loads(e, 0);
-  if (e.is_joined()) discard_channels(e);
+  code.scoped([&] {
+    if (team.shared_bytes > 0) e.shared_base = pinned_shared_base(e, shared_base());
+    store_zeros(e);
+    open_channels(e);
+    emit_block(e, kernel.body);
+    if (setting.has_neighbours && team.producer_waves == 0) outlast_earlier_kernels(code, function);
+    if (e.is_joined()) discard_channels(e);
+    return Words();
+  });
 }
 
 }  // namespace tkw::lower

@@ -4,6 +4,8 @@
 
 #include "compiler/ir/aliasing.h"
 
+#include "compiler/lower/neighbourhood.h"
+
 namespace tkw::lower {
 namespace {
 
@@ -132,10 +134,14 @@ Words GlobalAccess::load_if(Word condition, const Point& first, const Vector& ve
   const Words otherwise = vector.gather(op_.operands[kDataOperand], {origin_, first}, dim_);
   if (is_always(condition, false)) return otherwise;
   const Address from = next_address(first);
+  // Only whole vectors are worth the registers of a policy.
+  Word policy = otherwise.size() * sizeof(uint32_t) >= kVectorBytes ? cache_policy(e_, op_.attributes.param) : nullptr;
   const std::string text =
-      fmt::format("ld.global{}{}{} {}, {};", coherence_of(e_, op_), op_.attributes.transfer.reads_on ? ".L2::128B" : "",
-                  vector.suffix(), vector.operands(0), from.operand(otherwise.size()));
-  Words words = predicated(e_.code, condition, text, {from.base}, otherwise);
+      fmt::format("ld.global{}{}{}{} {}, {}{};", coherence_of(e_, op_), policy != nullptr ? ".L2::cache_hint" : "",
+                  op_.attributes.transfer.reads_on ? ".L2::128B" : "", vector.suffix(), vector.operands(0),
+                  from.operand(otherwise.size()), policy != nullptr ? fmt::format(", ${}", otherwise.size() + 1) : "");
+  Words words =
+      predicated(e_.code, condition, text, policy != nullptr ? Words{from.base, policy} : Words{from.base}, otherwise);
   if (from.high_nibble != nullptr && vector.count() == 1) {
     Word high = e_.code.CreateLShr(words[0], 4);
     words[0] = e_.code.CreateSelect(e_.code.both(condition, from.high_nibble), high, words[0]);

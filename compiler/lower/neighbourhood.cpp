@@ -8,7 +8,7 @@ namespace tkw::lower {
 namespace {
 
 constexpr uint32_t kMostBlocks = 1U << 31;
-/// So many blocks take pieces of a range in turn. A smaller grid leaves some out rather than take long over them.
+/// So many blocks, or all, take the pieces of a range in turn.
 constexpr int kFetchingBlocks = 128;
 constexpr int kPieceBytes = 4096;
 
@@ -16,28 +16,29 @@ Word word_at(llvm::Function& entry, size_t offset) {
   return entry.getArg(entry.arg_size() - Neighbourhood::kWords + (offset / sizeof(uint64_t)));
 }
 
-Word is_beside(Code& code, llvm::Function& entry) {
-  return code.CreateIsNotNull(word_at(entry, offsetof(Neighbourhood, is_beside)));
-}
+Word is_set(Code& code, llvm::Function& entry, size_t offset) { return code.CreateIsNotNull(word_at(entry, offset)); }
 
-/// `ranges` is where they are in the `Neighbourhood`, and `turn` an i32.
-void prefetch(Code& code, llvm::Function& entry, size_t ranges, Word turn) {
-  code.when(code.CreateICmpULT(turn, code.i32(kFetchingBlocks)), [&] {
-    Word first = code.CreateNUWMul(turn, code.i32(kPieceBytes));
-    for (int i = 0; i < Neighbourhood::kRanges; ++i) {
-      const size_t range = ranges + (i * sizeof(Neighbourhood::Range));
-      Word bytes = code.CreateTrunc(word_at(entry, range + offsetof(Neighbourhood::Range, bytes)), code.getInt32Ty());
-      code.loop(
-          {first}, [&](const Words& offset) { return code.CreateICmpULT(offset[0], bytes); },
-          [&](const Words& offset) {
-            Word address = code.CreateAdd(word_at(entry, range), code.CreateZExt(offset[0], code.getInt64Ty()));
-            Word left = code.CreateSub(bytes, offset[0]);
-            Word size = code.CreateBinaryIntrinsic(llvm::Intrinsic::umin, left, code.i32(kPieceBytes));
-            code.ptx("cp.async.bulk.prefetch.L2.global [$0], $1;", {address, size});
-            return Words{code.CreateAdd(offset[0], code.i32(int64_t{kFetchingBlocks} * kPieceBytes))};
-          });
-    }
-  });
+Word is_beside(Code& code, llvm::Function& entry) { return is_set(code, entry, offsetof(Neighbourhood, is_beside)); }
+
+Word lesser(Code& code, Word a, int b) { return code.CreateBinaryIntrinsic(llvm::Intrinsic::umin, a, code.i32(b)); }
+
+/// For one thread of block `block`.
+void prefetch(Code& code, llvm::Function& entry, Word block) {
+  Word first = code.CreateNUWMul(block, code.i32(kPieceBytes));
+  Word stride = code.CreateNUWMul(lesser(code, code.special_register("nctaid.x", kMostBlocks), kFetchingBlocks),
+                                  code.i32(kPieceBytes));
+  for (int i = 0; i < Neighbourhood::kRanges; ++i) {
+    const size_t range = offsetof(Neighbourhood, prefetches) + (i * sizeof(Neighbourhood::Range));
+    Word bytes = code.CreateTrunc(word_at(entry, range + offsetof(Neighbourhood::Range, bytes)), code.getInt32Ty());
+    const auto is_within = [&](const Words& offset) { return code.CreateICmpULT(offset[0], bytes); };
+    code.loop({first}, is_within, [&](const Words& offset) {
+      Word address = code.CreateAdd(word_at(entry, range), code.CreateZExt(offset[0], code.getInt64Ty()));
+      Word size = lesser(code, code.CreateSub(bytes, offset[0]), kPieceBytes);
+      code.ptx(".pragma \"nounroll\";", {});
+      code.ptx("cp.async.bulk.prefetch.L2.global [$0], $1;", {address, size});
+      return Words{code.CreateAdd(offset[0], stride)};
+    });
+  }
 }
 
 }  // namespace
@@ -47,11 +48,13 @@ void add_neighbourhood(Variant& variant) {
 }
 
 void start_stage(Code& code, llvm::Function& entry) {
+  predicated(code, is_set(code, entry, offsetof(Neighbourhood, is_awaited)), "griddepcontrol.launch_dependents;", {});
   // The wait that it leaves out would also have dropped what its multiprocessor's L1 cache holds of earlier stages.
   predicated(code, is_beside(code, entry), "fence.acq_rel.gpu;", {});
-  code.when(code.CreateIsNull(code.special_register("tid.x", 1024)), [&] {
-    prefetch(code, entry, offsetof(Neighbourhood, first), code.special_register("ctaid.x", kMostBlocks));
-  });
+  Word block = code.special_register("ctaid.x", kMostBlocks);
+  Word is_first = code.CreateIsNull(code.special_register("tid.x", kMaxWaves * kLanes));
+  code.when(code.both(is_first, code.CreateICmpULT(block, code.i32(kFetchingBlocks))),
+            [&] { prefetch(code, entry, block); });
 }
 
 void follow_earlier_kernels(Code& code, llvm::Function* stage) {
@@ -61,18 +64,22 @@ void follow_earlier_kernels(Code& code, llvm::Function* stage) {
   code.keep_order();  // Or loads of read-only tensors could move above the wait.
 }
 
-void end_stage(Code& code, llvm::Function& entry) {
-  Word block = code.special_register("ctaid.x", kMostBlocks);
-  Word from_last = code.CreateAdd(code.special_register("nctaid.x", kMostBlocks), code.CreateNot(block));
-  prefetch(code, entry, offsetof(Neighbourhood, last), from_last);
-  // The next kernel waits for this one alone, so this one must not end before those that it ran beside.
-  predicated(code, code.both(is_beside(code, entry), code.CreateIsNull(from_last)), "griddepcontrol.wait;", {});
+Word cache_policy(Emitter& e, ParamId tensor) {
+  if (!e.setting.has_neighbours || tensor.index >= 64) return nullptr;
+  Code& code = e.code;
+  const auto policy = [&](const char* priority) {
+    return code.pure_ptx(std::string("createpolicy.fractional.L2::") + priority + ".b64 $0, 1.0;", {},
+                         code.getInt64Ty());
+  };
+  Word streams = code.CreateIsNotNull(
+      code.CreateAnd(word_at(e.entry, offsetof(Neighbourhood, streamed)), uint64_t{1} << tensor.index));
+  Word first = policy("evict_first");
+  return code.CreateSelect(streams, first, policy("evict_normal"));
 }
 
-void end_loads(Emitter& e, int wave) {
-  if (!e.setting.has_neighbours) return;
-  e.code.when(e.code.CreateICmpEQ(e.threads.wave(), e.code.i32(wave)),
-              [&] { e.threads.in_one_lane([&] { end_stage(e.code, e.entry); }); });
+void outlast_earlier_kernels(Code& code, llvm::Function& entry) {
+  Word is_first = code.CreateIsNull(code.special_register("ctaid.x", kMostBlocks));
+  predicated(code, code.both(is_beside(code, entry), is_first), "griddepcontrol.wait;", {});
 }
 
 }  // namespace tkw::lower

@@ -13,10 +13,11 @@ void start_stage(Code& code, llvm::Function& entry);
 /// Waits for the stream's earlier kernels, and lets the next one start. `stage` is null for a plain kernel.
 void follow_earlier_kernels(Code& code, llvm::Function* stage);
 
-/// For one thread of each block, once the block has issued its last load.
-void end_stage(Code& code, llvm::Function& entry);
+/// The L2 cache's policy for loads of a parameter, as an i64. Null unless the kernel is a stage of its own.
+Word cache_policy(Emitter& e, ParamId tensor);
 
-/// Does that in wave `wave` of the block, if the kernel is a stage.
-void end_loads(Emitter& e, int wave);
+/// For the end of the entry. The next kernel waits for this one alone, so this one must not end before those that it
+/// ran beside.
+void outlast_earlier_kernels(Code& code, llvm::Function& entry);
 
 }  // namespace tkw::lower

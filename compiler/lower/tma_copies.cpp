@@ -2,6 +2,7 @@
 
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/analysis/shared_transfer.h"
+#include "compiler/lower/neighbourhood.h"
 #include "compiler/lower/shared_access.h"
 
 namespace tkw::lower {
@@ -35,16 +36,21 @@ void load_box(Emitter& e, OpId id, const Site& site, Word receivers) {
   const Op& op = e.kernel[id];
   Words operands = box_operands(e, id, site);
   const size_t next = operands.size();
-  const std::string text =
-      fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes{} [${}], {}, [${}]{};",
-                  next - 1, receivers != nullptr ? ".multicast::cluster" : "", next, box_text(operands), next + 1,
-                  receivers != nullptr ? fmt::format(", ${}", next + 2) : "");
+  std::string opcode =
+      fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes", next - 1);
+  std::string text = fmt::format("[${}], {}, [${}]", next, box_text(operands), next + 1);
   Word offset =
       linear_offset(e.code, e.kernel[op.operands.back()], [&](DimId dim) { return e.threads.coordinate(site, dim); });
   operands.push_back(e.code.CreateNUWAdd(e.values.scalar(op.operands.back()), offset));
   operands.push_back(full_barrier(e, op.attributes.channel));
-  if (receivers != nullptr) operands.push_back(receivers);
-  e.code.ptx(text, operands);
+  for (const auto& [modifier, operand] :
+       {std::pair(".multicast::cluster", receivers), {".L2::cache_hint", cache_policy(e, op.attributes.param)}}) {
+    if (operand == nullptr) continue;
+    opcode += modifier;
+    text += fmt::format(", ${}", operands.size());
+    operands.push_back(operand);
+  }
+  e.code.ptx(fmt::format("{} {};", opcode, text), operands);
 }
 
 /// The boxes come in sets of one for each block of a full cluster. In a smaller cluster a block takes several.

@@ -7,7 +7,7 @@ It runs on the GPU if there is one, and otherwise on the simulator, where that m
 
 import argparse
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import tkw
 
 PROGRAM = Path(__file__).resolve().parents[2] / "dsl-examples/programs/llama_decode.tkw"
 PAGE_ROWS = 64
+FAMILIES = "llama", "mistral", "qwen2"
 
 # The program's parameters, and the weights of a layer that each is made of.
 LAYER = {
@@ -34,26 +35,24 @@ LAYER = {
 def check_model(model: Any, capacity: int) -> None:
     """Raises a ValueError if the model computes anything that the program does not."""
     config = model.config
-    layers = getattr(getattr(model, "model", None), "layers", None)
-    if layers is None or not hasattr(model.model, "rotary_emb"):
-        raise ValueError(f"this {config.model_type} model is not Llama-style: it has no layers with rotary embedding")
-    expected = {f"{name}.weight" for names in LAYER.values() for name in names}
-    for layer in layers:
-        if other := expected ^ {name for name, _ in layer.named_parameters()}:
-            raise ValueError(
-                f"this {config.model_type} model's layers differ from Llama's in {', '.join(sorted(other))}"
-            )
-    if getattr(config, "hidden_act", None) != "silu":
-        raise ValueError(f"the activation of this {config.model_type} model is not silu")
+    if config.model_type not in FAMILIES:
+        raise ValueError(
+            f"this is a {config.model_type} model, and only these compute as Llama does: {', '.join(FAMILIES)}"
+        )
+    known = {f"{name}.weight" for names in LAYER.values() for name in names} | {
+        f"{name}.bias" for name in LAYER["w_qkv"]
+    }
+    if other := {name for name, _ in model.model.layers[0].named_parameters()} - known:
+        raise ValueError(f"this model's layers have weights that Llama's lack: {', '.join(sorted(other))}")
+    if config.hidden_act != "silu":
+        raise ValueError(f"this model's activation is {config.hidden_act}, not silu")
     if (window := getattr(config, "sliding_window", None)) and window < capacity:
         raise ValueError(f"this model attends to only the last {window} tokens, and {capacity} are wanted")
-    # Some models have Llama's weights, but scale or turn their values otherwise. Two tokens tell.
-    tokens = torch.tensor([[1, 2]], device=model.device)
-    theirs = model(tokens).logits[0, -1].float()
-    decoder = Decoder(model, 1, 2)
-    ours = [decoder(token) for token in tokens.T][-1][0]
-    if not (ours - theirs).norm() <= (theirs - theirs.mean()).norm() / 4:
-        raise ValueError(f"this {config.model_type} model has Llama's weights, but does not compute what Llama does")
+
+
+def bias_of(linear: Any) -> Tensor:
+    bias: Tensor = linear.weight.new_zeros(linear.out_features) if linear.bias is None else linear.bias
+    return bias
 
 
 class Decoder:
@@ -63,12 +62,14 @@ class Decoder:
         body, config = model.model, model.config
         self.step = tkw.load(PROGRAM, T=model.dtype).llama_decode
         self.capacity, self.length = capacity, 0
-        self.arguments = {
-            parameter: torch.stack(
-                [torch.cat([layer.get_submodule(name).weight for name in names]) for layer in body.layers]
+
+        def stacked(names: list[str], part: Callable[[Any], Tensor]) -> Tensor:
+            return torch.stack(
+                [torch.cat([part(layer.get_submodule(name)) for name in names]) for layer in body.layers]
             )
-            for parameter, names in LAYER.items()
-        }
+
+        self.arguments = {parameter: stacked(names, lambda each: each.weight) for parameter, names in LAYER.items()}
+        self.arguments["b_qkv"] = stacked(LAYER["w_qkv"], bias_of)
         self.arguments |= {
             "embedding": body.embed_tokens.weight,
             "final_norm": body.norm.weight,

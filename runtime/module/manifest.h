@@ -52,14 +52,16 @@ struct Neighbourhood {
     uint64_t bytes = 0;
   };
   static constexpr int kRanges = 4;
-  static constexpr int kWords = 1 + (4 * kRanges);
+  static constexpr int kWords = 3 + (2 * kRanges);
 
   /// Not 0 if it is independent of the kernels that may still be running, so that it need not wait for them.
   uint64_t is_beside = 0;
-  /// What it asks the L2 cache for as it starts,
-  std::array<Range, kRanges> first{};
-  /// and as it ends.
-  std::array<Range, kRanges> last{};
+  /// Not 0 if the next kernel will wait for this one, so that it may start before this one has waited.
+  uint64_t is_awaited = 0;
+  /// A bit for each parameter that it streams through, and that should not push other data out of the L2 cache.
+  uint64_t streamed = 0;
+  /// What it asks the L2 cache for before it waits.
+  std::array<Range, kRanges> prefetches{};
 };
 
 /// One PTX entry of a kernel. Its grid is one-dimensional.

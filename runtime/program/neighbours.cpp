@@ -1,7 +1,7 @@
 #include "runtime/program/neighbours.h"
 
 #include <algorithm>
-#include <cstdlib>
+#include <limits>
 #include <utility>
 
 #include "runtime/launch/overlap.h"
@@ -17,9 +17,18 @@ constexpr int kMostSideBySide = 32;
 constexpr uint64_t kLine = 128;
 /// A smaller input is not worth one of the few ranges.
 constexpr uint64_t kLeastBytes = 32 << 10;
-constexpr int kMostStepsAhead = 4;
+constexpr int kMostStepsAhead = 8;
+/// What global memory delivers in the gap between two launches. A kernel does not end until its prefetches have.
+constexpr double kBytesInGap = 4.5e6;
+/// Half of Hopper's L2 cache, whose two partitions may each keep a copy of a line.
+constexpr double kMostBytesAhead = 24e6;
+/// Fewer would take longer than the gap to ask for that much.
+constexpr int64_t kLeastFetchingBlocks = 16;
+constexpr int64_t kLeastStreamedBytes = 1 << 20;
+constexpr int64_t kStreamedOverWritten = 4;
 
-bool overlaps_launches(const Step& step) { return choose_variant(*step.code.kernel, step.binding).overlaps; }
+const Variant& variant_of(const Step& step) { return choose_variant(*step.code.kernel, step.binding); }
+bool overlaps_launches(const Step& step) { return variant_of(step).overlaps; }
 
 bool are_independent(const Step& a, const Step& b) {
   const std::vector<Parameter>& first = a.signature().parameters;
@@ -57,9 +66,11 @@ Inputs inputs_of(const Step& step, const Expansion& expansion, const std::vector
   return inputs;
 }
 
-/// Fills `ranges` so that up to `budget` bytes of the inputs `ahead` have been asked for.
-void fetch(std::span<Inputs> ahead, double budget, std::span<Range> ranges) {
-  for (const Inputs& inputs : ahead) budget -= inputs.fetched * static_cast<double>(inputs.bytes);
+/// Fills `ranges` with the next of the inputs `ahead` that nothing has asked for.
+void fetch(std::span<Inputs> ahead, std::span<Range> ranges) {
+  double room = kMostBytesAhead;
+  for (const Inputs& inputs : ahead) room -= inputs.fetched * static_cast<double>(inputs.bytes);
+  double budget = std::min(room, kBytesInGap);
   for (Inputs& inputs : ahead) {
     if (inputs.fetched >= 1 || inputs.bytes == 0) continue;
     if (budget < kLeastBytes || inputs.ranges.size() > ranges.size()) return;
@@ -75,11 +86,6 @@ void fetch(std::span<Inputs> ahead, double budget, std::span<Range> ranges) {
   }
 }
 
-double knob(const char* name, double fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::atof(text) : fallback;
-}
-
 }  // namespace
 
 void find_independent_steps(Plan& plan) {
@@ -89,6 +95,7 @@ void find_independent_steps(Plan& plan) {
     const auto allows = [&](const Step& other) { return overlaps_launches(other) && are_independent(other, step); };
     step.neighbourhood.is_beside =
         running.size() < kMostSideBySide && overlaps_launches(step) && std::ranges::all_of(running, allows);
+    plan.steps[next - 1].neighbourhood.is_awaited = step.neighbourhood.is_beside == 0;
     if (step.neighbourhood.is_beside == 0) first = next;
   }
 }
@@ -100,13 +107,28 @@ void choose_prefetches(Plan& plan, const Signature& program, const Binding& bind
   }
   std::vector<Inputs> inputs;
   for (const Step& step : plan.steps) inputs.push_back(inputs_of(step, plan.expansion, written));
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    Neighbourhood& neighbourhood = plan.steps[i].neighbourhood;
-    const auto from = [&](size_t first) {
-      return std::span(inputs).subspan(first, std::min<size_t>(kMostStepsAhead, inputs.size() - first));
+  for (size_t i = 1; i < plan.steps.size(); ++i) {
+    Step& step = plan.steps[i];
+    if (step.binding.evaluate_integer(variant_of(step).clusters) >= kLeastFetchingBlocks)
+      fetch(std::span(inputs).subspan(i, std::min<size_t>(kMostStepsAhead, inputs.size() - i)),
+            step.neighbourhood.prefetches);
+  }
+}
+
+void mark_streamed_inputs(Plan& plan) {
+  for (Step& step : plan.steps) {
+    const std::vector<Parameter>& parameters = step.signature().parameters;
+    const auto bytes_of = [&](int i) {
+      return parameters[i].is_tensor
+                 ? static_cast<double>(size_of(step.binding.tensor(i))) * storage_bytes(parameters[i].element)
+                 : 0;
     };
-    if (i > 0) fetch(from(i), knob("TKW_HEAD", 0) * 1e6, neighbourhood.first);
-    fetch(from(i + 1), knob("TKW_TAIL", 8) * 1e6, neighbourhood.last);
+    double written = 0;
+    for (int i = 0; i < std::ssize(parameters); ++i) written += parameters[i].access != Access::In ? bytes_of(i) : 0;
+    for (int i = 0; i < std::min<int>(std::ssize(parameters), std::numeric_limits<uint64_t>::digits); ++i) {
+      if (bytes_of(i) >= std::max<double>(kLeastStreamedBytes, kStreamedOverWritten * written))
+        step.neighbourhood.streamed |= uint64_t{1} << i;
+    }
   }
 }
 

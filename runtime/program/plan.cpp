@@ -48,6 +48,7 @@ Plan make_plan(const Callable& callable, const Device& device, const Binding& bi
   if (definition.overlaps) {
     find_independent_steps(plan);
     choose_prefetches(plan, definition.signature, binding);
+    mark_streamed_inputs(plan);
   }
   lay_out_workspace(plan);
   return plan;

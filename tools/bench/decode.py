@@ -32,6 +32,7 @@ def weights() -> dict[str, Tensor]:
     return norms | {
         "embedding": table,
         "w_qkv": matrices(LAYERS, (HEADS + 2 * KEY_HEADS) * HEAD, WIDTH),
+        "b_qkv": table.new_zeros(LAYERS, (HEADS + 2 * KEY_HEADS) * HEAD),
         "w_o": matrices(LAYERS, WIDTH, HEADS * HEAD),
         "w_gate": matrices(LAYERS, HIDDEN, WIDTH),
         "w_up": matrices(LAYERS, HIDDEN, WIDTH),
@@ -126,11 +127,8 @@ def race(batch: int, settings: Settings) -> bool:
     print(f"  {'copy':24} {rate * 1e-9:19.0f} GB/s")
     for name, seconds in zip([*peers, *ours], times, strict=True):
         ratios = [f"{theirs / seconds:.3f}x {peer}" for peer, theirs in zip(peers, times, strict=False) if name in ours]
-        print(
-            f"  {name:24} {seconds * 1e6:9.1f} us {read / seconds * 1e-9:6.0f} GB/s of weights  {read / seconds / rate:.3f}x copy ",
-            *ratios,
-            flush=True,
-        )
+        line = f"  {name:24} {seconds * 1e6:9.1f} us {read / seconds * 1e-9:6.0f} GB/s of weights"
+        print(line, f"{read / seconds / rate:.3f}x copy", *ratios, sep="  ", flush=True)
     return len(ours) == len(entries)
 
 
