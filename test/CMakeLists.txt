@@ -38,6 +38,7 @@ if(TKW_CUDA_INCLUDE_DIR)
   set_tests_properties(unit.cuda PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${mock_folder})
 endif()
 target_link_libraries(test_compiler PRIVATE tkw_options)
+target_link_libraries(test_jit PRIVATE tkw_sim)
 
 # Golden tests and kernel tests find the compiler through TKWC, so they also run against an installed one.
 

@@ -119,7 +119,6 @@ void emit_roles(Emitter& e, const Op& op) {
   const auto producers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.dec.sync.aligned.u32 {};", team.producer_registers), {});
     emit_producers(e, std::span(op.regions).first(team.producers), computing);
-    if (e.setting.has_neighbours) outlast_earlier_kernels(e.code, e.entry);
     return Words();
   };
   const auto consumers = [&] {
@@ -129,6 +128,8 @@ void emit_roles(Emitter& e, const Op& op) {
       emit_block(e, op.regions.back());
     };
     team.consumer_groups > 1 ? e.threads.in_consumer_groups(team.waves, compute) : compute();
+    // After the roles meet again, it would take one of the producer's few registers.
+    if (e.setting.has_neighbours) outlast_earlier_kernels(e.code, e.entry);
     return Words();
   };
   e.code.branch(e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(computing)), producers, consumers);

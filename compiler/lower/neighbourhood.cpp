@@ -11,6 +11,8 @@ constexpr uint32_t kMostBlocks = 1U << 31;
 /// So many blocks, or all, take the pieces of a range in turn.
 constexpr int kFetchingBlocks = 128;
 constexpr int kPieceBytes = 4096;
+/// A producer that keeps fewer registers has none to spare.
+constexpr int kRegistersForPolicies = 32;
 
 Word word_at(llvm::Function& entry, size_t offset) {
   return entry.getArg(entry.arg_size() - Neighbourhood::kWords + (offset / sizeof(uint64_t)));
@@ -65,7 +67,8 @@ void follow_earlier_kernels(Code& code, llvm::Function* stage) {
 }
 
 Word cache_policy(Emitter& e, ParamId tensor) {
-  if (!e.setting.has_neighbours || tensor.index >= 64) return nullptr;
+  const int kept = e.kernel.team.producer_registers;
+  if (!e.setting.has_neighbours || tensor.index >= 64 || (kept > 0 && kept < kRegistersForPolicies)) return nullptr;
   Code& code = e.code;
   const auto policy = [&](const char* priority) {
     return code.pure_ptx(std::string("createpolicy.fractional.L2::") + priority + ".b64 $0, 1.0;", {},

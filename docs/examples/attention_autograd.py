@@ -1,4 +1,4 @@
-"""Attention that PyTorch can differentiate, from the forward and backward kernels.
+"""Attention that PyTorch can differentiate, from the forward kernel and the backward program.
 
     python docs/examples/attention_autograd.py
 
@@ -13,12 +13,12 @@ import torch
 
 import tkw
 
-KERNELS = Path(__file__).resolve().parents[2] / "dsl-examples/attention"
+KERNELS = Path(__file__).resolve().parents[2] / "dsl-examples"
 
 
 @functools.cache
-def kernel(name: str, **defines: Any) -> Any:
-    return tkw.load(KERNELS / f"{name}.tkw", **defines)[name]
+def kernel(folder: str, name: str, **defines: Any) -> Any:
+    return tkw.load(KERNELS / folder / f"{name}.tkw", **defines)[name]
 
 
 class Attention(torch.autograd.Function):
@@ -28,7 +28,7 @@ class Attention(torch.autograd.Function):
     def forward(ctx: Any, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
         q, k, v = q.detach(), k.detach(), v.detach()
         ctx.causal, ctx.scale = causal, q.shape[-1] ** -0.5
-        o, lse = kernel("forward", T=q.dtype, CAUSAL=causal)(q, k, v, scale=ctx.scale)
+        o, lse = kernel("attention", "forward", T=q.dtype, CAUSAL=causal)(q, k, v, scale=ctx.scale)
         ctx.save_for_backward(q, k, v, o, lse)
         return o
 
@@ -36,11 +36,8 @@ class Attention(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad_o: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         q, k, v, o, lse = ctx.saved_tensors
-        delta = kernel("backward_delta", T=q.dtype)(o.detach(), grad_o)
-        grad_q = torch.zeros_like(q, dtype=torch.float32)
-        backward = kernel("backward", T=q.dtype, CAUSAL=ctx.causal)
-        grad_k, grad_v = backward(q, k, v, grad_o, lse, delta, grad_q, scale=ctx.scale)
-        return grad_q.to(q.dtype), grad_k, grad_v, None
+        backward = kernel("programs", "attention_backward", T=q.dtype, CAUSAL=ctx.causal)
+        return *backward(q, k, v, o.detach(), lse, grad_o, scale=ctx.scale), None
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLES = ROOT / "dsl-examples"
+KERNEL_EXAMPLES = sorted(path for path in EXAMPLES.glob("*/*.tkw") if path.parent.name != "programs")
 TKWC = Path(os.environ.get("TKWC", ROOT / "build/bin/tkwc")).resolve()
 
 Source = str | Path

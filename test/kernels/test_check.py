@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import EXAMPLES, KernelError
+from harness import KERNEL_EXAMPLES, KernelError
 
 
 @pytest.fixture
@@ -119,7 +119,7 @@ OWN_INPUTS = {"expert_swiglu": {"offsets": np.array([0, 10, 10, 64])}}
 
 
 @pytest.mark.parametrize("compiled", ["sim-sm_90a", "cuda-sm_90a"], indirect=True)
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*/*.tkw")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", KERNEL_EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_passes_on_every_kind_of_data(compiled, path):
     sizes = dict(OWN_EXTENTS.get(path.stem, {}))
     while True:

@@ -5,7 +5,7 @@ import re
 import pytest
 from harness import ROOT
 
-RUNTIME = ["include", "module", "launch", "sim", "cuda", "api", "c"]
+RUNTIME = ["include", "module", "launch", "program", "sim", "cuda", "api", "c"]
 COMPILER = ["include", "support", "symbolic", "layout", "target", "ir", "syntax", "sema", "reference", "analysis"]
 COMPILER += ["cost", "passes", "solve", "lower", "driver", "explain", "jit", "tune", "c"]
 ORDER = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]

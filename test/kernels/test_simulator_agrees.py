@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from harness import EXAMPLES, Device
+from harness import EXAMPLES, KERNEL_EXAMPLES, Device
 
 
 @pytest.fixture
@@ -208,7 +208,7 @@ INPUTS = {
 
 
 def test_every_example_has_inputs():
-    assert {path.stem for path in EXAMPLES.glob("*/*.tkw")} == INPUTS.keys()
+    assert {path.stem for path in KERNEL_EXAMPLES} == INPUTS.keys()
 
 
 @pytest.mark.parametrize("example", INPUTS)

@@ -52,6 +52,19 @@ def test_a_cmake_project(prefix, project, build_dir):
     assert "int32_t stream_ = 2" in (build / "ahead_of_time.tkw/gemm.tkw.h").read_text()
 
 
+def test_a_programs_workspace_in_cpp(root, prefix, tmp_path):
+    folder, lib = root / "test/package/programs", prefix / "lib"
+    run(prefix / "bin/tkwc", folder / "twice.tkw", "--emit=header", "--target=sm_90a", cwd=tmp_path)
+    flags = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-I.", f"-I{prefix}/include", f"-Wl,-rpath,{lib}"]
+    run("c++", *flags, folder / "workspace.cpp", lib / "libtkw_runtime.so", cwd=tmp_path)
+    assert run(tmp_path / "a.out").splitlines() == [
+        "4",
+        "4",
+        "the workspace has 4351 bytes, but with these arguments twice needs 4352: 0",
+        "argument 'x' of twice overlaps the workspace: 0",
+    ]
+
+
 def test_the_headers_are_c(prefix):
     strict = ["-std=c11", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"]
     run("cc", *strict, f"-I{prefix}/include", "-x", "c", prefix / "include/tkw/compiler.h")

@@ -12,7 +12,8 @@ torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "dsl-examples"
-WITHOUT_ATOMICS = [path for path in sorted(EXAMPLES.glob("*/*.tkw")) if "atomic" not in path.read_text()]
+KERNELS = [path for path in sorted(EXAMPLES.glob("*/*.tkw")) if path.parent.name != "programs"]
+WITHOUT_ATOMICS = [path for path in KERNELS if "atomic" not in path.read_text()]
 LAUNCHES = 10_000
 IN_A_GRAPH = 20
 
@@ -175,6 +176,21 @@ def test_example(load, path, defines):
     sizes = extents(FAMILY_EXTENTS[path.parent.name]) | extents(OWN_EXTENTS.get(path.stem, ""))
     operands = [draw(parameter, sizes) for parameter in kernel.parameters]
     assert launches_that_differ(load, kernel, operands, LAUNCHES) == 0
+
+
+@pytest.mark.parametrize("join", [0, 1])
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("mlp", "M=2000 K=512 H=2304 N=1024"),
+        ("split_k", "M=200 N=300 K=16384"),
+        ("paged_attention", "B=4 H=8 HK=4 D=128 E=128 PAGE=64 ROW=64 SLOT=16"),
+    ],
+)
+def test_program(load, name, sizes, join):
+    program = tkw.load(EXAMPLES / f"programs/{name}.tkw", schedule={"join": join})[name]
+    operands = [draw(parameter, extents(sizes)) for parameter in program.parameters]
+    assert launches_that_differ(load, program, operands, LAUNCHES) == 0
 
 
 def test_threads_read_a_ring_that_tma_fills(load):

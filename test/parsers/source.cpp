@@ -7,7 +7,8 @@ void tkw::try_input(std::string_view input) {
   if (input.find("\"/") != std::string_view::npos) return;
   Diagnostics diagnostics;
   const sema::Checked checked = sema::check({.path = "absent/input.tkw", .text = std::string(input)}, diagnostics);
-  ensure((checked.kernels.empty() && checked.programs.empty()) == diagnostics.has_errors(), "a file has kernels or errors");
+  ensure((checked.kernels.empty() && checked.programs.empty()) == diagnostics.has_errors(),
+         "a file has kernels or errors");
   diagnostics.render();
   diagnostics.render_json();
   for (const ir::Kernel& kernel : checked.kernels) check_round_trip(kernel);
