@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "compiler/driver/derivation.h"
 #include "compiler/driver/fallback.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
@@ -59,14 +60,6 @@ sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
 /// Whether it is printed IR that some passes have run on.
 bool is_under_way(const ir::Kernel& kernel) { return !kernel.progress.after.empty(); }
 
-std::vector<ir::Facts> variants_of(const ir::Kernel& kernel) {
-  std::vector<ir::Facts> variants = facts_ahead_of_time(kernel);
-  if (!is_under_way(kernel)) return variants;
-  if (kernel.progress.variant < 0 || kernel.progress.variant >= std::ssize(variants))
-    throw Error(fmt::format("`{}` has no variant {}", kernel.name, kernel.progress.variant));
-  return {variants[kernel.progress.variant]};
-}
-
 }  // namespace
 
 Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
@@ -84,6 +77,13 @@ Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
     sema::mark_overwritten(kernel);
   }
   add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
+  for (const ir::Kernel& kernel : kernels_) derivers_.push_back(std::make_shared<derive::Deriver>(kernel, !pins_.empty()));
+}
+
+size_t Compilation::index_of(const ir::Kernel& kernel) const {
+  size_t index = 0;
+  while (&kernels_.at(index) != &kernel && !derivers_[index]->owns(kernel)) ++index;
+  return index;
 }
 
 void Compilation::add_programs(sema::Checked& checked, const solve::Pins& pins) {
@@ -111,18 +111,17 @@ KernelJob Compilation::job_for(const ir::Kernel& kernel, std::vector<ir::Facts> 
   return job;
 }
 
-std::vector<KernelJob> Compilation::jobs(const Sizes& sizes) const {
+std::vector<KernelJob> Compilation::jobs(const CodeOptions& options) const {
   std::vector<KernelJob> all;
-  for (const ir::Kernel& kernel : own_kernels()) all.push_back(job_for(kernel, variants_of(kernel)));
-  for (auto& [stage, own] : stage_sizes(*library_, sizes)) {
-    const ir::Kernel& kernel = kernels_[index_of_stage(stage)];
-    all.emplace_back(job_for(kernel, variants_of(kernel))).sizes = std::move(own);
-  }
+  for (size_t kernel = 0; kernel < first_stage_; ++kernel)
+    all.push_back(job_ahead_of_time(*this, kernel, options.sizes, options));
+  for (const auto& [stage, own] : stage_sizes(*library_, options.sizes))
+    all.emplace_back(job_ahead_of_time(*this, index_of_stage(stage), own, options)).sizes = own;
   return all;
 }
 
 Code Compilation::generate(const CodeOptions& options) const {
-  const std::vector<KernelJob> all = jobs(options.sizes);
+  const std::vector<KernelJob> all = jobs(options);
   Code code = generate(all, options, library_->programs);
   if (!options.tuning) return code;
   check_entries(*options.tuning, kernels_, code.diagnostics);
@@ -150,7 +149,7 @@ Code Compilation::generate(const ir::Kernel& kernel, const ir::Facts& facts, con
 Code Compilation::generate(std::span<const KernelJob> jobs, const CodeOptions& options,
                            const program::Definitions& programs) const {
   Code code;
-  if (stops_after_checking(options)) {
+  if (stops_after_checking(options) || options.stop_after == kDeriveStage) {
     for (const KernelJob& job : jobs) code.text += (code.text.empty() ? "" : "\n") + ir::print(*job.kernel);
     return code;
   }

@@ -48,6 +48,8 @@ class Compilation {
   const std::shared_ptr<const program::Library>& library() const { return library_; }
   /// The stage that fills a vector of `i32`, if there are programs.
   int counter_fill() const { return counter_fill_; }
+  /// The cuts of one of `kernels()`. Each may stand for that kernel below.
+  derive::Deriver& deriver(size_t kernel) const { return *derivers_[kernel]; }
 
   const solve::Pins& pins() const { return pins_; }
   /// Those that one of its kernels was checked with.
@@ -56,7 +58,7 @@ class Compilation {
   }
   KernelJob job_for(const ir::Kernel& kernel, std::vector<ir::Facts> variants) const;
   /// For its own kernels and the stages that its programs may call, with any arguments.
-  std::vector<KernelJob> jobs(const Sizes& sizes) const;
+  std::vector<KernelJob> jobs(const CodeOptions& options) const;
   /// The warnings of checking, and every file that was read.
   const Diagnostics& diagnostics() const { return diagnostics_; }
 
@@ -70,7 +72,8 @@ class Compilation {
   Diagnostics infer(const std::function<void(Diagnostics&)>& work) const;
 
  private:
-  size_t index_of(const ir::Kernel& kernel) const { return &kernel - kernels_.data(); }
+  /// Of one of its kernels, or of the one that it is a cut of.
+  size_t index_of(const ir::Kernel& kernel) const;
   void add_programs(sema::Checked& checked, const solve::Pins& pins);
   Code generate(std::span<const KernelJob> jobs, const CodeOptions& options,
                 const program::Definitions& programs) const;
@@ -79,6 +82,7 @@ class Compilation {
   solve::Pins pins_;
   std::vector<ir::Kernel> kernels_;
   std::vector<std::map<std::string, std::string>> defines_;  ///< For each kernel.
+  std::vector<std::shared_ptr<derive::Deriver>> derivers_;  ///< Likewise.
   size_t first_stage_ = 0;
   std::shared_ptr<const program::Library> library_;
   int counter_fill_ = 0;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/derive/derive.h"
 #include "compiler/driver/record.h"
 #include "compiler/solve/solve.h"
 
@@ -23,6 +24,7 @@ struct KernelJob {
   std::optional<solve::Choice> choice;         ///< For its one variant, if that is settled. It fits.
   std::optional<int> stage;                    ///< Its number, if programs call it.
   Sizes sizes;  ///< Of a stage, in place of those of the `CodeOptions`, which are its program's.
+  const derive::Derived* derived = nullptr;  ///< What has `kernel`, for reports.
 };
 
 enum class Output : uint8_t { Module, Llvm, Ir };

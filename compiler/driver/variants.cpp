@@ -27,7 +27,7 @@ constexpr size_t kStackPerOp = 4096;
 
 void check_pass_name(const std::string& name) {
   if (name.empty() || std::ranges::count(passes::all_passes(), name, &passes::Pass::name) > 0) return;
-  std::vector<std::string_view> names = {"sema"};
+  std::vector<std::string_view> names = {"sema", "derive"};
   for (const passes::Pass& pass : passes::all_passes()) names.push_back(pass.name);
   throw Error(fmt::format("there is no pass '{}': the passes are {}", name, fmt::join(names, ", ")));
 }

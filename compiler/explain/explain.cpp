@@ -28,6 +28,16 @@ std::vector<passes::Remark> remarks_of(const solve::Plan& plan) {
   return {remarks.begin(), remarks.end()};
 }
 
+Section cut_of(const KernelJob& job) {
+  Section section{"Cut", {"decision"}};
+  if (job.derived == nullptr) return section;
+  for (const derive::Note& note : job.derived->notes) section.rows.push_back({note.loc, {note.text}});
+  return section;
+}
+
+/// A schedule would keep the source of a derived cut from being cut at all.
+constexpr const char* kNoSchedule = "// The cut is derived. To give a schedule, write the constraints and loops.\n";
+
 KernelReport report_on_plan(const KernelJob& job, const Request& request) {
   const Target& target = *find_target(request.code.target);
   const Kernel& source = *job.kernel;
@@ -41,6 +51,7 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .headline = fmt::format("on {}, for {}", target.name, arguments_of(plan)),
                       .summary = summary_of(plan, target),
                       .remarks = remarks_of(plan),
+                      .cut = cut_of(job),
                       .symbols = symbols_of(source, plan),
                       .candidates = candidates_of(source, plan),
                       .choices = choices_of(plan),
@@ -53,7 +64,7 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .allocations = allocations_of(kernel),
                       .shared_capacity = target.shared_bytes,
                       .bounds = bounds_of(plan.estimate),
-                      .schedule = schedule_of(job, plans, target, request.code)};
+                      .schedule = job.derived != nullptr && job.derived->is_cut ? kNoSchedule : schedule_of(job, plans, target, request.code)};
   report.summary.rows.push_back({.cells = {"estimate", estimate_of(source, plan)}});
   for (int i = 0; i < std::ssize(plans); ++i) {
     if (i != request.variant)

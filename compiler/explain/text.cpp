@@ -25,7 +25,7 @@ class TextWriter {
     out_ = fmt::format("{} {}\n", kernel.name, kernel.headline);
     section(kernel.summary);
     remarks(kernel);
-    for (const Section* each : {&kernel.symbols, &kernel.candidates, &kernel.choices, &kernel.dimensions,
+    for (const Section* each : {&kernel.cut, &kernel.symbols, &kernel.candidates, &kernel.choices, &kernel.dimensions,
                                 &kernel.values, &kernel.products, &kernel.transfers}) {
       section(*each);
     }

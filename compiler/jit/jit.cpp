@@ -5,6 +5,7 @@
 #include <deque>
 #include <numeric>
 
+#include "compiler/driver/derivation.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
 #include "runtime/cuda/gpu.h"
@@ -48,7 +49,6 @@ Jit::Jit(Compilation compilation, JitOptions options)
     : compilation_(std::move(compilation)), options_(std::move(options)) {
   if (options_.target == kAnyTarget) options_.target.reset();
   if (options_.target) check_target(*options_.target);
-  for (const ir::Kernel& kernel : compilation_.kernels()) specialisers_.emplace_back(kernel);
   if (options_.code.tuning) record_ = given_record_ = *std::exchange(options_.code.tuning, nullptr);
   Diagnostics warnings;
   check_entries(given_record_, compilation_.kernels(), warnings);
@@ -60,17 +60,25 @@ Jit::Jit(Compilation compilation, JitOptions options)
   if (options_.report) options_.report(warnings);
 }
 
+std::string Jit::target_of(const Device& device) const {
+  return options_.target ? *options_.target : default_target(device.capability());
+}
+
 VariantSet& Jit::variant_set(size_t kernel, const Device& device, const Binding& binding) {
-  std::tuple key(kernel, device.capability(), specialisers_[kernel].facts_met(binding));
+  // Only compiling shows which cut fits.
+  if (compilation_.deriver(kernel).may_cut()) return *select(kernel, device, binding).variants;
+  return variant_set(compilation_.kernels()[kernel], device, binding);
+}
+
+VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding) {
   const std::scoped_lock lock(mutex_);
+  std::tuple key(&cut, device.capability(), specialisers_.try_emplace(&cut, cut).first->second.facts_met(binding));
   if (const auto found = variant_sets_.find(key); found != variant_sets_.end()) return found->second;
   CodeOptions code = options_.code;
-  code.target = options_.target ? *options_.target : default_target(device.capability());
+  code.target = target_of(device);
   code.line_info = code.line_info || device.checks_accesses();
   VariantSet& added =
-      variant_sets_
-          .try_emplace(key, compilation_, compilation_.kernels()[kernel], options_, std::get<ir::Facts>(key), code)
-          .first->second;
+      variant_sets_.try_emplace(key, compilation_, cut, options_, std::get<ir::Facts>(key), code).first->second;
   Diagnostics warnings;
   // A program calls one kernel in several ways, and its record need not have them all.
   if (compilation_.library()->programs.empty()) check_relevant(given_record_, {&added.subject(), 1}, warnings);
@@ -79,10 +87,28 @@ VariantSet& Jit::variant_set(size_t kernel, const Device& device, const Binding&
 }
 
 Selection Jit::select(size_t kernel, const Device& device, const Binding& binding) {
-  VariantSet& variants = variant_set(kernel, device, binding);
+  derive::Deriver& deriver = compilation_.deriver(kernel);
+  const ir::Kernel& source = compilation_.kernels()[kernel];
+  Selection selection;
+  const auto select_for = [&](const derive::Derived& cut) {
+    VariantSet& variants = variant_set(cut.is_cut ? cut.kernel : source, device, binding);
+    try {
+      selection = select(variants, device, binding);
+    } catch (const CompileError& refusal) {
+      const std::scoped_lock lock(mutex_);
+      if (deriver.may_cut()) refused_.emplace(&variants, refusal);
+      throw;
+    }
+  };
+  with_cut_that_fits(deriver, {binding.extents, binding.extents}, *find_target(target_of(device)), select_for);
+  return selection;
+}
+
+Selection Jit::select(VariantSet& variants, const Device& device, const Binding& binding) {
   decltype(launched_)::key_type key(&variants, &device, rounded_extents(binding));
   std::unique_lock lock(mutex_);
   if (const auto found = launched_.find(key); found != launched_.end()) return found->second;
+  if (const auto found = refused_.find(&variants); found != refused_.end()) throw CompileError(found->second);
   const int revision = revision_;
   lock.unlock();
 

@@ -43,17 +43,21 @@ class Jit {
   void add_tuned(Tuned entry);
 
  private:
+  std::string target_of(const Device& device) const;
+  VariantSet& variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding);
+  Selection select(VariantSet& variants, const Device& device, const Binding& binding);
   std::string generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const;
 
   Compilation compilation_;
   JitOptions options_;
-  std::vector<Specialiser> specialisers_;
   Record given_record_;
 
   mutable std::mutex mutex_;
   Record record_;     ///< The one given, and what has been tuned since.
   int revision_ = 0;  ///< Of the record.
-  std::map<std::tuple<size_t, int, ir::Facts>, VariantSet> variant_sets_;  ///< By kernel, capability and facts.
+  std::map<const ir::Kernel*, Specialiser> specialisers_;  ///< By cut.
+  std::map<std::tuple<const ir::Kernel*, int, ir::Facts>, VariantSet> variant_sets_;  ///< By cut, capability and facts.
+  std::map<const VariantSet*, CompileError> refused_;  ///< So that a launch goes straight on to the next cut.
   std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
 
   std::mutex joined_mutex_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "compiler/driver/specialise.h"
+#include "compiler/driver/derivation.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
@@ -18,9 +18,9 @@ namespace tkw::tool {
 namespace {
 
 /// What compiling ahead of time would make, or `run` if the command line describes arguments.
-std::vector<ir::Facts> variants_of(const ir::Kernel& kernel, const Options& options) {
-  if (options.sizes.empty() && options.views.empty()) return facts_ahead_of_time(kernel);
-  return {Specialiser(kernel).facts_met(imagine_tensors(pinned_signature(kernel), options))};
+KernelJob job_of(const Compilation& compilation, size_t kernel, const Options& options, const CodeOptions& code) {
+  if (options.sizes.empty() && options.views.empty()) return job_ahead_of_time(compilation, kernel, {}, code);
+  return job_for_launch(compilation, kernel, imagine_tensors(pinned_signature(compilation.kernels()[kernel]), options), code);
 }
 
 /// Scalars without a default are 1.
@@ -42,17 +42,17 @@ bool has_every_extent(const Signature& signature, const Options& options) {
 
 /// Reports on a launch, and gives a job for each different stage of it.
 std::vector<KernelJob> explain_launch(Jit& jit, const program::Callable& program, const Options& options,
-                                      const std::string& target, explain::Report& report) {
+                                      const CodeOptions& code, explain::Report& report) {
   const std::unique_ptr<Device> device = sim::make_device();
   const program::Plan plan = make_plan(program, *device, imagine_arguments(program.definition().signature, options));
-  report.programs.push_back(explain::report_on(program, plan, target));
+  report.programs.push_back(explain::report_on(program, plan, code.target));
   std::vector<KernelJob> jobs;
   std::set<std::pair<int, std::vector<int64_t>>> seen;
   for (const program::Stage& stage : plan.expansion.stages) {
     if (!seen.emplace(stage.kernel, stage.binding.extents).second) continue;
-    const ir::Kernel& kernel = jit.compilation().kernels()[jit.compilation().index_of_stage(stage.kernel)];
-    KernelJob& job =
-        jobs.emplace_back(jit.compilation().job_for(kernel, {Specialiser(kernel).facts_met(stage.binding)}));
+    const size_t index = jit.compilation().index_of_stage(stage.kernel);
+    KernelJob& job = jobs.emplace_back(job_for_launch(jit.compilation(), index, stage.binding, code));
+    const ir::Kernel& kernel = *job.kernel;
     for (const DimId dim : kernel.dims.ids()) {
       if (!kernel[dim].extent && !kernel[dim].twin_of)
         job.sizes[kernel[dim].name] = {std::max<int64_t>(stage.binding.extents[dim.index], 1)};
@@ -77,14 +77,14 @@ void explain(const Options& options) {
   const std::vector<program::Callable> programs = callables_of(jit);
   const program::Callable* main = main_program(programs);
   if (main != nullptr && has_every_extent(main->definition().signature, options)) {
-    jobs = explain_launch(*jit, *main, options, request.code.target, report);
+    jobs = explain_launch(*jit, *main, options, request.code, report);
   } else if (programs.empty()) {
-    for (const ir::Kernel& kernel : compilation.kernels())
-      jobs.push_back(compilation.job_for(kernel, variants_of(kernel, options)));
+    for (size_t kernel = 0; kernel < compilation.kernels().size(); ++kernel)
+      jobs.push_back(job_of(compilation, kernel, options, request.code));
   } else {
     for (const program::Callable& program : programs)
       report.programs.push_back(explain::report_on(program, request.code.target));
-    jobs = compilation.jobs(request.code.sizes);
+    jobs = compilation.jobs(request.code);
     std::erase_if(jobs, [](const KernelJob& job) { return !job.stage; });
   }
   std::string schedules;

@@ -6,6 +6,8 @@
 //     %t: f32[M, N, K] = mul (convert %a), (convert %b)
 //     %s: f32[M, N] = reduce %t dims(K)                     becomes     %s: f32[M, N] = mma %a, %b, 0
 
+#include "compiler/passes/canonical/products.h"
+
 #include <algorithm>
 #include <set>
 
@@ -205,9 +207,11 @@ class ProductFinder {
 
 }  // namespace
 
-void products(Kernel& kernel, Context& /*context*/) {
+void find_products(Kernel& kernel) {
   ProductFinder(kernel).run();
   remove_dead_code(kernel);
 }
+
+void products(Kernel& kernel, Context& /*context*/) { find_products(kernel); }
 
 }  // namespace tkw::passes

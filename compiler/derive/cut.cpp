@@ -1,0 +1,143 @@
+#include "compiler/derive/cut.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/derive/sizes.h"
+
+namespace tkw::derive {
+namespace {
+
+/// The elements of a row that one block holds in its registers.
+constexpr int64_t kRowInBlock = 32768;
+/// A row that is read once gains nothing by being whole, once it fills a tile.
+constexpr int64_t kFullRow = 4096;
+/// A tile has many columns, so that it reads whole sectors, and so each must be shorter than a row.
+constexpr int64_t kLongestColumn = 1024;
+/// A shorter extent would leave much of any tile empty.
+constexpr int64_t kShortExtent = 64;
+/// The widest accumulator of a matrix instruction.
+constexpr int64_t kWidestSide = 256;
+/// Fewer terms than this fill an instruction only together with those of other dimensions.
+constexpr int64_t kFewTerms = 16;
+
+/// Decides which dimensions stay whole. Each of those costs a compilation for each of its extents, so it must gain.
+class WholeDims {
+ public:
+  WholeDims(const Freedom& freedom, std::span<const int64_t> extents, DimSet held)
+      : whole(held), freedom_(freedom), extents_(extents) {}
+
+  void choose_beside_products() {
+    DimSet sides;
+    DimSet terms;
+    DimSet gain = freedom_.revisited & freedom_.written;  // Or else the products would run twice.
+    for (const MatrixProduct& product : freedom_.products) {
+      sides |= product.rows | product.columns;
+      terms |= product.terms;
+    }
+    for (const MatrixProduct& product : freedom_.products) {
+      const DimSet own = product.rows | product.columns;
+      // An operand then stays on chip through the loop around the product.
+      if (!(own & freedom_.crossed).empty()) gain |= product.terms - sides;
+      // Each tile along these would compute the earlier product again.
+      if (!product.fed.empty()) gain |= own - product.fed;
+      if (product.terms.size() > 1 && extents_[innermost_of(freedom_, product.terms).index] < kFewTerms)
+        gain |= product.terms;
+    }
+    gain |= freedom_.crossed - sides - terms;
+    for (const DimId dim : freedom_.order) {
+      if (gain.contains(dim)) keep_within(dim, kWidestSide);
+    }
+  }
+
+  void choose_without_products(const Target& target) {
+    DimSet inner;
+    for (const DimId dim : freedom_.order) {
+      const DimSet neighbours = neighbours_of(freedom_, dim);
+      const bool is_row = whole.contains(inner & neighbours) && !is_outer_product(freedom_, dim);
+      if (freedom_.independent.contains(dim)) {
+        if (is_row && !inner.contains(neighbours)) keep_within(dim, kShortExtent);
+      } else if (freedom_.revisited.contains(dim)) {
+        keep_within(dim, is_row ? kRowInBlock * target.max_cluster / rows_read(dim) : kLongestColumn);
+      } else {
+        keep_within(dim, is_row ? kFullRow : kShortExtent / 2);
+      }
+      inner.insert(dim);
+    }
+  }
+
+  DimSet whole;
+
+ private:
+  /// Keeps `dim` whole if the whole dimensions of each of its tiles then have at most so many elements.
+  void keep_within(DimId dim, int64_t most) {
+    const auto fits = [&](DimSet tile) {
+      return !tile.contains(dim) || volume_of(tile & (whole | DimSet{dim}), extents_) <= static_cast<double>(most);
+    };
+    if (std::ranges::all_of(freedom_.tiles, fits)) whole.insert(dim);
+  }
+
+  /// How many rows along `dim` may have to stay on chip at once.
+  int64_t rows_read(DimId dim) const {
+    const DimSet row = neighbours_of(freedom_, dim) | DimSet{dim};
+    return std::max<int64_t>(std::ranges::count(freedom_.loads, row), 1);
+  }
+
+  const Freedom& freedom_;
+  std::span<const int64_t> extents_;
+};
+
+Formula size_of(const ir::Dim& dim) { return (dim.split ? dim.split_by : dim.step_by).value(); }
+
+}  // namespace
+
+DimSet Cut::units() const {
+  DimSet units;
+  for (const DimId dim : split | stepped) {
+    if (!sizes.contains(dim)) units.insert(dim);
+  }
+  return units;
+}
+
+Cut choose_cut(const Freedom& freedom, Extents extents, DimSet held, Wholes wholes, const Target& target) {
+  for (const auto& each : freedom.held) held.insert(each.first);
+  if (wholes == Wholes::All) return {};
+  WholeDims dims(freedom, extents.most, held);
+  if (wholes == Wholes::Gainful)
+    freedom.products.empty() ? dims.choose_without_products(target) : dims.choose_beside_products();
+  Cut cut;
+  for (const DimId dim : freedom.order) {
+    if (!dims.whole.contains(dim)) (freedom.independent.contains(dim) ? cut.split : cut.stepped).insert(dim);
+  }
+  choose_sizes(cut, freedom, extents);
+  return cut;
+}
+
+void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
+  for (const DimSet dims : {cut.split, cut.stepped}) {
+    for (const DimId id : dims) {
+      ir::Dim& dim = kernel[id];
+      (cut.split.contains(id) ? dim.split : dim.stepped) = true;
+      if (!cut.sizes.contains(id)) continue;
+      const std::vector<int64_t>& sizes = cut.sizes.at(id);
+      (dim.split ? dim.split_by : dim.step_by) =
+          sizes.size() == 1
+              ? Formula::integer(sizes[0])
+              : Formula::leaf(Formula::Kind::Symbol, kernel.symbols.add({"B" + dim.name, dim.loc, sizes}).index);
+    }
+  }
+  DimSet rows;
+  for (const MatrixProduct& product : freedom.products) rows |= product.rows - cut.units();
+  for (const DimSet dims : {cut.split & rows, cut.split - rows}) {
+    for (const DimId dim : freedom.order) {
+      if (dims.contains(dim)) kernel.grid.push_back(dim);
+    }
+  }
+  for (const auto& [dims, limit] : cut.limits) {
+    Formula volume = Formula::integer(1);
+    for (const DimId dim : dims) volume = Formula::apply(Formula::Kind::Mul, {std::move(volume), size_of(kernel[dim])});
+    kernel.requirements.push_back({Formula::apply(Formula::Kind::Le, {volume, Formula::integer(limit)}), kernel.loc});
+  }
+}
+
+}  // namespace tkw::derive

@@ -1,0 +1,96 @@
+#include "compiler/derive/derive.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "compiler/analysis/launch_facts.h"
+#include "compiler/derive/notes.h"
+#include "compiler/derive/sizes.h"
+#include "compiler/support/deep_stack.h"
+
+namespace tkw::derive {
+namespace {
+
+/// One workgroup makes short work of tiles of this many elements.
+constexpr double kSmallKernel = 4096;
+
+/// Loops are written by recursion from a value to its operands, so the length of the graph sets the depth.
+void with_stack_for(const Kernel& graph, const std::function<void()>& work) {
+  constexpr size_t kShortGraph = 128;
+  constexpr size_t kStackPerOp = 8192;
+  const size_t ops = graph[graph.body].ops.size();
+  ops <= kShortGraph ? work() : run_with_stack((ops + (8 * kShortGraph)) * kStackPerOp, work);
+}
+
+Note in_one_workgroup(const Note& why) {
+  return {why.loc, "one workgroup runs the kernel as written: " + why.text, true};
+}
+
+}  // namespace
+
+Deriver::Deriver(const Kernel& source, bool is_pinned) : as_written_{source} {
+  if (!is_unconstrained(source)) return;
+  const analysis::LaunchFacts known(source, {}, {});
+  for (const DimId dim : source.dims.ids()) bounds_.push_back(known.extent(dim).max);
+  const std::optional<Note> obstacle =
+      is_pinned ? Note{source.loc, "an option of a pass is pinned"} : obstacle_in(source);
+  if (obstacle) {
+    as_written_.notes = {in_one_workgroup(*obstacle)};
+    return;
+  }
+  Kernel graph = graph_of(source);
+  freedom_ = freedom_of(graph);
+  const bool is_small =
+      std::ranges::all_of(freedom_.tiles, [&](DimSet tile) { return volume_of(tile, bounds_) <= kSmallKernel; });
+  as_written_.notes = {in_one_workgroup({source.loc, is_small ? "it is small" : "no plan of its cut fits"})};
+  as_written_.notes[0].holds_back = false;
+  if (!is_small) graph_ = std::move(graph);
+}
+
+bool Deriver::owns(const Kernel& kernel) {
+  const std::scoped_lock lock(mutex_);
+  return &kernel == &as_written_.kernel || std::ranges::any_of(attempts_, [&](const auto& each) {
+    const auto* derived = std::get_if<Derived>(&each.second);
+    return derived != nullptr && &derived->kernel == &kernel;
+  });
+}
+
+const Derived& Deriver::cut_for(Extents extents, Wholes wholes, const Target& target) {
+  if (!graph_ || wholes == Wholes::All) return as_written_;
+  const std::scoped_lock lock(mutex_);
+  std::map<DimId, Note> held = freedom_.held;
+  DimSet tangled;
+  // Each round holds one more dimension whole, and a cut of none has no tangle.
+  for (;;) {
+    const Cut cut = choose_cut(freedom_, extents, tangled, wholes, target);
+    auto found = attempts_.find(cut);
+    if (found == attempts_.end()) found = attempts_.emplace(cut, attempt(cut, held)).first;
+    if (const auto* derived = std::get_if<Derived>(&found->second)) return *derived;
+    const Tangle& tangle = std::get<Tangle>(found->second);
+    DimId shortest = *tangle.dims.begin();
+    for (const DimId dim : tangle.dims) {
+      if (extents.most[dim.index] < extents.most[shortest.index]) shortest = dim;
+    }
+    tangled.insert(shortest);
+    held.emplace(shortest, tangle.why);
+  }
+}
+
+Deriver::Attempt Deriver::attempt(const Cut& cut, const std::map<DimId, Note>& held) const {
+  Kernel graph = graph_.value_or(Kernel());
+  Derived derived{as_written_.kernel, notes_on(graph, freedom_, cut, held)};
+  if (cut == Cut()) return derived;
+  declare_cut(graph, freedom_, cut);
+  std::variant<Looped, Tangle> outcome;
+  with_stack_for(graph, [&] { outcome = write_loops(std::move(graph), cut, freedom_.order); });
+  if (const auto* tangle = std::get_if<Tangle>(&outcome))
+    return tangle->dims.empty() ? Attempt(Derived{as_written_.kernel, {in_one_workgroup(tangle->why)}}) : *tangle;
+  auto& [kernel, notes] = std::get<Looped>(outcome);
+  derived.kernel = std::move(kernel);
+  derived.is_cut = true;
+  derived.notes.insert(derived.notes.end(), notes.begin(), notes.end());
+  return derived;
+}
+
+}  // namespace tkw::derive

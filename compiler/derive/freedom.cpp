@@ -1,0 +1,178 @@
+#include "compiler/derive/freedom.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "compiler/derive/folds.h"
+#include "compiler/ir/aliasing.h"
+
+namespace tkw::derive {
+namespace {
+
+void hold(Freedom& freedom, DimSet dims, SourceLoc loc, const std::string& reason) {
+  for (const DimId dim : dims) freedom.held.try_emplace(dim, Note{loc, reason});
+}
+
+/// How all the accesses to one tensor use it.
+struct Usage {
+  int accesses = 0;
+  SourceLoc loc;
+  DimSet spanned;
+  DimSet moved;  ///< Axes that some access takes at other positions than its own.
+};
+
+/// Two accesses keep their order when a dimension is cut only if both take each of its positions at that position.
+void hold_for_order(const Kernel& graph, Freedom& freedom) {
+  std::map<ir::ParamId, Usage> usages;
+  for (const OpId id : graph[graph.body].ops) {
+    const Op& op = graph[id];
+    if (!ir::is_access(op.code) || graph[op.attributes.param].access == Access::In) continue;
+    Usage& usage = usages[op.attributes.param];
+    ++usage.accesses;
+    usage.loc = op.loc;
+    usage.spanned |= ir::span_of(graph, op);
+    for (size_t axis = 0; axis < ir::indices_of(op).size(); ++axis) {
+      const DimId dim(graph[op.attributes.param].dims[axis]);
+      const Op& index = graph.def(ir::indices_of(op)[axis]);
+      if (index.code != Opcode::Position || index.attributes.dims[0] != dim) usage.moved.insert(dim);
+    }
+  }
+  for (const auto& [param, usage] : usages) {
+    DimSet axes;
+    for (const int dim : graph[param].dims) axes.insert(DimId(dim));
+    if (usage.accesses == 1) continue;
+    hold(freedom, usage.spanned - (axes - usage.moved), usage.loc,
+         fmt::format("the accesses to `{}` must stay in order", graph[param].name));
+  }
+}
+
+void hold_for_operations(const Kernel& graph, Freedom& freedom) {
+  for (const DimId id : graph.dims.ids()) {
+    if (graph[id].twin_of) hold(freedom, {id, graph[id].twin_of}, graph[id].loc, "it has a twin, or is one");
+  }
+  for (const OpId id : graph[graph.body].ops) {
+    const Op& op = graph[id];
+    if (op.code != Opcode::TopK && op.code != Opcode::Gather) continue;
+    for (const DimId dim : op.attributes.dims)
+      hold(freedom, {dim}, op.loc,
+           op.code == Opcode::TopK ? "`topk` needs all of it" : "a tile is subscripted along it");
+  }
+}
+
+/// For each dimension, how far from the last axis the widest accesses have it.
+std::map<DimId, int> depths_of(const Kernel& graph) {
+  std::map<DimId, std::pair<int, int>> best;  // By width, negated, and then by depth.
+  for (const DimId dim : ir::tile_dims(graph)) best[dim] = {0, DimSet::kCapacity};
+  for (const OpId id : graph[graph.body].ops) {
+    const Op& op = graph[id];
+    if (!ir::is_access(op.code)) continue;
+    const int width = ir::span_of(graph, op).size();
+    auto depth = static_cast<int>(ir::indices_of(op).size());
+    for (const ValueId index : ir::indices_of(op)) {
+      --depth;
+      for (const DimId dim : graph.type(index).dims) best[dim] = std::min(best[dim], {-width, depth});
+    }
+  }
+  std::map<DimId, int> depths;
+  for (const auto& [dim, place] : best) depths[dim] = place.second;
+  return depths;
+}
+
+void find_products(const Kernel& graph, const std::map<DimId, int>& depths, Freedom& freedom) {
+  const auto nearness = [&](DimSet side) {
+    int depth = DimSet::kCapacity;
+    for (const DimId dim : side) depth = std::min(depth, depths.at(dim));
+    return std::pair((side & freedom.crossed).empty(), depth);
+  };
+  std::vector<DimSet> fed(graph.values.size());
+  for (const OpId id : graph[graph.body].ops) {
+    const Op& op = graph[id];
+    DimSet sides;
+    for (const ValueId operand : op.operands) sides |= fed[operand.index];
+    if (op.code == Opcode::Mma) {
+      const ir::Type a = graph.type(op.operands[0]);
+      const ir::Type b = graph.type(op.operands[1]);
+      MatrixProduct product{a.dims - b.dims, b.dims - a.dims, folded_dims(graph, op), a.element,
+                            fed[op.operands[0].index] | fed[op.operands[1].index]};
+      if (nearness(product.rows) < nearness(product.columns)) std::swap(product.rows, product.columns);
+      if (!product.rows.empty() && !product.columns.empty()) {
+        freedom.products.push_back(product);
+        sides |= product.rows | product.columns;
+      }
+    }
+    for (const ValueId result : op.results) fed[result.index] = sides;
+  }
+}
+
+void find_uses(const Kernel& graph, Freedom& freedom) {
+  std::set<DimSet> tiles;
+  std::vector<DimSet> after(graph.values.size());  // What the folds on the way to each value remove.
+  freedom.independent = ir::tile_dims(graph);
+  for (const OpId id : graph[graph.body].ops) {
+    const Op& op = graph[id];
+    const DimSet span = ir::span_of(graph, op);
+    DimSet folded;
+    for (const ValueId operand : op.operands) folded |= after[operand.index];
+    freedom.revisited |= folded & span;
+    freedom.crossed |= crossed_dims(graph, op);
+    for (const ValueId result : op.results) {
+      after[result.index] = folded | folded_dims(graph, op);
+      tiles.insert(graph.type(result).dims);
+    }
+    if (op.code != Opcode::Reduce && !crossed_dims(graph, op).empty())
+      freedom.needs_tile.push_back(crossed_dims(graph, op));
+    if (op.code == Opcode::Load) freedom.loads.push_back(span);
+    if (ir::is_access(op.code)) freedom.accesses.push_back(span);
+    if (!ir::has_effect(op)) continue;
+    tiles.insert(span);
+    freedom.written |= span;
+    // No workgroup runs if a shared extent is 0, which would lose an effect that lacks that dimension.
+    freedom.independent = freedom.independent & span;
+  }
+  freedom.independent = freedom.independent - freedom.crossed;
+  // A set comes after its subsets in this order.
+  for (auto tile = tiles.rbegin(); tile != tiles.rend(); ++tile) {
+    if (std::ranges::none_of(freedom.tiles, [&](DimSet other) { return other.contains(*tile); }))
+      freedom.tiles.push_back(*tile);
+  }
+}
+
+}  // namespace
+
+Freedom freedom_of(const Kernel& graph) {
+  Freedom freedom;
+  hold_for_operations(graph, freedom);
+  hold_for_order(graph, freedom);
+  find_uses(graph, freedom);
+  const std::map<DimId, int> depths = depths_of(graph);
+  std::multimap<int, DimId> by_depth;
+  for (const auto& [dim, depth] : depths) by_depth.emplace(depth, dim);
+  for (const auto& [depth, dim] : by_depth) {
+    freedom.order.push_back(dim);
+    if (depth == 0) freedom.leading.insert(dim);
+  }
+  find_products(graph, depths, freedom);
+  return freedom;
+}
+
+DimId innermost_of(const Freedom& freedom, DimSet dims) {
+  return *std::ranges::find_if(freedom.order, [&](DimId dim) { return dims.contains(dim); });
+}
+
+DimSet neighbours_of(const Freedom& freedom, DimId dim) {
+  DimSet dims;
+  for (const DimSet tile : freedom.tiles) dims |= tile.contains(dim) ? tile : DimSet{};
+  return dims - DimSet{dim};
+}
+
+bool is_outer_product(const Freedom& freedom, DimId dim) {
+  return std::ranges::any_of(freedom.tiles, [&](DimSet tile) {
+    const auto covers = [&](DimSet access) { return access.contains(tile); };
+    return tile.contains(dim) && tile.size() > 1 && std::ranges::none_of(freedom.accesses, covers);
+  });
+}
+
+}  // namespace tkw::derive

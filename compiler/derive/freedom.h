@@ -1,0 +1,48 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "compiler/derive/graph.h"
+
+namespace tkw::derive {
+
+/// A product of which each operand has dimensions that the other lacks.
+struct MatrixProduct {
+  DimSet rows;
+  DimSet columns;  ///< The side that is folded later, or else the one that runs along memory.
+  DimSet terms;    ///< Summed over.
+  Element operand = Element::F16;
+  DimSet fed;  ///< The sides of the earlier products that its operands are made from.
+};
+
+/// What a graph lets each dimension do, and what bears on the sizes of tiles. None of it depends on an extent.
+struct Freedom {
+  /// The dimensions of tiles, those that run along memory first.
+  std::vector<DimId> order;
+  DimSet leading;  ///< The last axis of one of the largest tensors.
+
+  std::map<DimId, Note> held;  ///< These must stay whole, and why.
+  DimSet crossed;              ///< By a fold or a scan.
+  DimSet written;              ///< By some effect.
+  DimSet independent;          ///< Every effect has them and nothing crosses them, so workgroups may share them.
+  DimSet revisited;            ///< Something along them needs the result of a fold over them.
+  /// For each operation that needs a tile along what it crosses, those dimensions. They cannot all be unit.
+  std::vector<DimSet> needs_tile;
+
+  std::vector<DimSet> tiles;     ///< The dimensions of values, but for those that others include.
+  std::vector<DimSet> accesses;  ///< Those of each load and write.
+  std::vector<DimSet> loads;
+  std::vector<MatrixProduct> products;
+};
+
+Freedom freedom_of(const Kernel& graph);
+
+/// The first of `dims` in `Freedom::order`. It must have one.
+DimId innermost_of(const Freedom& freedom, DimSet dims);
+/// The other dimensions of the tiles that have `dim`.
+DimSet neighbours_of(const Freedom& freedom, DimId dim);
+/// Whether a tile with `dim` is larger than any access, so that a tile with even sides loads the least for its work.
+bool is_outer_product(const Freedom& freedom, DimId dim);
+
+}  // namespace tkw::derive

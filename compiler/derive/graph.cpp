@@ -1,0 +1,98 @@
+#include "compiler/derive/graph.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/aliasing.h"
+#include "compiler/ir/rewriter.h"
+#include "compiler/passes/canonical/products.h"
+
+namespace tkw::derive {
+namespace {
+
+/// Any operation but an effect is safe to run on the side not taken: a load checks its bounds, and nothing traps.
+void remove_branches(Kernel& kernel) {
+  ir::Rewriter b(kernel);
+  ValueId guard;
+  const auto guarded = [&](ValueId condition) { return guard ? b.apply(Opcode::And, {guard, condition}) : condition; };
+  const auto splice_under = [&](ValueId condition, ir::BlockId region) {
+    const ValueId outer = std::exchange(guard, guarded(condition));
+    std::vector<ValueId> yielded = b.splice(region);
+    guard = outer;
+    return yielded;
+  };
+  b.run([&](OpId id) {
+    Op& op = kernel[id];
+    if (ir::writes_global(op.code)) op.operands[ir::kMaskOperand] = guarded(op.operands[ir::kMaskOperand]);
+    if (op.code == Opcode::Assert && guard)
+      op.operands[0] = b.apply(Opcode::Or, {b.apply(Opcode::Not, {guard}), op.operands[0]});
+    if (op.code != Opcode::If) return b.keep(id);
+    const ValueId condition = op.operands[0];
+    const std::vector<ValueId> then = splice_under(condition, op.regions[0]);
+    const std::vector<ValueId> otherwise = splice_under(b.apply(Opcode::Not, {condition}), op.regions[1]);
+    for (size_t i = 0; i < op.results.size(); ++i)
+      b.replace(op.results[i], b.apply(Opcode::Select, {condition, then[i], otherwise[i]}));
+  });
+}
+
+/// Each mention of a tensor is a load of its own, whereas the algebra must see that `x - amax(x, N)` has one `x`.
+void merge_repeats(Kernel& kernel) {
+  std::map<ir::ParamId, int64_t> versions;  // How many writes so far may have changed each tensor.
+  const auto key_of = [&](const Op& op) {
+    const ir::Attributes& said = op.attributes;
+    const int64_t bits = std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, said.number);
+    return std::tuple(op.code, op.operands, kernel.type(op.result()), said.dims, said.param, said.combiner, said.text,
+                      op.code == Opcode::Load ? versions[said.param] : bits);
+  };
+  std::map<decltype(key_of(Op())), OpId> seen;
+  ir::Rewriter b(kernel);
+  b.run([&](OpId id) {
+    const Op& op = kernel[id];
+    if (ir::writes_global(op.code)) {
+      for (const ir::ParamId other : kernel.params.ids())
+        versions[other] += ir::may_alias(kernel, op.attributes.param, other) ? 1 : 0;
+    }
+    const OpId first = op.results.empty() ? id : seen.try_emplace(key_of(op), id).first->second;
+    first == id ? b.keep(id) : b.replace_results(id, kernel[first].results);
+  });
+}
+
+const char* why_in_one_workgroup(const Op& op) {
+  switch (op.code) {
+    case Opcode::While: return "it has a `while`";
+    case Opcode::Print: return "it prints whole tiles";
+    case Opcode::Group: return "it asks for the number of its workgroup";
+    case Opcode::Ragged: return "it has a ragged dimension";
+    default: return ir::is_ordering(op) ? "it uses the result of an `atomic`" : nullptr;
+  }
+}
+
+}  // namespace
+
+bool is_unconstrained(const Kernel& kernel) {
+  const auto is_cut = [](const ir::Dim& dim) { return dim.split || dim.stepped || dim.wave_by; };
+  return kernel.progress.after.empty() && std::ranges::none_of(kernel.dims, is_cut) && kernel.symbols.size() == 0 &&
+         kernel.requirements.empty() && kernel.schedule.empty();
+}
+
+std::optional<Note> obstacle_in(const Kernel& kernel) {
+  std::optional<Note> obstacle;
+  ir::walk(kernel, kernel.body, [&](OpId id) {
+    const char* reason = why_in_one_workgroup(kernel[id]);
+    if (reason != nullptr && !obstacle) obstacle = Note{kernel[id].loc, reason};
+  });
+  return obstacle;
+}
+
+Kernel graph_of(Kernel kernel) {
+  remove_branches(kernel);
+  merge_repeats(kernel);
+  passes::find_products(kernel);
+  return kernel;
+}
+
+}  // namespace tkw::derive

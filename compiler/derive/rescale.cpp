@@ -1,0 +1,278 @@
+#include "compiler/derive/rescale.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "compiler/ir/dead_code.h"
+#include "compiler/ir/rewriter.h"
+
+namespace tkw::derive {
+namespace {
+
+bool is_number(const Kernel& graph, ValueId value, double number) {
+  return ir::constant_of(graph, value) == Number(number);
+}
+
+/// One operation on the way from the difference `x - top` to the term of a sum.
+struct Link {
+  enum class Kind : uint8_t {
+    Inner,  ///< It stays in the terms.
+    Mask,   ///< Likewise, and chooses 0 for some of them.
+    Late,   ///< Its other operands are the same for all terms and need the maximum, so it is applied to the sum.
+  };
+
+  OpId op;
+  int operand = 0;  ///< The one that comes from the difference.
+  Kind kind = Kind::Inner;
+};
+
+/// A term, taken apart.
+struct Chain {
+  ValueId x;
+  ValueId offset;  ///< What the source subtracts from `x`.
+  OpId top;
+  Opcode power = Opcode::Sub;
+  std::vector<Link> links;  ///< From the outside in.
+};
+
+class Rescaler {
+ public:
+  Rescaler(Kernel& graph, DimSet stepped, Ranks& ranks) : graph_(graph), stepped_(stepped), ranks_(ranks), b_(graph) {}
+
+  std::map<OpId, Rescaling> run() {
+    b_.run([&](OpId id) {
+      const Op& op = graph_[id];
+      folded_ = folded_dims(graph_, op);
+      const bool sums = (op.code == Opcode::Reduce && op.attributes.combiner == Opcode::Add) ||
+                        (op.code == Opcode::Mma && std::ssize(op.operands) == ir::kAllPresentOperand);
+      const bool may_rescale =
+          sums && !(folded_ & stepped_).empty() && graph_.type(op.result()).element == Element::F32;
+      const std::optional<Chain> chain = may_rescale ? chain_of(id) : std::nullopt;
+      chain ? b_.replace(op.result(), rebuild(*chain)) : b_.keep(id);
+    });
+    ir::remove_dead_code(graph_);
+    return std::move(rescalings_);
+  }
+
+ private:
+  int rank(ValueId value) { return ranks_.of(value, folded_ & stepped_); }
+  bool varies(ValueId value) const { return !(graph_.type(value).dims & folded_).empty(); }
+
+  /// The maximum that `offset` stands for: itself, a constant in place of minus infinity, or a log-sum-exp.
+  OpId top_of(ValueId offset) const {
+    const Op& op = graph_.def(offset);
+    if (op.code == Opcode::Reduce && op.attributes.combiner == Opcode::Max) return graph_[offset].def;
+    for (const int i : {0, 1}) {
+      if (op.code == Opcode::Add && graph_.def(op.operands[i]).code == Opcode::Log &&
+          totals_.contains(graph_.def(op.operands[i]).operands[0]))
+        return top_of(op.operands[1 - i]);
+      if (op.code == Opcode::Select && ir::constant_of(graph_, op.operands[1 + i]) &&
+          tests_for_lowest(op.operands[0], i == 0, op.operands[2 - i]))
+        return top_of(op.operands[2 - i]);
+    }
+    return {};
+  }
+
+  /// Whether `condition` has that outcome only where `value` is minus infinity.
+  bool tests_for_lowest(ValueId condition, bool outcome, ValueId value) const {
+    const Op& test = graph_.def(condition);
+    const auto is_lowest = [&](ValueId operand) { return is_number(graph_, operand, -HUGE_VAL); };
+    return test.code == (outcome ? Opcode::Eq : Opcode::Ne) && std::ranges::count(test.operands, value) == 1 &&
+           std::ranges::any_of(test.operands, is_lowest);
+  }
+
+  /// Follows the operand that needs the most passes, down to a difference from a maximum.
+  std::optional<Chain> chain_of(OpId sum) {
+    Chain chain;
+    for (OpId id = sum;;) {
+      const Op& op = graph_[id];
+      const auto first = op.operands.begin() + (op.code == Opcode::Select ? 1 : 0);
+      const auto last = op.code == Opcode::Mma ? first + 2 : op.operands.end();
+      const auto need = [&](ValueId operand) { return varies(operand) ? rank(operand) : -1; };
+      const auto main = std::ranges::max_element(first, last, {}, need);
+      if (main == last || need(*main) < 1) return std::nullopt;
+      chain.links.push_back({id, static_cast<int>(main - op.operands.begin())});
+      id = graph_[*main].def;
+      if (ends_chain(graph_[id], chain)) return classify(chain) ? std::optional(chain) : std::nullopt;
+      if (!ir::is_elementwise(graph_[id].code)) return std::nullopt;
+    }
+  }
+
+  bool ends_chain(const Op& op, Chain& chain) const {
+    const bool is_power = op.code == Opcode::Exp || op.code == Opcode::Exp2;
+    const Op& difference = is_power ? graph_.def(op.operands[0]) : op;
+    if (difference.code != Opcode::Sub || varies(difference.operands[1])) return false;
+    chain.x = difference.operands[0];
+    chain.offset = difference.operands[1];
+    chain.top = top_of(chain.offset);
+    chain.power = op.code;
+    return chain.top && (folded_dims(graph_, graph_[chain.top]) & stepped_) == (folded_ & stepped_);
+  }
+
+  /// Gives each link its kind, and says whether the sum can then be repaired.
+  bool classify(Chain& chain) {
+    const ValueId ranked = graph_[chain.top].operands[0];
+    const Op& choice = graph_.def(ranked);
+    const bool is_masked = choice.code == Opcode::Select && choice.operands[1] == chain.x &&
+                           is_number(graph_, choice.operands[2], -HUGE_VAL);
+    bool is_covered = ranked == chain.x;  // The maximum saw `x` in every term that counts.
+    bool is_short = false;                // The terms pass through `f16`, so they must keep their range.
+    bool has_late = false;
+    for (Link& link : chain.links) {
+      const Op& op = graph_[link.op];
+      const bool is_sum = &link == chain.links.data();
+      const std::optional<Link::Kind> kind = kind_of(op, link.operand, rank(ranked), chain.power, is_sum);
+      if (!kind || (is_short && !keeps_range(op, link.operand, *kind))) return false;
+      // What is added to the terms left out would have to be counted apart.
+      if (chain.power == Opcode::Sub && has_late && kind == Link::Kind::Mask) return false;
+      link.kind = *kind;
+      has_late = has_late || kind == Link::Kind::Late;
+      is_short = is_short || graph_.type(op.result()).element == Element::F16;
+      is_covered = is_covered ||
+                   (is_masked && kind == Link::Kind::Mask && link.operand == 1 && op.operands[0] == choice.operands[0]);
+    }
+    return is_covered;
+  }
+
+  /// Nothing unless `op` is linear in that operand. Whatever has a rank above `early` needs the maximum.
+  std::optional<Link::Kind> kind_of(const Op& op, int operand, int early, Opcode power, bool is_sum) {
+    using Kind = Link::Kind;
+    const auto with = [&](ValueId other, Kind if_early) -> std::optional<Kind> {
+      if (rank(other) <= early) return if_early;
+      return varies(other) ? std::nullopt : std::optional(Kind::Late);
+    };
+    if (op.code == Opcode::Reduce || op.code == Opcode::Broadcast) return Kind::Inner;
+    if (op.code == Opcode::Select) {
+      if (!is_number(graph_, op.operands[3 - operand], 0.0)) return std::nullopt;
+      const std::optional<Kind> kind = with(op.operands[0], Kind::Mask);
+      return power == Opcode::Sub && kind == Kind::Late ? std::nullopt : kind;
+    }
+    if (power == Opcode::Sub) {
+      const bool shifts = op.code == Opcode::Add || (op.code == Opcode::Sub && operand == 0);
+      return shifts && !varies(op.operands[1 - operand]) ? std::optional(Kind::Late) : std::nullopt;
+    }
+    if (op.code == Opcode::Convert) {
+      const Element to = graph_.type(op.result()).element;
+      return is_float(to) && bits_of(to) >= 16 && to != Element::F64 ? std::optional(Kind::Inner) : std::nullopt;
+    }
+    const bool scales = is_sum || op.code == Opcode::Mul || (op.code == Opcode::Div && operand == 0);
+    return scales ? with(op.operands[1 - operand], Kind::Inner) : std::nullopt;
+  }
+
+  /// Whether weights from 0 to 1 stay so, and no smaller, if `op` is applied only as `kind` says.
+  bool keeps_range(const Op& op, int operand, Link::Kind kind) const {
+    if (op.code != Opcode::Mul && op.code != Opcode::Div) return true;
+    const ValueId other = op.operands[1 - operand];
+    const Op& inverse = graph_.def(other);
+    const bool inverts = inverse.code == Opcode::Div && is_number(graph_, inverse.operands[0], 1.0);
+    return kind == Link::Kind::Late &&
+           (op.code == Opcode::Div ? totals_.contains(other) : inverts && totals_.contains(inverse.operands[1]));
+  }
+
+  ValueId real(double number) { return b_.constant(Element::F32, number); }
+  ValueId zero_if(ValueId condition, ValueId x) { return b_.apply(Opcode::Select, {condition, real(0), x}); }
+
+  ValueId base_for(OpId top) {
+    ValueId& base = bases_[top];
+    if (!base) ranks_.add_base(base = base_of(b_, graph_[top].result()), graph_[top].result());
+    return base;
+  }
+
+  /// `link` again, on `x` in place of its operand. A product starts from zero.
+  ValueId reapply(const Link& link, ValueId x) {
+    const Op& op = graph_[link.op];
+    std::vector<ValueId> operands = op.operands;
+    operands[link.operand] = x;
+    const Element element = graph_.type(op.result()).element;
+    if (op.code == Opcode::Convert) return b_.convert(x, element);
+    if (op.code == Opcode::Reduce) return b_.reduce(Opcode::Add, x, folded_);
+    if (op.code == Opcode::Broadcast) return b_.broadcast(x, graph_.type(op.result()).dims);
+    if (op.code == Opcode::Select) operands[3 - link.operand] = b_.constant(graph_.type(x).element, 0.0);
+    if (op.code != Opcode::Mma) return b_.apply(op.code, std::move(operands));
+    const DimSet dims = (graph_.type(operands[0]).dims | graph_.type(operands[1]).dims) - folded_;
+    operands[ir::kAccumulatorOperand] = b_.broadcast(real(0), dims);
+    return b_.value(Opcode::Mma, std::move(operands), {element, dims});
+  }
+
+  /// Narrows the mask to the terms that a selection keeps, and counts them.
+  void add_mask(Rescaling& rescaling, const Link& link) {
+    ValueId keeps = graph_[link.op].operands[0];
+    if (link.operand == 2) keeps = b_.apply(Opcode::Not, {keeps});
+    rescaling.mask = rescaling.mask ? b_.apply(Opcode::And, {rescaling.mask, keeps}) : keeps;
+    const ValueId ones = b_.apply(Opcode::Select, {rescaling.mask, real(1), real(0)});
+    rescaling.count = b_.reduce(Opcode::Add, b_.broadcast(ones, folded_), folded_);
+  }
+
+  ValueId rebuild(const Chain& chain) {
+    Rescaling rescaling{chain.top, base_for(chain.top), chain.power};
+    const bool shifts = chain.power == Opcode::Sub;
+    ValueId sum = b_.apply(Opcode::Sub, {chain.x, rescaling.base});
+    if (!shifts) sum = b_.apply(chain.power, {sum});
+    for (auto link = chain.links.rbegin(); link != chain.links.rend(); ++link) {
+      if (link->kind != Link::Kind::Late) sum = reapply(*link, sum);
+    }
+    const OpId fold = graph_[sum].def;
+
+    ValueId terms = b_.i64(1);
+    for (const DimId dim : folded_) terms = b_.apply(Opcode::Mul, {terms, b_.leaf(Opcode::Extent, dim)});
+    const ValueId same = b_.apply(Opcode::Eq, {rescaling.base, chain.offset});
+    ValueId rest = zero_if(same, b_.apply(Opcode::Sub, {rescaling.base, chain.offset}));
+    ValueId result = shifts ? sum : b_.apply(Opcode::Mul, {sum, b_.apply(chain.power, {rest})});
+    for (auto link = chain.links.rbegin(); link != chain.links.rend(); ++link) {
+      ValueId& late = shifts ? rest : result;
+      if (link->kind == Link::Kind::Late) late = reapply(*link, late);
+      if (link->kind != Link::Kind::Mask) continue;
+      add_mask(rescaling, *link);
+      // A factor that is not finite would make something of a sum of no terms.
+      late = zero_if(b_.apply(Opcode::Eq, {rescaling.count, real(0)}), late);
+    }
+    if (shifts) {
+      if (!rescaling.count) rescaling.count = b_.reduce(Opcode::Add, b_.broadcast(real(1), folded_), folded_);
+      result = b_.apply(Opcode::Add, {sum, b_.apply(Opcode::Mul, {rescaling.count, rest})});
+    }
+    result = zero_if(b_.apply(Opcode::Eq, {terms, b_.i64(0)}), result);
+
+    const Op& written = graph_[chain.links[0].op];
+    if (written.code == Opcode::Mma && !is_number(graph_, written.operands[ir::kAccumulatorOperand], 0.0))
+      result = b_.apply(Opcode::Add, {written.operands[ir::kAccumulatorOperand], result});
+    graph_[sum].name = graph_[written.result()].name;
+    result = b_.broadcast(result, graph_.type(written.result()).dims);
+    if (is_total(chain)) totals_.insert(result);
+    rescalings_[fold] = rescaling;
+    return result;
+  }
+
+  /// Whether it sums just the exponentials of all that the maximum saw.
+  bool is_total(const Chain& chain) const {
+    const size_t masks = graph_[chain.top].operands[0] == chain.x ? 0 : 1;
+    return chain.power != Opcode::Sub && graph_[chain.links[0].op].code == Opcode::Reduce &&
+           chain.links.size() == 1 + masks && folded_ == folded_dims(graph_, graph_[chain.top]) &&
+           graph_.def(chain.offset).code != Opcode::Add;
+  }
+
+  Kernel& graph_;
+  DimSet stepped_;
+  Ranks& ranks_;
+  ir::Rewriter b_;
+  DimSet folded_;  ///< By the sum in hand.
+  std::map<OpId, ValueId> bases_;
+  std::set<ValueId> totals_;  ///< Sums that are at least 1, unless they have no term.
+  std::map<OpId, Rescaling> rescalings_;
+};
+
+}  // namespace
+
+std::map<OpId, Rescaling> rescale_sums(Kernel& graph, DimSet stepped, Ranks& ranks) {
+  return Rescaler(graph, stepped, ranks).run();
+}
+
+ValueId base_of(ir::Builder& b, ValueId top) {
+  const ValueId is_lowest = b.apply(Opcode::Eq, {top, b.constant(Element::F32, -HUGE_VAL)});
+  return b.apply(Opcode::Select, {is_lowest, b.constant(Element::F32, 0.0), top});
+}
+
+}  // namespace tkw::derive

@@ -1,0 +1,173 @@
+#include "compiler/derive/sizes.h"
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <vector>
+
+namespace tkw::derive {
+namespace {
+
+using Sizes = std::vector<int64_t>;
+
+/// The elements of a tile that a workgroup reads once, and of one that a loop steps through. The second is larger since
+/// few workgroups may have to keep the memory busy.
+constexpr int64_t kTile = 2048;
+constexpr int64_t kStep = 8192;
+/// Some choice of sizes makes every tile this small, if its whole dimensions allow.
+constexpr double kSmallTile = 16384;
+/// Larger tiles are not worth the solver's time.
+constexpr double kLargestTile = 49152;
+/// The rows of a matrix instruction.
+constexpr int64_t kLeastSide = 64;
+
+int64_t padded(int64_t extent) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent))); }
+
+int64_t least(const Sizes& sizes) { return std::ranges::min(sizes); }
+int64_t most(const Sizes& sizes) { return std::ranges::max(sizes); }
+
+/// Each divided by `divisor`, and at least 1, without repeats.
+Sizes divided(const Sizes& sizes, int64_t divisor) {
+  Sizes smaller;
+  for (const int64_t size : sizes) {
+    const int64_t part = std::max<int64_t>(size / divisor, 1);
+    if (std::ranges::count(smaller, part) == 0) smaller.push_back(part);
+  }
+  return smaller;
+}
+
+class Sizer {
+ public:
+  Sizer(Cut& cut, const Freedom& freedom, Extents extents)
+      : cut_(cut), freedom_(freedom), extents_(extents), open_(cut.split | cut.stepped) {}
+
+  void run() {
+    for (const MatrixProduct& product : freedom_.products) size_product(product);
+    for (const DimId dim : freedom_.order) {
+      if (open_.contains(dim)) set(dim, freedom_.products.empty() ? sizes_of(dim) : sizes_beside_products(dim));
+    }
+    for (const DimSet dims : freedom_.needs_tile) {
+      if (cut_.units().contains(dims)) cut_.sizes[innermost_of(freedom_, dims)] = {16};
+    }
+    for (const DimSet tile : freedom_.tiles) offer_small(tile);
+    for (const DimSet tile : freedom_.tiles) rule_out_large(tile);
+  }
+
+ private:
+  void set(DimId dim, Sizes sizes) {
+    open_ = open_ - DimSet{dim};
+    if (sizes != Sizes{1}) cut_.sizes[dim] = std::move(sizes);
+  }
+
+  /// Of the dimensions that are settled, with `pick` choosing among the sizes of each.
+  template <typename Pick>
+  double volume(DimSet dims, const Pick& pick) const {
+    double volume = volume_of(dims - cut_.split - cut_.stepped, extents_.most);
+    for (const auto& [dim, sizes] : cut_.sizes) volume *= dims.contains(dim) ? static_cast<double>(pick(sizes)) : 1;
+    return volume;
+  }
+
+  /// How many times the settled part of `dims` fits in `elements`, as a power of two.
+  int64_t room_in(DimSet dims, int64_t elements) const {
+    const double times = static_cast<double>(elements) / volume(dims, [](const Sizes& sizes) { return sizes[0]; });
+    return static_cast<int64_t>(std::bit_floor(std::max<uint64_t>(static_cast<uint64_t>(times), 1)));
+  }
+
+  void size_product(const MatrixProduct& product) {
+    const int bytes = bits_of(product.operand) / 8;
+    if (product.operand == Element::F32 || product.operand == Element::F64) {
+      // Threads do these products, with the operands in their registers.
+      size_side(product.rows, {64, 32, 128});
+      size_side(product.columns, {64, 32, 128});
+      return size_side(product.terms, {16, 32, 8});
+    }
+    // Several accumulators share the registers. Where one is an operand, the widest that fits is no power of two.
+    const auto feeds = [&](const MatrixProduct& other) { return !(other.terms & product.columns).empty(); };
+    const bool is_operand = std::ranges::any_of(freedom_.products, feeds);
+    const Sizes columns = freedom_.products.size() == 1 ? Sizes{256, 128, 64} : Sizes{128, 64};
+    size_side(product.rows, is_operand ? Sizes{128, 192, 64} : Sizes{128, 64});
+    size_side(product.columns, is_operand && bytes == 2 ? Sizes{128, 176, 64} : columns);
+    // A row of an operand fills the widest swizzle, of 128 bytes.
+    size_side(product.terms, bytes == 1 ? Sizes{128, 64} : Sizes{128 / bytes, 256 / bytes});
+  }
+
+  /// The dimensions of one side make up its size together: short ones first, then one long one. The rest are unit.
+  void size_side(DimSet side, const Sizes& sizes) {
+    constexpr int64_t kAny = int64_t{1} << 30;
+    for (const DimId dim : freedom_.order) {
+      if (!(side & open_).contains(dim)) continue;
+      const int64_t taken = kAny / room_in(side, kAny);
+      const int64_t all = padded(extents_.likely[dim.index]);
+      if (taken >= sizes[0]) {
+        set(dim, {1});
+      } else if ((side & open_).size() > 1 && all <= std::min(kLeastSide, sizes[0]) / taken) {
+        set(dim, {all});
+      } else {
+        set(dim, divided(sizes, taken));
+      }
+    }
+  }
+
+  Sizes sizes_beside_products(DimId dim) const {
+    return freedom_.leading.contains(dim) || cut_.stepped.contains(dim) ? Sizes{64, 32} : Sizes{1};
+  }
+
+  /// Dimensions are met from the inside of memory out, and each takes what room the earlier ones leave.
+  Sizes sizes_of(DimId dim) const {
+    const DimSet outer = neighbours_of(freedom_, dim) & open_;
+    const bool is_in_loop = !((neighbours_of(freedom_, dim) | DimSet{dim}) & cut_.stepped).empty();
+    int64_t room = kStep;
+    for (const DimSet tile : freedom_.tiles) {
+      if (tile.contains(dim)) room = std::min(room, room_in(tile, is_in_loop ? kStep : kTile));
+    }
+    const bool leads = freedom_.leading.contains(dim);
+    Sizes sizes = divided({4 * room, 8 * room, 2 * room, room}, 4);
+    if (is_outer_product(freedom_, dim) && !outer.empty() && room >= 32) {
+      sizes = {32, 16, 64};
+    } else if (leads && !(neighbours_of(freedom_, dim) & freedom_.leading).empty()) {
+      sizes = {64, 128, 32};  // Both sides of a transposition run along memory.
+    } else if (cut_.split.contains(dim) && !(outer & cut_.stepped).empty()) {
+      sizes = leads ? Sizes{64, 128, 32, 16} : Sizes{1};  // Only these dimensions give the workgroups.
+    } else if (room == 1) {
+      sizes = {1};
+    }
+    const int64_t all = padded(extents_.likely[dim.index]);
+    return !outer.empty() && all <= sizes[0] ? Sizes{all} : sizes;
+  }
+
+  void offer_small(DimSet tile) {
+    while (volume(tile, least) > kSmallTile) {
+      Sizes* longest = nullptr;
+      for (auto& [dim, sizes] : cut_.sizes) {
+        if (tile.contains(dim) && least(sizes) > (longest != nullptr ? least(*longest) : 1)) longest = &sizes;
+      }
+      if (longest == nullptr) return;
+      longest->push_back(least(*longest) / 2);
+    }
+  }
+
+  void rule_out_large(DimSet tile) {
+    if (volume(tile, least) > kLargestTile || volume(tile, most) <= kLargestTile) return;
+    const DimSet whole = tile - cut_.split - cut_.stepped;
+    const auto limit = static_cast<int64_t>(kLargestTile / volume_of(whole, extents_.most));
+    int64_t& known = cut_.limits.try_emplace(tile - whole - cut_.units(), limit).first->second;
+    known = std::min(known, limit);
+  }
+
+  Cut& cut_;
+  const Freedom& freedom_;
+  Extents extents_;
+  DimSet open_;  ///< Those that are cut, and still to be sized.
+};
+
+}  // namespace
+
+void choose_sizes(Cut& cut, const Freedom& freedom, Extents extents) { Sizer(cut, freedom, extents).run(); }
+
+double volume_of(DimSet dims, std::span<const int64_t> extents) {
+  double volume = 1;
+  for (const DimId dim : dims) volume *= static_cast<double>(std::max<int64_t>(extents[dim.index], 1));
+  return volume;
+}
+
+}  // namespace tkw::derive

@@ -1,0 +1,96 @@
+#include "compiler/driver/derivation.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include <fmt/format.h>
+#include "compiler/driver/fallback.h"
+#include "compiler/driver/regions.h"
+#include "compiler/driver/specialise.h"
+#include "compiler/driver/variants.h"
+
+namespace tkw {
+namespace {
+
+/// Printed IR that some passes have run on is for one variant alone.
+std::vector<ir::Facts> variants_ahead_of_time(const ir::Kernel& kernel) {
+  std::vector<ir::Facts> variants = facts_ahead_of_time(kernel);
+  if (kernel.progress.after.empty()) return variants;
+  if (kernel.progress.variant < 0 || kernel.progress.variant >= std::ssize(variants))
+    throw Error(fmt::format("`{}` has no variant {}", kernel.name, kernel.progress.variant));
+  return {variants[kernel.progress.variant]};
+}
+
+CompileError with_obstacles(const CompileError& refusal, const derive::Derived& cut) {
+  Diagnostics diagnostics = refusal.diagnostics();
+  for (const derive::Note& note : cut.notes) {
+    if (note.holds_back) diagnostics.note_since(diagnostics.all().size() - 1, note.loc, note.text);
+  }
+  return CompileError(diagnostics);
+}
+
+/// The job of the first cut that has a plan. It plans only if that could change the answer or add to an error.
+KernelJob job_that_fits(const Compilation& compilation, size_t kernel, derive::Extents extents, const Target& least,
+                        const CodeOptions& options,
+                        const std::function<std::vector<ir::Facts>(const ir::Kernel&)>& variants_of) {
+  derive::Deriver& deriver = compilation.deriver(kernel);
+  KernelJob job;
+  with_cut_that_fits(deriver, extents, least, [&](const derive::Derived& cut) {
+    job = compilation.job_for(cut.kernel, variants_of(cut.kernel));
+    job.derived = &cut;
+    const bool is_in_doubt = deriver.may_cut() || std::ranges::any_of(cut.notes, &derive::Note::holds_back);
+    if (!is_in_doubt || options.stop_after == kDeriveStage) return;
+    Diagnostics refusals;
+    refusals.sources = compilation.diagnostics().sources;
+    run_inference({job.kernel, 1}, refusals, [&] {
+      make_solver(cut.kernel, job.variants.front(), job.pins, *find_target(options.target), /*verify=*/false);
+    });
+    if (refusals.has_errors()) throw CompileError(refusals);
+  });
+  return job;
+}
+
+}  // namespace
+
+void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const Target& target,
+                        const std::function<void(const derive::Derived&)>& work) {
+  std::optional<CompileError> first;
+  const derive::Derived* last = nullptr;
+  for (const derive::Wholes wholes : {derive::Wholes::Gainful, derive::Wholes::Necessary, derive::Wholes::All}) {
+    const derive::Derived& cut = deriver.cut_for(extents, wholes, target);
+    try {
+      if (std::exchange(last, &cut) != &cut) return work(cut);
+    } catch (const CompileError& refusal) {
+      if (!first) first = with_obstacles(refusal, cut);
+    }
+  }
+  throw CompileError(first.value());
+}
+
+KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const Sizes& sizes,
+                            const CodeOptions& options) {
+  const ir::Kernel& source = compilation.kernels()[kernel];
+  if (stops_after_checking(options) || !derive::is_unconstrained(source))
+    return compilation.job_for(source, variants_ahead_of_time(source));
+  check_target(options.target);
+  const std::vector<int64_t>& bounds = compilation.deriver(kernel).bounds();
+  std::vector<int64_t> likely = bounds;
+  for (const auto& [name, given] : sizes) {
+    const DimId dim = find_dim(source, name);
+    if (dim && !given.empty()) likely[dim.index] = std::clamp<int64_t>(std::ranges::max(given), 0, bounds[dim.index]);
+  }
+  // A module and its fallback share the cut.
+  const Target& least = options.with_fallback ? fallback_target() : *find_target(options.target);
+  return job_that_fits(compilation, kernel, {bounds, likely}, least, options, variants_ahead_of_time);
+}
+
+KernelJob job_for_launch(const Compilation& compilation, size_t kernel, const Binding& binding,
+                         const CodeOptions& options) {
+  check_target(options.target);
+  return job_that_fits(compilation, kernel, {binding.extents, binding.extents}, *find_target(options.target), options,
+                       [&](const ir::Kernel& cut) { return std::vector{Specialiser(cut).facts_met(binding)}; });
+}
+
+}  // namespace tkw

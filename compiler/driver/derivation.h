@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "compiler/driver/compilation.h"
+
+namespace tkw {
+
+/// The name of the stage that gives a kernel with no constraint its cut, for `CodeOptions::stop_after`.
+inline constexpr std::string_view kDeriveStage = "derive";
+
+/// Gives `work` the best cut, and whenever that throws a `CompileError` the next: one with as few whole dimensions as
+/// may be, then the kernel as written. If none is left, this throws the first error, with a note for each thing that
+/// held that cut back.
+void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const Target& target,
+                        const std::function<void(const derive::Derived&)>& work);
+
+/// The job of one of a compilation's kernels for any arguments. Its tiles suit the largest of `sizes`. This and the
+/// next throw as the above does.
+KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const Sizes& sizes,
+                            const CodeOptions& options);
+/// The job that compiling just in time would make for these arguments.
+KernelJob job_for_launch(const Compilation& compilation, size_t kernel, const Binding& binding,
+                         const CodeOptions& options);
+
+}  // namespace tkw
