@@ -56,7 +56,9 @@ if(TARGET tkwc)
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --count 1400
            --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz)
   add_test(NAME fuzz.programs COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_programs --count 40)
-  set_tests_properties(lit fuzz fuzz.programs PROPERTIES ENVIRONMENT "${environment}")
+  add_test(NAME fuzz.maths COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --maths --count 100
+           --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz.maths)
+  set_tests_properties(lit fuzz fuzz.programs fuzz.maths PROPERTIES ENVIRONMENT "${environment}")
 endif()
 
 if(TKW_BUILD_PYTHON)

@@ -2,6 +2,7 @@
 
     python test/fuzz --seconds 120
     python test/fuzz --device cuda --count 500
+    python test/fuzz --maths --count 200
     python test/fuzz --seed 1234 --count 1
 
 A case is a function of its seed and its target. The seeds are fresh ones, unless the variable CI is set. A valid kernel
@@ -22,6 +23,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from case import Case
@@ -41,6 +43,7 @@ class Campaign:
     targets: list[str]
     failures: Path
     shrink_seconds: float
+    maths: bool
 
     def target(self, seed: int) -> str:
         return self.targets[seed % len(self.targets)]
@@ -50,12 +53,13 @@ class Campaign:
             return self.runner.run(case, Path(folder))
 
     def trial(self, seed: int) -> tuple[int, Outcome]:
-        return seed, self.run(generate(Choices(Dice(seed)), self.target(seed)))
+        return seed, self.run(generate(Choices(Dice(seed)), self.target(seed), self.maths))
 
     def save_shrunk(self, seed: int, bucket: str) -> Path:
         choices = Choices(Dice(seed))
-        generate(choices, self.target(seed))
-        case = shrink(choices.record, self.target(seed), lambda c: self.run(c).bucket == bucket, self.shrink_seconds)
+        make = partial(generate, target=self.target(seed), maths=self.maths)
+        make(choices)
+        case = shrink(choices.record, make, lambda c: self.run(c).bucket == bucket, self.shrink_seconds)
         folder = self.failures / f"{seed}-{case.target}"
         folder.mkdir(parents=True, exist_ok=True)
         outcome = self.runner.run(case, folder)
@@ -70,6 +74,7 @@ def parse_options() -> argparse.Namespace:
     add("--tkwc", type=Path, default=os.environ.get("TKWC", ROOT / "build/bin/tkwc"), help="default: $TKWC")
     add("--device", choices=["sim", "cuda", "ref"], default="sim", help="ref checks only that kernels are valid")
     add("--target", nargs="+", default=_TARGETS, help="taken in turn")
+    add("--maths", action="store_true", help="kernels with no constraint, whose cuts are derived")
     add("--seed", type=int, default=0 if os.environ.get("CI") else random.randrange(10**9), help="of the first case")
     add("--count", type=int, help="stop after this many cases")
     add("--seconds", type=float, help="start no case after this long; default: 120, unless there is a count")
@@ -99,7 +104,7 @@ def trials(pool: Executor, campaign: Campaign, options: argparse.Namespace) -> I
 def main() -> int:
     options = parse_options()
     runner = Runner(options.tkwc.resolve(), options.device)
-    campaign = Campaign(runner, options.target, options.failures, options.shrink_seconds)
+    campaign = Campaign(runner, options.target, options.failures, options.shrink_seconds, options.maths)
     counts: Counter[Verdict] = Counter()
     buckets: dict[tuple[Verdict, str], list[int]] = defaultdict(list)
     start = reported = time.monotonic()

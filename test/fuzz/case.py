@@ -35,6 +35,7 @@ class Tensor:
     high: int
     distinct: bool = False
     non_finite: bool = False  # Some are infinite or NaN instead.
+    non_finite_share: float = 0.03
     inexact: bool = False  # An inexact function writes it.
     view: View | None = None
 
@@ -57,6 +58,7 @@ class Case:
     constraints: list[str] = field(default_factory=list)
     body: list[str] = field(default_factory=list)
     schedule: list[str] = field(default_factory=list)
+    sizes: dict[str, int] = field(default_factory=dict)  # To plan for ahead of time; launches may have others.
     # What a schedule can name.
     tiles: list[Value] = field(default_factory=list)
     products: list[Value] = field(default_factory=list)

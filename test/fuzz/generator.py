@@ -5,6 +5,7 @@ from __future__ import annotations
 from case import Case, Tensor, View
 from choices import Choices
 from dimensions import declare_dimensions
+from maths import write_maths
 from schedules import add_schedule
 from scope import Scope
 from statements import block
@@ -23,13 +24,18 @@ def _view(c: Choices, tensor: Tensor) -> View:
     return View(c.pick([0, 1, 8, 3]), tuple(strides))
 
 
-def generate(c: Choices, target: str) -> Case:
-    case = Case(target, ahead_of_time=c.chance(0.25), seed=c.below(100))
+def _write_by_hand(c: Choices, case: Case) -> None:
     declare_dimensions(c.child("dimensions"), case)
     scope = Scope(case)
     block(c.child("block"), scope, 1, c.pick([1, 2, 4]))
     case.body = scope.lines
     add_schedule(c.child("schedule"), case)
+
+
+def generate(c: Choices, target: str, maths: bool) -> Case:
+    """With `maths` the kernel has no constraint. Those are cut further when their extents are not known."""
+    case = Case(target, ahead_of_time=c.chance(0.5 if maths else 0.25), seed=c.below(100))
+    (write_maths if maths else _write_by_hand)(c, case)
     if c.chance(0.35):
         for tensor in case.tensors:
             choices = c.child("view")

@@ -25,6 +25,7 @@ _TIMEOUT_SECONDS = 120
 class Verdict(Enum):
     AGREED = "agreed"
     UNSCHEDULED = "agreed without their schedule"
+    UNCUT = "agreed with a dimension held whole"
     FAILED = "failed"
 
 
@@ -42,7 +43,8 @@ def _data(tensor: Tensor, random: np.random.Generator) -> NDArray[np.generic]:
     stored = [extent if stride else min(extent, 1) for extent, stride in zip(tensor.shape, strides, strict=True)]
     data: NDArray[np.generic] = random.integers(tensor.low, tensor.high, stored, np.int32, endpoint=True)
     if tensor.non_finite:
-        data = np.where(random.random(stored) < 0.03, random.choice([np.inf, -np.inf, np.nan], stored), data)
+        replaced = random.random(stored) < tensor.non_finite_share
+        data = np.where(replaced, random.choice([np.inf, -np.inf, np.nan], stored), data)
     if tensor.type in ("i4", "u4"):
         nibbles = data.astype(np.uint8) & 15
         return (nibbles[..., ::2] | nibbles[..., 1::2] << 4).astype(np.uint8)
@@ -80,18 +82,23 @@ class Runner:
         commands = {"ref": run("kernel.tkw", "ref", "ref")}
         file = "kernel.tkw"
         if case.ahead_of_time and self.device != "ref":
-            commands["compile"] = [str(self.tkwc), file, "-o", "kernel.ptx", *options]
+            sizes = [f"--size={name}={size}" for name, size in case.sizes.items()]
+            commands["compile"] = [str(self.tkwc), file, "-o", "kernel.ptx", *sizes, *options]
             file = "kernel.ptx"
         commands["run"] = [*run(file, self.device, "run"), *views, *options, "--seed", str(case.seed)]
         (folder / "run.sh").write_text("".join(shlex.join(command) + "\n" for command in commands.values()))
         return commands
 
     def run(self, case: Case, folder: Path) -> Outcome:
-        """Every generated kernel is valid, so only its schedule may be refused, and it must then run without it."""
+        """Every generated kernel is valid, so only its schedule may be refused, and it must then run without it.
+
+        Ahead of time a dimension that no cut can divide is refused too, and the kernel must then run just in time.
+        """
         outcome = self._run_as_written(case, folder)
-        if outcome.verdict is not Verdict.UNSCHEDULED:
+        if outcome.verdict in (Verdict.AGREED, Verdict.FAILED):
             return outcome
-        plain = self._run_as_written(replace(case, schedule=[]), folder)
+        simpler = replace(case, schedule=[]) if case.schedule else replace(case, ahead_of_time=False)
+        plain = self._run_as_written(simpler, folder)
         return outcome if plain.verdict is Verdict.AGREED else plain
 
     def _run_as_written(self, case: Case, folder: Path) -> Outcome:
@@ -114,6 +121,8 @@ def _execute(case: Case, stage: str, command: list[str], folder: Path) -> Outcom
     tag = re.search(r"error: .*\[([\w-]+)\]$", result.stderr, re.MULTILINE)
     if result.returncode == 1 and case.schedule and tag and tag[1] in _SCHEDULE_REFUSALS:
         return Outcome(Verdict.UNSCHEDULED, tag[1])
+    if stage == "compile" and tag and tag[1] == "unbounded-dimension" and "must stay whole" in result.stderr:
+        return Outcome(Verdict.UNCUT, tag[1])
     stderr = result.stderr
     if result.returncode < 0:
         stderr = f"{stderr}error: killed by {Signals(-result.returncode).name}\n"

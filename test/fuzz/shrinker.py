@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from case import Case
 from choices import Choices, Node
-from generator import generate
 
 
 def _size(case: Case) -> tuple[int, int, int]:
@@ -40,14 +39,13 @@ def _anywhere(node: Node, edits: Callable[[Node], Iterator[Node]]) -> Iterator[N
             yield replace(node, children=[*node.children[:i], edited, *node.children[i + 1 :]])
 
 
-def _replay(tree: Node, target: str) -> tuple[Case, Node]:
-    choices = Choices(tree)
-    return generate(choices, target), choices.record
+def shrink(tree: Node, generate: Callable[[Choices], Case], still_fails: Callable[[Case], bool], seconds: float) -> Case:
+    def replay(tree: Node) -> tuple[Case, Node]:
+        choices = Choices(tree)
+        return generate(choices), choices.record
 
-
-def shrink(tree: Node, target: str, still_fails: Callable[[Case], bool], seconds: float) -> Case:
     deadline = time.monotonic() + seconds
-    best, tree = _replay(tree, target)
+    best, tree = replay(tree)
     tried: set[str] = set()
     improved = True
     while improved:
@@ -55,7 +53,7 @@ def shrink(tree: Node, target: str, still_fails: Callable[[Case], bool], seconds
         for edits in (_coarse_edits, _fine_edits):
             # The smallest candidates go first, since one success there saves trying most of the others.
             candidates = sorted(
-                (_replay(edited, target) for edited in _anywhere(tree, edits)), key=lambda c: _size(c[0])
+                (replay(edited) for edited in _anywhere(tree, edits)), key=lambda c: _size(c[0])
             )
             for case, record in candidates:
                 if _size(case) >= _size(best) or time.monotonic() > deadline:
