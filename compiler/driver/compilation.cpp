@@ -77,7 +77,8 @@ Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
     sema::mark_overwritten(kernel);
   }
   add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
-  for (const ir::Kernel& kernel : kernels_) derivers_.push_back(std::make_shared<derive::Deriver>(kernel, !pins_.empty()));
+  for (const ir::Kernel& kernel : kernels_)
+    derivers_.push_back(std::make_shared<derive::Deriver>(kernel, !pins_.empty()));
 }
 
 size_t Compilation::index_of(const ir::Kernel& kernel) const {

@@ -82,7 +82,7 @@ class Compilation {
   solve::Pins pins_;
   std::vector<ir::Kernel> kernels_;
   std::vector<std::map<std::string, std::string>> defines_;  ///< For each kernel.
-  std::vector<std::shared_ptr<derive::Deriver>> derivers_;  ///< Likewise.
+  std::vector<std::shared_ptr<derive::Deriver>> derivers_;   ///< Likewise.
   size_t first_stage_ = 0;
   std::shared_ptr<const program::Library> library_;
   int counter_fill_ = 0;

@@ -64,7 +64,9 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .allocations = allocations_of(kernel),
                       .shared_capacity = target.shared_bytes,
                       .bounds = bounds_of(plan.estimate),
-                      .schedule = job.derived != nullptr && job.derived->is_cut ? kNoSchedule : schedule_of(job, plans, target, request.code)};
+                      .schedule = job.derived != nullptr && job.derived->is_cut
+                                      ? kNoSchedule
+                                      : schedule_of(job, plans, target, request.code)};
   report.summary.rows.push_back({.cells = {"estimate", estimate_of(source, plan)}});
   for (int i = 0; i < std::ssize(plans); ++i) {
     if (i != request.variant)

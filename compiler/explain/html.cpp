@@ -67,8 +67,9 @@ class ArticleWriter {
     add("Roofline", draw_bounds(kernel_.bounds) + note(kRooflineNote));
     if (!kernel_.lanes.empty()) add("Lanes", draw_figures(kernel_.lanes));
     if (!kernel_.banks.empty()) add("Banks", draw_figures(kernel_.banks));
-    for (const Section* section : {&kernel_.cut, &kernel_.symbols, &kernel_.candidates, &kernel_.choices, &kernel_.dimensions,
-                                   &kernel_.values, &kernel_.products, &kernel_.transfers, &kernel_.barriers}) {
+    for (const Section* section :
+         {&kernel_.cut, &kernel_.symbols, &kernel_.candidates, &kernel_.choices, &kernel_.dimensions, &kernel_.values,
+          &kernel_.products, &kernel_.transfers, &kernel_.barriers}) {
       if (!section->rows.empty()) add(section->title, table(sources_, *section));
     }
     add("Schedule", tag("pre", kernel_.schedule));

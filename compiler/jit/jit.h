@@ -53,8 +53,8 @@ class Jit {
   Record given_record_;
 
   mutable std::mutex mutex_;
-  Record record_;     ///< The one given, and what has been tuned since.
-  int revision_ = 0;  ///< Of the record.
+  Record record_;                                          ///< The one given, and what has been tuned since.
+  int revision_ = 0;                                       ///< Of the record.
   std::map<const ir::Kernel*, Specialiser> specialisers_;  ///< By cut.
   std::map<std::tuple<const ir::Kernel*, int, ir::Facts>, VariantSet> variant_sets_;  ///< By cut, capability and facts.
   std::map<const VariantSet*, CompileError> refused_;  ///< So that a launch goes straight on to the next cut.

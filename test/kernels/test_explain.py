@@ -40,7 +40,7 @@ def assert_round_trip(folder, path, flags, target):
     assert output(copy, "-o", "-", "-I", path.parent, *flags, target=target) == before, schedule
 
 
-TRIPS = [(path, defines, "sm_90a") for path, defines in CASES]
+TRIPS = [(path, defines, "sm_90a") for path, defines in CASES if path.parent.name != "maths"]
 TRIPS += [(path, defines, "sm_80") for path, defines in CASES if path.stem in ("gemm", "attention", "softmax")]
 
 

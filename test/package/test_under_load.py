@@ -40,6 +40,7 @@ FAMILY_EXTENTS = {
     "experts": "M=1024 J=2 R=2048 K=1024 N=1024 E=8 O=9",
     "gemm": "M=2000 N=2304 K=1024 B=2 S=2 G=8 R=2000 O=9 KB=8 NB=18",
     "layers": "M=1000 N=2048 K=1024 B=2 L=512 H=8 D=128 P=64",
+    "maths": "B=4 H=8 M=600 N=728 K=1024 V=2000 D=128 E=128",
     "rows": "M=500 N=4096 K=4",
     "sequence": "B=8 H=16 L=600 D=128 E=128 F=64 P=64 G=2 N=128",
 }

@@ -27,6 +27,7 @@ FAMILIES = {
     "products": "products",
     "nests": "nests",
     "rows": "rows",
+    "maths": "maths",
     "attention": "attention",
     "variants": "attention_variants",
     "masks": "masks",

@@ -20,7 +20,8 @@ namespace {
 /// What compiling ahead of time would make, or `run` if the command line describes arguments.
 KernelJob job_of(const Compilation& compilation, size_t kernel, const Options& options, const CodeOptions& code) {
   if (options.sizes.empty() && options.views.empty()) return job_ahead_of_time(compilation, kernel, {}, code);
-  return job_for_launch(compilation, kernel, imagine_tensors(pinned_signature(compilation.kernels()[kernel]), options), code);
+  return job_for_launch(compilation, kernel, imagine_tensors(pinned_signature(compilation.kernels()[kernel]), options),
+                        code);
 }
 
 /// Scalars without a default are 1.
