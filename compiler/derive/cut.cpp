@@ -118,6 +118,7 @@ void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
     for (const DimId id : dims) {
       ir::Dim& dim = kernel[id];
       (cut.split.contains(id) ? dim.split : dim.stepped) = true;
+      if (cut.by_waves.contains(id)) dim.wave_by = Formula::integer(1);
       if (!cut.sizes.contains(id)) continue;
       const std::vector<int64_t>& sizes = cut.sizes.at(id);
       (dim.split ? dim.split_by : dim.step_by) =

@@ -16,6 +16,7 @@ struct Cut {
   DimSet stepped;  ///< By loops.
   /// The sizes of tile that the solver may pick from, the likeliest first. A dimension that has none is unit.
   std::map<DimId, std::vector<int64_t>> sizes;
+  DimSet by_waves;  ///< Each position along these has a wave of its own.
   /// For some sets of tiled dimensions, the most that the product of their sizes may be.
   std::map<DimSet, int64_t> limits;
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/derive/picks.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/canonical/products.h"
@@ -91,6 +92,7 @@ std::optional<Note> obstacle_in(const Kernel& kernel) {
 Kernel graph_of(Kernel kernel) {
   remove_branches(kernel);
   merge_repeats(kernel);
+  pick_first(kernel);
   passes::find_products(kernel);
   return kernel;
 }

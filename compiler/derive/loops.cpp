@@ -7,25 +7,13 @@
 #include <tuple>
 #include <utility>
 
-#include "compiler/derive/absence.h"
 #include "compiler/derive/ordering.h"
-#include "compiler/derive/rescale.h"
-#include "compiler/derive/scope.h"
-#include "compiler/derive/steps.h"
+#include "compiler/derive/pass.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/sema/sweep.h"
 
 namespace tkw::derive {
 namespace {
-
-/// A loop that is being filled with the steps of folds.
-struct Pass {
-  Scope& outer;
-  Scope& inner;
-  std::vector<ValueId> present;        ///< The conjuncts of its `where`.
-  std::map<OpId, Change> changes;      ///< Of the reductions so far.
-  std::map<ValueId, ValueId> results;  ///< For `outer`, once the loop has ended.
-};
 
 class LoopWriter {
  public:
@@ -47,7 +35,7 @@ class LoopWriter {
     if (const std::optional<DimSet> dims = ordering_.misplaced(kernel_, origins_))
       throw Tangle{*dims & stepped_, {graph_.loc, "a tensor may be overwritten before a later loop reads it again"}};
     sema::sweep(kernel_);
-    return {std::move(kernel_), std::move(notes_)};
+    return {std::move(kernel_), std::move(to_.notes)};
   }
 
  private:
@@ -56,7 +44,6 @@ class LoopWriter {
   DimSet stepped_in(ValueId value) const { return graph_.type(value).dims & stepped_; }
   DimSet stepped_in(OpId effect) const { return ir::span_of(graph_, graph_[effect]) & stepped_; }
   DimSet over(OpId op) const { return folded_dims(graph_, graph_[op]) & stepped_; }
-  ir::Type type_of(ValueId value) const { return {graph_.type(value).element, graph_.type(value).dims - units_}; }
   PassKey pass_of(OpId fold) {
     return {ranks_.of(graph_[fold].result(), over(fold)), over(fold), stepped_in(graph_[fold].result())};
   }
@@ -74,12 +61,29 @@ class LoopWriter {
       overwrites = overwrites || !ordering_.loads_before(end).empty();
     }
     if (overwrites) write_ready_folds();
+    const size_t first = done_;
     Nest nest(kernel_, body_, levels_of(dims, operands), graph_[effects[done_]].loc);
     for (; done_ < end; ++done_) {
       for (const OpId load : ordering_.loads_before(done_)) value(graph_[load].result(), nest.inner());
       copy(effects[done_], nest.inner());
     }
-    nest.end();
+    write_folds(nest, body_, nest.depth() == 1 ? folds_beside(dims, first) : std::vector<OpId>());
+  }
+
+  /// The earliest folds over `dims` that are still to do, if they can join a loop of effects that starts with `first`.
+  std::vector<OpId> folds_beside(DimSet dims, size_t first) const {
+    const auto is_left = [&](OpId fold) { return !body_.find(graph_[fold].result()); };
+    const auto can_join = [&](OpId fold) {
+      return is_left(fold) && ordering_.awaited_by(graph_[fold].result()) <= first &&
+             levels_of(dims, graph_[fold].operands).size() == 1;
+    };
+    std::vector<OpId> joining;
+    for (const auto& [key, folds] : passes_) {
+      if (std::get<1>(key) != dims || !std::get<2>(key).empty() || std::ranges::none_of(folds, is_left)) continue;
+      std::ranges::copy_if(folds, std::back_inserter(joining), can_join);
+      break;
+    }
+    return joining;
   }
 
   void write_ready_folds() {
@@ -114,7 +118,7 @@ class LoopWriter {
     return levels;
   }
 
-  /// What stands for a value of the graph, which is computed now unless `user` can see it already.
+  /// See `Translation::value`.
   ValueId value(ValueId wanted, Scope& user) {
     if (const ValueId known = user.find(wanted)) return known;
     Scope& home = user.home_of(stepped_in(wanted));
@@ -122,59 +126,30 @@ class LoopWriter {
     if (!over(id).empty()) {
       write_pass(id, home);
     } else if (graph_[id].code == Opcode::Scan && stepped_.contains(graph_[id].attributes.dims[0])) {
-      write_scan(graph_[id], home);
+      if (home.open - home.parent->open != DimSet{graph_[id].attributes.dims[0]})
+        throw Tangle{stepped_in(wanted), {graph_[id].loc, "the loop of a scan must be the innermost"}};
+      home.values[wanted] = to_.named(write_scan(to_, home, graph_[id]), wanted);
     } else {
       copy(id, home);
     }
     return home.values.at(wanted);
   }
 
-  std::vector<ValueId> values(std::span<const ValueId> wanted, Scope& user) {
-    std::vector<ValueId> found;
-    for (const ValueId each : wanted) found.push_back(value(each, user));
-    return found;
-  }
-
-  ValueId named(ValueId value, ValueId like) {
-    if (kernel_[value].name.empty() && kernel_.def(value).code != Opcode::Constant)
-      kernel_[value].name = graph_[like].name;
-    return value;
-  }
-
   void copy(OpId id, Scope& scope) {
     const Op& op = graph_[id];
-    std::vector<ValueId> operands = values(op.operands, scope);
+    std::vector<ValueId> operands = op.operands;
+    for (ValueId& operand : operands) operand = value(operand, scope);
     ir::Builder b = builder_in(kernel_, scope, op.loc);
     if (op.code == Opcode::Broadcast) {
-      scope.values[op.result()] = b.broadcast(operands[0], type_of(op.result()).dims);
+      scope.values[op.result()] = b.broadcast(operands[0], to_.type_of(op.result()).dims);
       return;
     }
     std::vector<ir::Type> types;
-    for (const ValueId result : op.results) types.push_back(type_of(result));
+    for (const ValueId result : op.results) types.push_back(to_.type_of(result));
     const OpId made = b.add(op.code, std::move(operands), types, op.attributes);
     origins_[made] = id;
     for (size_t i = 0; i < types.size(); ++i)
-      scope.values[op.results[i]] = named(kernel_[made].results[i], op.results[i]);
-  }
-
-  ValueId identity(Opcode combiner, ir::Type type, const Scope& scope, SourceLoc loc) {
-    ir::Builder b = builder_in(kernel_, scope, loc);
-    return b.broadcast(b.constant(type.element, ir::identity_of(combiner, type.element)), type.dims);
-  }
-
-  void write_scan(const Op& op, Scope& loop) {
-    const DimSet along = {op.attributes.dims[0]};
-    if (loop.open - loop.parent->open != along)
-      throw Tangle{stepped_in(op.result()), {op.loc, "the loop of a scan must be the innermost"}};
-    const Opcode combiner = op.attributes.combiner;
-    const ir::Type type = type_of(op.result());
-    const ValueId x = value(op.operands[0], loop);
-    const State state =
-        carry(kernel_, loop, *loop.parent, identity(combiner, {type.element, type.dims - along}, *loop.parent, op.loc));
-    ir::Builder b = builder_in(kernel_, loop, op.loc);
-    const ValueId within = b.value(Opcode::Scan, {x}, type, op.attributes);
-    loop.values[op.result()] = named(b.apply(combiner, {state.before, within}), op.result());
-    loop.yields[state.slot] = reduction_step(b, combiner, state.before, x, {});
+      scope.values[op.results[i]] = to_.named(kernel_[made].results[i], op.results[i]);
   }
 
   /// Writes the loop of `fold`, with all that are ready to share it.
@@ -190,86 +165,19 @@ class LoopWriter {
       folds.push_back(each);
       std::ranges::copy(graph_[each].operands, std::back_inserter(operands));
     }
+    Nest nest(kernel_, home, levels_of(dims, operands), loc);
+    write_folds(nest, home, folds,
+                nest.depth() == 1 ? absences_in(graph_, folds, dims, ranks_) : std::vector<Absence>());
+  }
+
+  /// Adds their steps to the loops, and ends those.
+  void write_folds(Nest& nest, Scope& home, std::span<const OpId> folds, std::span<const Absence> absences = {}) {
     std::vector<OpId> begun;
     std::ranges::copy_if(folds, std::back_inserter(begun), [&](OpId each) { return under_way_.insert(each).second; });
-    Nest nest(kernel_, home, levels_of(dims, operands), loc);
-    Pass pass{home, nest.inner()};
-    if (nest.depth() == 1) write_where(pass, folds, dims);
-    for (const OpId each : folds) write_step(pass, each);
+    const std::map<ValueId, ValueId> results = write_steps(to_, home, nest.inner(), folds, absences);
     nest.end();
     for (const OpId each : begun) under_way_.erase(each);
-    for (const auto& [source, result] : pass.results) home.values[source] = named(result, source);
-  }
-
-  /// The steps then see only what is present, as those of a `for … where` do.
-  void write_where(Pass& pass, std::span<const OpId> folds, DimSet dims) {
-    std::vector<Absence> absences = absences_in(graph_, folds, dims, ranks_);
-    std::erase_if(absences, [&](Absence each) { return (type_of(each.condition).dims & dims).empty(); });
-    std::map<ValueId, ValueId> settled;
-    for (const auto [condition, truth] : absences) {
-      const ValueId tested = value(condition, pass.inner);
-      ir::Builder b = builder_in(kernel_, pass.inner, graph_.def(condition).loc);
-      b.add(Opcode::Where, {pass.present.emplace_back(truth ? b.apply(Opcode::Not, {tested}) : tested)});
-      settled[condition] = b.broadcast(b.boolean(!truth), kernel_.type(tested).dims);
-      notes_.push_back({b.loc, "steps in which this condition leaves nothing to fold are skipped"});
-    }
-    for (const auto& [condition, constant] : settled) pass.inner.values[condition] = constant;
-  }
-
-  State carry_in(Pass& pass, ValueId initial) { return carry(kernel_, pass.inner, pass.outer, initial); }
-
-  void write_step(Pass& pass, OpId fold) {
-    const Op& op = graph_[fold];
-    const ir::Type type = type_of(op.result());
-    ir::Builder b = builder_in(kernel_, pass.inner, op.loc);
-    if (op.code == Opcode::ArgReduce) {
-      const ValueId x = value(op.operands[0], pass.inner);
-      ir::Builder before = builder_in(kernel_, pass.outer, op.loc);
-      const State position = carry_in(pass, before.broadcast(before.i64(-1), type.dims));
-      const State best =
-          carry_in(pass, identity(op.attributes.combiner, {kernel_.type(x).element, type.dims}, pass.outer, op.loc));
-      const Ranking next = ranking_step(b, op.attributes, {best.before, position.before}, x);
-      pass.inner.yields[best.slot] = next.best;
-      pass.inner.yields[position.slot] = next.position;
-      pass.results[op.result()] = position.result;
-      return;
-    }
-    const bool multiplies = op.code == Opcode::Mma;
-    const State state = carry_in(pass, multiplies ? value(op.operands[ir::kAccumulatorOperand], pass.outer)
-                                                  : identity(op.attributes.combiner, type, pass.outer, op.loc));
-    const Rescaling* rescaling = running_rescaling(pass, fold);
-    std::vector<ValueId> operands = values(op.operands, pass.inner);
-    const ValueId start = rescaling != nullptr ? repaired(pass, op, *rescaling, state.before) : state.before;
-    if (multiplies) operands[ir::kAccumulatorOperand] = start;
-    const ValueId next = multiplies ? product_step(b, std::move(operands), pass.present)
-                                    : reduction_step(b, op.attributes.combiner, start, operands[0], pass.present);
-    pass.inner.yields[state.slot] = named(next, op.result());
-    pass.changes[fold] = {named(state.before, op.result()), next};
-    pass.results[op.result()] = state.result;
-  }
-
-  /// That of `fold`, if its maximum runs in this pass. The terms then find the running base.
-  const Rescaling* running_rescaling(Pass& pass, OpId fold) {
-    const auto found = rescalings_.find(fold);
-    if (found == rescalings_.end() || !pass.changes.contains(found->second.top)) return nullptr;
-    const Rescaling& rescaling = found->second;
-    ir::Builder b = builder_in(kernel_, pass.inner, graph_[fold].loc);
-    ValueId& base = pass.inner.values[rescaling.base];
-    if (!base) base = base_of(b, pass.changes.at(rescaling.top).after);
-    notes_.push_back({b.loc, "this sum shares the pass of its maximum, and is repaired as that grows"});
-    return &rescaling;
-  }
-
-  ValueId repaired(Pass& pass, const Op& fold, const Rescaling& rescaling, ValueId sum) {
-    ir::Builder b = builder_in(kernel_, pass.inner, fold.loc);
-    const Change top = pass.changes.at(rescaling.top);
-    const ValueId base = pass.inner.values.at(rescaling.base);
-    if (rescaling.power != Opcode::Sub) return rescaled(b, sum, rescaling.power, top, base, bool(rescaling.mask));
-    const ValueId ones = value(graph_.def(rescaling.count).operands[0], pass.inner);
-    const State count = carry_in(pass, identity(Opcode::Add, type_of(rescaling.count), pass.outer, fold.loc));
-    pass.inner.yields[count.slot] = reduction_step(b, Opcode::Add, count.before, ones, pass.present);
-    pass.results[rescaling.count] = count.result;
-    return shifted(b, sum, count.before, top, base);
+    for (const auto& [source, result] : results) home.values[source] = to_.named(result, source);
   }
 
   Kernel graph_;
@@ -281,13 +189,14 @@ class LoopWriter {
   std::map<OpId, Rescaling> rescalings_ = rescale_sums(graph_, stepped_, ranks_);
   Ordering ordering_{graph_, stepped_};
   std::map<PassKey, std::vector<OpId>> passes_;
+  Translation to_{graph_, kernel_, units_, rescalings_,
+                  [this](ValueId wanted, Scope& user) { return value(wanted, user); }};
 
   Scope body_;
   size_t done_ = 0;  ///< Effects.
   /// The folds of unfinished passes. Two passes may each need part of the other, which then gets a loop of its own.
   std::set<OpId> under_way_;
   std::map<OpId, OpId> origins_;
-  std::vector<Note> notes_;
 };
 
 }  // namespace

@@ -44,7 +44,13 @@ class Sizer {
   void run() {
     for (const MatrixProduct& product : freedom_.products) size_product(product);
     for (const DimId dim : freedom_.order) {
-      if (open_.contains(dim)) set(dim, freedom_.products.empty() ? sizes_of(dim) : sizes_beside_products(dim));
+      if (!open_.contains(dim)) continue;
+      if (has_rows_for_waves(dim)) {
+        cut_.by_waves.insert(dim);
+        set(dim, {4, 8, 2});
+      } else {
+        set(dim, freedom_.products.empty() ? sizes_of(dim) : sizes_beside_products(dim));
+      }
     }
     for (const DimSet dims : freedom_.needs_tile) {
       if (cut_.units().contains(dims)) cut_.sizes[innermost_of(freedom_, dims)] = {16};
@@ -106,6 +112,14 @@ class Sizer {
         set(dim, divided(sizes, taken));
       }
     }
+  }
+
+  /// Whether its rows are long enough for `bind` to give each a workgroup, but so short that a GPU would then be bound
+  /// by the rate at which it starts blocks.
+  bool has_rows_for_waves(DimId dim) const {
+    const double row = volume_of(neighbours_of(freedom_, dim) - cut_.split, extents_.most);
+    return freedom_.products.empty() && cut_.stepped.empty() && cut_.sizes.empty() && freedom_.tiles.size() == 1 &&
+           !freedom_.leading.contains(dim) && extents_.likely[dim.index] > 1 && row >= kTile / 2.0 && row < kTile;
   }
 
   Sizes sizes_beside_products(DimId dim) const {

@@ -123,7 +123,7 @@ def _folded(c: Choices, body: Body, dims: frozenset[Dim]) -> frozenset[Dim]:
 
 
 def _count(dims: frozenset[Dim]) -> int:
-    return max(prod(dim.extent for dim in dims), 1)
+    return prod(max(dim.extent, 1) for dim in dims)
 
 
 def _reduction(c: Choices, request: Request) -> Term | None:
@@ -233,7 +233,9 @@ def _softmax(c: Choices, body: Body) -> bool:
             body.write(choices, form.format(weights, v.text, listed), (dims | v.dims) - over, inexact=True)
         elif use == "pick":
             shifted = choices.pick([f"{s} - {base}", f"{s} - {base} - 2"])
-            term = choices.pick([shifted, f"{_condition(choices, body, dims)} ? {shifted} : 0"])
+            label = f"@{min(over).name} == i32({_term(choices, body, dims - over, 0).text})"
+            keeps = choices.pick([_condition(choices, body, dims), label])
+            term = choices.pick([shifted, f"{keeps} ? {shifted} : 0", f"{keeps} ? {shifted} : 0"])
             body.write(choices, f"sum({term}, {listed})", dims - over)
         else:
             body.write(choices, *((p, dims) if use == "weights" else (total, dims - over)), inexact=True)

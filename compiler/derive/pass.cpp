@@ -1,0 +1,129 @@
+#include "compiler/derive/pass.h"
+
+#include <utility>
+
+#include "compiler/derive/steps.h"
+
+namespace tkw::derive {
+namespace {
+
+ValueId identity(Kernel& kernel, Opcode combiner, ir::Type type, const Scope& scope, SourceLoc loc) {
+  ir::Builder b = builder_in(kernel, scope, loc);
+  return b.broadcast(b.constant(type.element, ir::identity_of(combiner, type.element)), type.dims);
+}
+
+class Pass {
+ public:
+  Pass(Translation& translation, Scope& outer, Scope& inner) : to_(translation), outer_(outer), inner_(inner) {}
+
+  /// The steps then see only what is present, as those of a `for … where` do.
+  void write_where(std::span<const Absence> absences) {
+    std::map<ValueId, ValueId> settled;
+    for (const auto [condition, truth] : absences) {
+      if ((to_.type_of(condition).dims & (inner_.open - outer_.open)).empty()) continue;
+      const ValueId tested = to_.value(condition, inner_);
+      ir::Builder b = builder_in(kernel_, inner_, graph_.def(condition).loc);
+      b.add(Opcode::Where, {present_.emplace_back(truth ? b.apply(Opcode::Not, {tested}) : tested)});
+      settled[condition] = b.broadcast(b.boolean(!truth), kernel_.type(tested).dims);
+      to_.notes.push_back({b.loc, "steps in which this condition leaves nothing to fold are skipped"});
+    }
+    for (const auto& [condition, constant] : settled) inner_.values[condition] = constant;
+  }
+
+  void write_step(OpId fold) {
+    const Op& op = graph_[fold];
+    const ir::Type type = to_.type_of(op.result());
+    ir::Builder b = builder_in(kernel_, inner_, op.loc);
+    if (op.code == Opcode::ArgReduce) {
+      const ValueId x = to_.value(op.operands[0], inner_);
+      ir::Builder before = builder_in(kernel_, outer_, op.loc);
+      const State position = carry_in(before.broadcast(before.i64(-1), type.dims));
+      const State best =
+          carry_in(identity(kernel_, op.attributes.combiner, {kernel_.type(x).element, type.dims}, outer_, op.loc));
+      const Ranking next = ranking_step(b, op.attributes, {best.before, position.before}, x);
+      inner_.yields[best.slot] = next.best;
+      inner_.yields[position.slot] = next.position;
+      results[op.result()] = position.result;
+      return;
+    }
+    const bool multiplies = op.code == Opcode::Mma;
+    const State state = carry_in(multiplies ? to_.value(op.operands[ir::kAccumulatorOperand], outer_)
+                                            : identity(kernel_, op.attributes.combiner, type, outer_, op.loc));
+    const Rescaling* rescaling = running_rescaling(fold);
+    std::vector<ValueId> operands = op.operands;
+    for (ValueId& operand : operands) operand = to_.value(operand, inner_);
+    const ValueId start = rescaling != nullptr ? repaired(op, *rescaling, state.before) : state.before;
+    if (multiplies) operands[ir::kAccumulatorOperand] = start;
+    const ValueId next = multiplies ? product_step(b, std::move(operands), present_)
+                                    : reduction_step(b, op.attributes.combiner, start, operands[0], present_);
+    inner_.yields[state.slot] = to_.named(next, op.result());
+    changes_[fold] = {to_.named(state.before, op.result()), next};
+    results[op.result()] = state.result;
+  }
+
+  std::map<ValueId, ValueId> results;
+
+ private:
+  State carry_in(ValueId initial) { return carry(kernel_, inner_, outer_, initial); }
+
+  /// That of `fold`, if its maximum runs in this pass. The terms then find the running base.
+  const Rescaling* running_rescaling(OpId fold) {
+    const auto found = to_.rescalings.find(fold);
+    if (found == to_.rescalings.end() || !changes_.contains(found->second.top)) return nullptr;
+    const Rescaling& rescaling = found->second;
+    ir::Builder b = builder_in(kernel_, inner_, graph_[fold].loc);
+    ValueId& base = inner_.values[rescaling.base];
+    if (!base) base = base_of(b, changes_.at(rescaling.top).after);
+    to_.notes.push_back({b.loc, "this sum shares the pass of its maximum, and is repaired as that grows"});
+    return &rescaling;
+  }
+
+  ValueId repaired(const Op& fold, const Rescaling& rescaling, ValueId sum) {
+    ir::Builder b = builder_in(kernel_, inner_, fold.loc);
+    const Change top = changes_.at(rescaling.top);
+    const ValueId base = inner_.values.at(rescaling.base);
+    if (rescaling.power != Opcode::Sub) return rescaled(b, sum, rescaling.power, top, base, bool(rescaling.mask));
+    const ValueId ones = to_.value(graph_.def(rescaling.count).operands[0], inner_);
+    const State count = carry_in(identity(kernel_, Opcode::Add, to_.type_of(rescaling.count), outer_, fold.loc));
+    inner_.yields[count.slot] = reduction_step(b, Opcode::Add, count.before, ones, present_);
+    results[rescaling.count] = count.result;
+    return shifted(b, sum, count.before, top, base);
+  }
+
+  Translation& to_;
+  const Kernel& graph_ = to_.graph;
+  Kernel& kernel_ = to_.kernel;
+  Scope& outer_;
+  Scope& inner_;
+  std::vector<ValueId> present_;    ///< The conjuncts of its `where`.
+  std::map<OpId, Change> changes_;  ///< Of the folds so far.
+};
+
+}  // namespace
+
+ValueId Translation::named(ValueId made, ValueId like) const {
+  if (kernel[made].name.empty() && kernel.def(made).code != Opcode::Constant) kernel[made].name = graph[like].name;
+  return made;
+}
+
+std::map<ValueId, ValueId> write_steps(Translation& translation, Scope& outer, Scope& inner,
+                                       std::span<const OpId> folds, std::span<const Absence> absences) {
+  Pass pass(translation, outer, inner);
+  pass.write_where(absences);
+  for (const OpId fold : folds) pass.write_step(fold);
+  return std::move(pass.results);
+}
+
+ValueId write_scan(const Translation& translation, Scope& loop, const Op& scan) {
+  Kernel& kernel = translation.kernel;
+  const Opcode combiner = scan.attributes.combiner;
+  const ir::Type type = translation.type_of(scan.result());
+  const ir::Type total{type.element, type.dims - DimSet{scan.attributes.dims[0]}};
+  const ValueId x = translation.value(scan.operands[0], loop);
+  const State state = carry(kernel, loop, *loop.parent, identity(kernel, combiner, total, *loop.parent, scan.loc));
+  ir::Builder b = builder_in(kernel, loop, scan.loc);
+  loop.yields[state.slot] = reduction_step(b, combiner, state.before, x, {});
+  return b.apply(combiner, {state.before, b.value(Opcode::Scan, {x}, type, scan.attributes)});
+}
+
+}  // namespace tkw::derive
