@@ -59,8 +59,10 @@ class WholeDims {
         if (is_row && !inner.contains(neighbours)) keep_within(dim, kShortExtent);
       } else if (freedom_.revisited.contains(dim)) {
         keep_within(dim, is_row ? kRowInBlock * target.max_cluster / rows_read(dim) : kLongestColumn);
+      } else if (is_row) {
+        keep_within(dim, kFullRow);
       } else {
-        keep_within(dim, is_row ? kFullRow : kShortExtent / 2);
+        keep_within(dim, kShortExtent / 2, freedom_.independent);
       }
       inner.insert(dim);
     }
@@ -69,10 +71,10 @@ class WholeDims {
   DimSet whole;
 
  private:
-  /// Keeps `dim` whole if the whole dimensions of each of its tiles then have at most so many elements.
-  void keep_within(DimId dim, int64_t most) {
+  /// Keeps `dim` whole if the whole dimensions of each of its tiles, but for those `aside`, then have at most so many elements.
+  void keep_within(DimId dim, int64_t most, DimSet aside = {}) {
     const auto fits = [&](DimSet tile) {
-      return !tile.contains(dim) || volume_of(tile & (whole | DimSet{dim}), extents_) <= static_cast<double>(most);
+      return !tile.contains(dim) || volume_of((tile - aside) & (whole | DimSet{dim}), extents_) <= static_cast<double>(most);
     };
     if (std::ranges::all_of(freedom_.tiles, fits)) whole.insert(dim);
   }

@@ -15,11 +15,11 @@ namespace {
 /// One workgroup makes short work of tiles of this many elements.
 constexpr double kSmallKernel = 4096;
 
-/// Loops are written by recursion from a value to its operands, so the length of the graph sets the depth.
-void with_stack_for(const Kernel& graph, const std::function<void()>& work) {
+/// This stage recurses from a value to its operands, so the length of the kernel sets the depth.
+void with_stack_for(const Kernel& kernel, const std::function<void()>& work) {
   constexpr size_t kShortGraph = 128;
   constexpr size_t kStackPerOp = 8192;
-  const size_t ops = graph[graph.body].ops.size();
+  const size_t ops = kernel.ops.size();
   ops <= kShortGraph ? work() : run_with_stack((ops + (8 * kShortGraph)) * kStackPerOp, work);
 }
 
@@ -39,7 +39,8 @@ Deriver::Deriver(const Kernel& source, bool is_pinned) : as_written_{source} {
     as_written_.notes = {in_one_workgroup(*obstacle)};
     return;
   }
-  Kernel graph = graph_of(source);
+  Kernel graph;
+  with_stack_for(source, [&] { graph = graph_of(source); });
   freedom_ = freedom_of(graph);
   const bool is_small =
       std::ranges::all_of(freedom_.tiles, [&](DimSet tile) { return volume_of(tile, bounds_) <= kSmallKernel; });

@@ -15,6 +15,12 @@
 namespace tkw::derive {
 namespace {
 
+/// A pass computes again whatever it needs along its loop, so a chain of passes grows faster than its source. These
+/// bound the passes, and the operations written for each of the graph's.
+constexpr size_t kMostPasses = 16;
+constexpr int kMostGrowth = 8;
+constexpr const char* kTooManyPasses = "its passes would compute too much again";
+
 class LoopWriter {
  public:
   LoopWriter(Kernel graph, const Cut& cut, const std::vector<DimId>& order)
@@ -30,6 +36,7 @@ class LoopWriter {
 
   /// Throws a `Tangle`.
   Looped run() {
+    if (passes_.size() > kMostPasses) throw Tangle{stepped_, {graph_.loc, kTooManyPasses}};
     while (done_ < ordering_.effects().size()) write_effects();
     ir::remove_dead_code(kernel_);
     if (const std::optional<DimSet> dims = ordering_.misplaced(kernel_, origins_))
@@ -123,6 +130,7 @@ class LoopWriter {
     if (const ValueId known = user.find(wanted)) return known;
     Scope& home = user.home_of(stepped_in(wanted));
     const OpId id = graph_[wanted].def;
+    if (kernel_.ops.size() > kMostGrowth * graph_.ops.size()) throw Tangle{stepped_, {graph_.loc, kTooManyPasses}};
     if (!over(id).empty()) {
       write_pass(id, home);
     } else if (graph_[id].code == Opcode::Scan && stepped_.contains(graph_[id].attributes.dims[0])) {

@@ -130,9 +130,11 @@ class Sizer {
   Sizes sizes_of(DimId dim) const {
     const DimSet outer = neighbours_of(freedom_, dim) & open_;
     const bool is_in_loop = !((neighbours_of(freedom_, dim) | DimSet{dim}) & cut_.stepped).empty();
+    // A tile that is folded away is not written, so it moves half as much.
+    const int64_t elements = freedom_.written.contains(freedom_.crossed) ? kTile : 2 * kTile;
     int64_t room = kStep;
     for (const DimSet tile : freedom_.tiles) {
-      if (tile.contains(dim)) room = std::min(room, room_in(tile, is_in_loop ? kStep : kTile));
+      if (tile.contains(dim)) room = std::min(room, room_in(tile, is_in_loop ? kStep : elements));
     }
     const bool leads = freedom_.leading.contains(dim);
     Sizes sizes = divided({4 * room, 8 * room, 2 * room, room}, 4);

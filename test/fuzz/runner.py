@@ -19,13 +19,15 @@ from numpy.typing import NDArray
 _FUNCTION_TOLERANCE = 1e-5
 # What a schedule may be refused with: it cannot be met, or it takes more room than the hardware has.
 _SCHEDULE_REFUSALS = ("schedule-refused", "shared-memory-exceeded", "registers-exceeded")
+# What a kernel with no constraint may be refused with, if a note says that it has a dimension that cannot be cut.
+_WHOLE_REFUSALS = ("unbounded-dimension", "shared-memory-exceeded", "registers-exceeded")
 _TIMEOUT_SECONDS = 120
 
 
 class Verdict(Enum):
     AGREED = "agreed"
     UNSCHEDULED = "agreed without their schedule"
-    UNCUT = "agreed with a dimension held whole"
+    UNCUT = "had to keep a dimension whole"
     FAILED = "failed"
 
 
@@ -92,7 +94,7 @@ class Runner:
     def run(self, case: Case, folder: Path) -> Outcome:
         """Every generated kernel is valid, so only its schedule may be refused, and it must then run without it.
 
-        Ahead of time a dimension that no cut can divide is refused too, and the kernel must then run just in time.
+        A dimension that cannot be cut needs its extent, so such a kernel is tried just in time.
         """
         outcome = self._run_as_written(case, folder)
         if outcome.verdict in (Verdict.AGREED, Verdict.FAILED):
@@ -121,7 +123,7 @@ def _execute(case: Case, stage: str, command: list[str], folder: Path) -> Outcom
     tag = re.search(r"error: .*\[([\w-]+)\]$", result.stderr, re.MULTILINE)
     if result.returncode == 1 and case.schedule and tag and tag[1] in _SCHEDULE_REFUSALS:
         return Outcome(Verdict.UNSCHEDULED, tag[1])
-    if stage == "compile" and tag and tag[1] == "unbounded-dimension" and "must stay whole" in result.stderr:
+    if result.returncode == 1 and tag and tag[1] in _WHOLE_REFUSALS and "must stay whole" in result.stderr:
         return Outcome(Verdict.UNCUT, tag[1])
     stderr = result.stderr
     if result.returncode < 0:

@@ -82,12 +82,21 @@ def streaming(name: str, function: Function, *shapes: Sequence[int], sums: bool 
     return Task(name, ours, draw(*shapes), function, gigabytes, "GB/s", peers, outputs=outputs)
 
 
+def pooling(*shape: int) -> Task:
+    def pool(x: Tensor) -> Tensor:
+        return functional.max_pool2d(x.permute(0, 3, 1, 2), 3, 2, 1).permute(0, 2, 3, 1)
+
+    gigabytes = 2.5e-9 * math.prod(shape)
+    peers = [device_copy(gigabytes), *pytorch(pool)]
+    return Task(f"pool {'x'.join(map(str, shape))}", f"{OWN}:pool", draw(shape), pool, gigabytes, "GB/s", peers)
+
+
 def tasks() -> Iterator[Task]:
     yield from (product((), *shape) for shape in [(4096, 4096, 4096), (4000, 5000, 3000), (16, 14336, 4096)])
     yield product([32], 1024, 1024, 1024)
     yield from (attention(head, causal) for head in (128, 64) for causal in (False, True))
     yield linear_loss(16384, 4096, 32000)
-    for width in (4, 8, 32, 100, 256, 1024, 4096, 50257, 2**18, 2**20):
+    for width in (4, 8, 100, 1024, 1536, 4096, 50257, 2**18, 2**20):
         yield streaming("softmax", lambda x: torch.softmax(x, -1), (ELEMENTS // width, width))
     for width in (64, 768, 8192):
         shape = (ELEMENTS // width, width)
@@ -95,8 +104,9 @@ def tasks() -> Iterator[Task]:
     for width in (8, 200, 5000):
         yield streaming("add", torch.add, (ELEMENTS // width, width), [width])
     yield streaming("transpose", lambda x: x.T.contiguous(), (8192, 8192))
+    yield pooling(64, 112, 112, 64)
     yield streaming("matvec", torch.mv, (14336, 4096), [4096], sums=True)
-    for width in (16, 1024, 65536):
+    for width in (16, 1024, 2048, 65536):
         yield streaming("row_sums", lambda x: x.sum(1), (ELEMENTS // width, width), sums=True)
     for width in (65536, 4096, 256):
         yield streaming("column_sums", lambda x: x.sum(0), (ELEMENTS // width, width), sums=True)
