@@ -11,6 +11,7 @@
 #include <set>
 #include <system_error>
 
+#include "compiler/sema/standard_library.h"
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/limits.h"
 #include "compiler/support/spelling.h"
@@ -112,6 +113,7 @@ class Loader {
       std::error_code error;
       if (fs::is_regular_file(candidate / name.text, error)) return load_file(candidate / name.text, {}, name.loc);
     }
+    if (name.text == kStandardName) return load_file("<std.tkw>", std::string(kStandardLibrary), name.loc);
     diagnostics_.error(Diag::UnreadableFile, name.loc, fmt::format("cannot find `{}`", name.text),
                        "an import is sought beside the importing file, then in each `-I` folder");
     note_imports(diagnostics_.all().size() - 1, name.loc.file);

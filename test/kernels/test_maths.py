@@ -1,5 +1,6 @@
 """Kernels with no constraint: the cuts that are derived for them, and what those compute."""
 
+import math
 import re
 
 import numpy as np
@@ -222,6 +223,59 @@ def test_a_kernel_with_a_constraint_or_a_pin_is_not_cut(tmp_path):
     assert len(stages(source)) == 2
     assert len(stages(source.replace("{", "{ workgroup M;"))) == 1
     assert len(stages(source, "-Dschedule.waves=4")) == 1
+
+
+def test_a_long_chain_of_passes_is_not_written_out(ref):
+    body = "v = exp(v - amax(v, N)); v = v / sum(v, N);" * 20
+    with pytest.raises(KernelError, match="must stay whole: its passes would compute too much again"):
+        ref.compile(f"kernel k(x: f32[M, N], out y: f32[M, N]) {{ var v = x; {body} y = v; }}")
+
+
+def centred(x):
+    return x - x.mean(1, keepdims=True)
+
+
+def log_total(x):
+    return np.log(np.exp(x).sum(1, keepdims=True))
+
+
+STANDARD = {
+    "softmax(x, N)": softmax,
+    "logsumexp(x, N)": log_total,
+    "log_softmax(x, N)": lambda x: x - log_total(x),
+    "mean(i32(x), N)": lambda x: np.trunc(x).mean(1, keepdims=True),
+    "variance(x, N)": lambda x: x.var(1, keepdims=True),
+    "rms_norm(x, N, 0.5)": lambda x: x / np.sqrt((x * x).mean(1, keepdims=True) + 0.5),
+    "layer_norm(x, N, 0.5)": lambda x: centred(x) / np.sqrt(x.var(1, keepdims=True) + 0.5),
+    "relu(x)": lambda x: np.maximum(x, 0),
+    "silu(x)": lambda x: x / (1 + np.exp(-x)),
+    "gelu(x)": lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2,
+}
+
+
+@pytest.mark.parametrize("call", STANDARD)
+def test_the_standard_library(sim, rng, call):
+    x = normal(rng, 5, 300).astype(np.float64) + 1
+    y = sim.run(f'import "std.tkw"; kernel k(x: f32[M, N], out y: f32[M, N]) {{ y = {call}; }}', x=x)
+    np.testing.assert_allclose(y, np.broadcast_to(STANDARD[call](x), x.shape), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("element", ["bf16", "f16"])
+def test_the_standard_softmax_takes_one_pass_and_gives_zero_for_an_empty_row(sim, rng, element):
+    source = f"""import "std.tkw";
+    kernel k(q: {element}[M, D], k: {element}[N, D], v: {element}[N, E], out o: f32[M, E]) {{
+      o = dot({element}(softmax(@N < @M ? dot(q, k, D) : -inf, N)), v, N);
+    }}"""
+    assert loops_of(sim, source) == ["N", "D"]
+    q, k, v = (np.round(normal(rng, 200, 32) * 4) / 8 for _ in range(3))
+    o = sim.run(source, q=q, k=k, v=v)
+    np.testing.assert_array_equal(o[0], 0)
+    assert_rows_close(o[1:], softmax(np.where(np.tri(200, k=-1), q @ k.T, -np.inf))[1:] @ v, 2)
+
+
+def test_a_file_beside_the_source_hides_the_standard_library(ref):
+    (ref.folder / "std.tkw").write_text("fn relu(x) { return x + 1; }")
+    assert ref.run('import "std.tkw"; kernel k(x: f32[], out y: f32[]) { y = relu(x); }', x=np.array(-3.0)) == -2
 
 
 def test_a_stage_of_a_program_is_cut(sim, rng):
