@@ -1,6 +1,7 @@
 #include "compiler/derive/cut.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "compiler/derive/sizes.h"
@@ -20,6 +21,8 @@ constexpr int64_t kShortExtent = 64;
 constexpr int64_t kWidestSide = 256;
 /// Fewer terms than this fill an instruction only together with those of other dimensions.
 constexpr int64_t kFewTerms = 16;
+/// How many workgroups may share a fold.
+constexpr std::array<int64_t, 8> kParts = {1, 4, 8, 16, 32, 64, 128, 512};
 
 /// Decides which dimensions stay whole. Each of those costs a compilation for each of its extents, so it must gain.
 class WholeDims {
@@ -71,10 +74,12 @@ class WholeDims {
   DimSet whole;
 
  private:
-  /// Keeps `dim` whole if the whole dimensions of each of its tiles, but for those `aside`, then have at most so many elements.
+  /// Keeps `dim` whole if the whole dimensions of each of its tiles, but for those `aside`, then have at most so many
+  /// elements.
   void keep_within(DimId dim, int64_t most, DimSet aside = {}) {
     const auto fits = [&](DimSet tile) {
-      return !tile.contains(dim) || volume_of((tile - aside) & (whole | DimSet{dim}), extents_) <= static_cast<double>(most);
+      return !tile.contains(dim) ||
+             volume_of((tile - aside) & (whole | DimSet{dim}), extents_) <= static_cast<double>(most);
     };
     if (std::ranges::all_of(freedom_.tiles, fits)) whole.insert(dim);
   }
@@ -89,7 +94,7 @@ class WholeDims {
   std::span<const int64_t> extents_;
 };
 
-Formula size_of(const ir::Dim& dim) { return (dim.split ? dim.split_by : dim.step_by).value(); }
+Formula size_of(const ir::Dim& dim) { return (dim.stepped ? dim.step_by : dim.split_by).value(); }
 
 }  // namespace
 
@@ -110,6 +115,10 @@ Cut choose_cut(const Freedom& freedom, Extents extents, DimSet held, Wholes whol
   Cut cut;
   for (const DimId dim : freedom.order) {
     if (!dims.whole.contains(dim)) (freedom.independent.contains(dim) ? cut.split : cut.stepped).insert(dim);
+  }
+  for (const DimId dim : freedom.order) {
+    if (!(cut.stepped & freedom.merged).contains(dim)) continue;
+    if (!cut.parted || extents.likely[dim.index] >= extents.likely[cut.parted.index]) cut.parted = dim;
   }
   choose_sizes(cut, freedom, extents);
   return cut;
@@ -135,6 +144,13 @@ void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
     for (const DimId dim : freedom.order) {
       if (dims.contains(dim)) kernel.grid.push_back(dim);
     }
+  }
+  if (cut.parted) {
+    ir::Dim& dim = kernel[cut.parted];
+    const ir::SymbolId parts = kernel.symbols.add({"S" + dim.name, dim.loc, {kParts.begin(), kParts.end()}});
+    dim.split = true;
+    dim.split_into = Formula::leaf(Formula::Kind::Symbol, parts.index);
+    kernel.grid.push_back(cut.parted);
   }
   for (const auto& [dims, limit] : cut.limits) {
     Formula volume = Formula::integer(1);

@@ -14,6 +14,7 @@ namespace tkw::derive {
 struct Cut {
   DimSet split;    ///< Among workgroups.
   DimSet stepped;  ///< By loops.
+  DimId parted;    ///< A stepped dimension whose steps workgroups share, if any.
   /// The sizes of tile that the solver may pick from, the likeliest first. A dimension that has none is unit.
   std::map<DimId, std::vector<int64_t>> sizes;
   DimSet by_waves;  ///< Each position along these has a wave of its own.

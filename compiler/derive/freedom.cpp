@@ -8,6 +8,7 @@
 
 #include "compiler/derive/folds.h"
 #include "compiler/ir/aliasing.h"
+#include "compiler/ir/builder.h"
 
 namespace tkw::derive {
 namespace {
@@ -140,6 +141,40 @@ void find_uses(const Kernel& graph, Freedom& freedom) {
   }
 }
 
+/// The dimensions of the fold that an `atomic` goes on with, if it may as well take that fold in parts.
+DimSet merged_by(const Kernel& graph, const ir::Structure& structure, const Op& effect) {
+  if (effect.code != Opcode::Atomic) return {};
+  const ValueId data = effect.operands[ir::kDataOperand];
+  const Op& fold = graph.def(data);
+  const auto is_zero = [&](ValueId value) {
+    return ir::constant_of(graph, value) == ir::identity_of(Opcode::Add, graph.type(value).element);
+  };
+  const bool starts_empty =
+      fold.code == Opcode::Reduce || (fold.code == Opcode::Mma && is_zero(fold.operands[ir::kAccumulatorOperand]));
+  const auto meets = [&](const Op& other) {
+    return &other != &effect && ir::is_access(other.code) &&
+           ir::may_alias(graph, effect.attributes.param, other.attributes.param);
+  };
+  const bool merges = starts_empty && fold.attributes.combiner == effect.attributes.combiner &&
+                      structure.users(data).size() == 1 && !ir::any_op(graph, meets);
+  return merges ? folded_dims(graph, fold) : DimSet{};
+}
+
+DimSet merged_dims(const Kernel& graph) {
+  const ir::Structure structure(graph);
+  DimSet merged = ir::tile_dims(graph);
+  std::set<OpId> last_folds;
+  for (const OpId id : structure.ops()) {
+    if (!ir::has_effect(graph[id]) || merged.empty()) continue;
+    merged = merged & (merged_by(graph, structure, graph[id]) - ir::span_of(graph, graph[id]));
+    last_folds.insert(graph[graph[id].operands[ir::kDataOperand]].def);
+  }
+  for (const OpId id : structure.ops()) {
+    if (!last_folds.contains(id)) merged = merged - crossed_dims(graph, graph[id]);
+  }
+  return merged;
+}
+
 }  // namespace
 
 Freedom freedom_of(const Kernel& graph) {
@@ -147,6 +182,7 @@ Freedom freedom_of(const Kernel& graph) {
   hold_for_operations(graph, freedom);
   hold_for_order(graph, freedom);
   find_uses(graph, freedom);
+  freedom.merged = merged_dims(graph);
   const std::map<DimId, int> depths = depths_of(graph);
   std::multimap<int, DimId> by_depth;
   for (const auto& [dim, depth] : depths) by_depth.emplace(depth, dim);

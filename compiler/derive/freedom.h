@@ -27,6 +27,8 @@ struct Freedom {
   DimSet written;              ///< By some effect.
   DimSet independent;          ///< Every effect has them and nothing crosses them, so workgroups may share them.
   DimSet revisited;            ///< Something along them needs the result of a fold over them.
+  /// Every effect is an `atomic` that goes on with a fold over them, so workgroups may each fold a part.
+  DimSet merged;
   /// For each operation that needs a tile along what it crosses, those dimensions. They cannot all be unit.
   std::vector<DimSet> needs_tile;
 

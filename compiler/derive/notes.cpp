@@ -28,7 +28,13 @@ std::vector<Note> notes_on(const Kernel& graph, const Freedom& freedom, const Cu
     }
     notes.push_back({note.loc, fmt::format("`{}` {}", graph[dim].name, note.text), held.contains(dim)});
   }
-  if (cut.split.empty()) notes.push_back({graph.loc, "no dimension is shared, so one workgroup does all the work"});
+  if (cut.parted) {
+    const ir::Dim& dim = graph[cut.parted];
+    notes.push_back({dim.loc, fmt::format("`S{0}` workgroups share the steps of `{0}`, and `atomic` merges their parts",
+                                          dim.name)});
+  }
+  if (cut.split.empty() && !cut.parted)
+    notes.push_back({graph.loc, "no dimension is shared, so one workgroup does all the work"});
   return notes;
 }
 

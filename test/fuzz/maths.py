@@ -197,6 +197,17 @@ def _update(c: Choices, body: Body) -> bool:
     return True
 
 
+def _accumulate(c: Choices, body: Body) -> bool | None:
+    dims = body.some_dims(c, 0.5)
+    if not (over := _folded(c, body, dims)):
+        return None
+    a, b = (_small(_term(c, body, side | over, 1), 7).text for side in _sides(c, dims))
+    update = c.pick(["+= sum({} + {}, {})", "+= dot(bf16({}), bf16({}), {})", "max= amax({} + {}, {})"])
+    target = body.tensor(c, dims, "inout")
+    body.case.body.append(f"atomic {target.name} {update.format(a, b, names(tuple(sorted(over))))};")
+    return True
+
+
 def _extreme_data(c: Choices, body: Body, dims: frozenset[Dim], over: frozenset[Dim]) -> Term:
     tensor = body.tensor(c, dims)
     tensor.non_finite, tensor.non_finite_share = True, 1 / (1 + _count(over))
@@ -246,6 +257,7 @@ _STATEMENTS: dict[Callable[[Choices, Body], bool | None], float] = {
     _write: 3,
     _name: 2,
     _update: 2,
+    _accumulate: 1,
     _extremes: 1,
     _softmax: 4,
 }

@@ -188,6 +188,25 @@ def test_effects_happen_once_and_in_order(compiled, rng):
     assert calls == 6
 
 
+@pytest.mark.parametrize(
+    ("body", "is_shared", "expected"),
+    [
+        ("atomic y += sum(x, M);", True, lambda x: 1 + x.sum(0)),
+        ("atomic y max= amax(x, M);", True, lambda x: np.maximum(1, x.max(0))),
+        ("atomic y += amax(x, M);", False, lambda x: 1 + x.max(0)),
+        ("atomic y += sum(x, M) + 1;", False, lambda x: 2 + x.sum(0)),
+        ("atomic y += sum(x * y, M);", False, lambda x: 1 + x.sum(0)),
+        ("atomic y += sum(abs(x - amax(x, M)), M);", False, lambda x: 1 + (x.max(0) - x).sum(0)),
+    ],
+)
+def test_workgroups_share_a_fold_only_if_an_atomic_goes_on_with_it(sim, rng, body, is_shared, expected):
+    source = f"kernel k(x: f32[M, N], inout y: f32[N]) {{ {body} }}"
+    x = rng.integers(-9, 10, (50_001, 8))
+    np.testing.assert_array_equal(sim.run(source, x=x, y=np.ones(8)), expected(x))
+    assert ("share the steps of `M`" in cut_of(sim, source, M=50_001, N=8)) == is_shared
+    assert bool(re.search(r" SM +(?!1 )\d", sim.output)) == is_shared
+
+
 def test_a_reversal_in_place_keeps_its_dimension_whole(sim, rng):
     source = "kernel k(inout x: i32[M, N]) { x = x[N: N - 1 - @N]; }"
     x = rng.integers(-9, 10, (70, 3000))

@@ -1,5 +1,6 @@
 """Kernels with no constraint, against the examples that are cut by hand and against PyTorch."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -82,6 +83,11 @@ def streaming(name: str, function: Function, *shapes: Sequence[int], sums: bool 
     return Task(name, ours, draw(*shapes), function, gigabytes, "GB/s", peers, outputs=outputs)
 
 
+def from_zero(task: Task) -> Task:
+    """Its kernel adds to the output, so the zeroing is part of its time."""
+    return dataclasses.replace(task, launch=lambda main, *operands: main(*operands[:-1], operands[-1].zero_()))
+
+
 def pooling(*shape: int) -> Task:
     def pool(x: Tensor) -> Tensor:
         return functional.max_pool2d(x.permute(0, 3, 1, 2), 3, 2, 1).permute(0, 2, 3, 1)
@@ -110,6 +116,12 @@ def tasks() -> Iterator[Task]:
         yield streaming("row_sums", lambda x: x.sum(1), (ELEMENTS // width, width), sums=True)
     for width in (65536, 4096, 256):
         yield streaming("column_sums", lambda x: x.sum(0), (ELEMENTS // width, width), sums=True)
+    yield from_zero(streaming("added_sums", lambda x: x.sum(0), (ELEMENTS // 256, 256), sums=True))
+    yield from_zero(streaming("added_total", torch.sum, (8192, 8192), sums=True))
+    for shape in [(64, 64, 262144), (512, 512, 32768)]:
+        task = product((), *shape)
+        name, ours = f"added_{task.name}", f"{OWN}:added_product"
+        yield from_zero(dataclasses.replace(task, name=name, ours=ours, outputs=[torch.float32]))
 
 
 def run(settings: Settings) -> bool:
