@@ -217,6 +217,12 @@ class Rescaler {
     }
     const OpId fold = graph_[sum].def;
 
+    std::vector<ValueId> counts;  // For each mask, of the terms that it and those outside it keep.
+    for (const Link& link : chain.links) {
+      if (link.kind != Link::Kind::Mask) continue;
+      add_mask(rescaling, link);
+      counts.push_back(rescaling.count);
+    }
     ValueId terms = b_.i64(1);
     for (const DimId dim : folded_) terms = b_.apply(Opcode::Mul, {terms, b_.leaf(Opcode::Extent, dim)});
     const ValueId same = b_.apply(Opcode::Eq, {rescaling.base, chain.offset});
@@ -226,9 +232,9 @@ class Rescaler {
       ValueId& late = shifts ? rest : result;
       if (link->kind == Link::Kind::Late) late = reapply(*link, late);
       if (link->kind != Link::Kind::Mask) continue;
-      add_mask(rescaling, *link);
       // A factor that is not finite would make something of a sum of no terms.
-      late = zero_if(b_.apply(Opcode::Eq, {rescaling.count, real(0)}), late);
+      late = zero_if(b_.apply(Opcode::Eq, {counts.back(), real(0)}), late);
+      counts.pop_back();
     }
     if (shifts) {
       if (!rescaling.count) rescaling.count = b_.reduce(Opcode::Add, b_.broadcast(real(1), folded_), folded_);

@@ -146,6 +146,7 @@ def test_the_nearest_centre_is_the_first_of_equals(device, rng):
         "sum(e / sum(e, N) * f32(@N % 3), N)",
         "sum(@N % 2 == 0 ? e : 0, N)",
         "sum(@N < 0 ? e / sum(e, N) : 0, N)",
+        "sum(@N % 2 == 0 ? (@N < 0 ? e : 0) / sum(@N < 0 ? e : 0, N) : 0, N)",
         "sum(exp(x - (top == -inf ? 0 : top)), N)",
         "sum(x - top, N)",
         "sum(@N % 2 == 0 ? x - top : 0, N)",
