@@ -23,8 +23,9 @@ std::vector<Note> notes_on(const Kernel& graph, const Freedom& freedom, const Cu
     if (held.contains(dim)) note = {held.at(dim).loc, "must stay whole: " + held.at(dim).text};
     if (cut.split.contains(dim)) note.text = "is shared among workgroups " + size_text(graph, cut, dim);
     if (cut.stepped.contains(dim)) {
-      note.text = fmt::format("is stepped through {}, since {}", size_text(graph, cut, dim),
-                              freedom.crossed.contains(dim) ? "a fold or a scan runs along it" : "a write lacks it");
+      note.text = fmt::format(
+          "is stepped through {}, since {}", size_text(graph, cut, dim),
+          freedom.crossed.contains(dim) ? "a fold or a scan runs along it" : "a write or an `assert` lacks it");
     }
     notes.push_back({note.loc, fmt::format("`{}` {}", graph[dim].name, note.text), held.contains(dim)});
   }

@@ -242,7 +242,20 @@ def test_a_kernel_with_a_constraint_or_a_pin_is_not_cut(tmp_path):
     source = "kernel k(x: f32[M, N], out y: f32[M]) { y = sum(x, N); }"
     assert len(stages(source)) == 2
     assert len(stages(source.replace("{", "{ workgroup M;"))) == 1
+    assert len(stages(source.replace("{", "{ tune ONE in {1};"))) == 1
     assert len(stages(source, "-Dschedule.waves=4")) == 1
+
+
+def test_the_tuner_searches_derived_symbols_and_its_record_is_followed(tmp_path):
+    record, sizes = tmp_path / "record.json", bindings("--size", {"M": 70, "N": 70, "K": 70})
+    tuned = tkwc("tune", MATHS / "matmul.tkw", "--device=sim", "--candidates=2", "--budget=1", "-o", record, *sizes)
+    assert tuned.returncode == 0, tuned.stderr
+    assert '"BK"' in record.read_text()
+    record.write_text(re.sub(r'"settings": ?{.*?}', '"settings": {"BM": 64, "BN": 256, "BK": 128}', record.read_text()))
+    report = tkwc("explain", MATHS / "matmul.tkw", "--target=sm_90a", "--tuning", record, *sizes)
+    assert re.search(r"BN +256 .*\n.* BK +128 ", report.stdout)
+    checked = tkwc("check", MATHS / "matmul.tkw", "--device=sim", "--tuning", record, *sizes)
+    assert (checked.returncode, checked.stderr) == (0, "")
 
 
 def test_a_long_chain_of_passes_is_not_written_out(ref):
@@ -298,10 +311,11 @@ def test_a_file_beside_the_source_hides_the_standard_library(ref):
     assert ref.run('import "std.tkw"; kernel k(x: f32[], out y: f32[]) { y = relu(x); }', x=np.array(-3.0)) == -2
 
 
-def test_a_stage_of_a_program_is_cut(sim, rng):
+@pytest.mark.parametrize("join", [0, 1])
+def test_a_stage_of_a_program_is_cut(sim, rng, join):
     source = """kernel product(a: bf16[M, K], b: bf16[N, K], out c: f32[M, N]) { c = dot(a, b, K); }
     kernel row_sums(x: f32[M, N], out y: f32[M]) { y = sum(x, N); }
     program both(a: bf16[M, K], b: bf16[N, K], out y: f32[M]) { temp c: f32[M, N]; product(a, b, c); row_sums(c, y); }"""
     a, b = rng.integers(-2, 3, (300, 200)), rng.integers(-2, 3, (500, 200))
-    y = sim.run(source, a=a, b=b, outputs=["y"], flags=["--kernel", "both"])
+    y = sim.run(source, a=a, b=b, outputs=["y"], flags=["--kernel", "both", f"-Dschedule.join={join}"])
     np.testing.assert_array_equal(y, (a @ b.T).sum(1))
