@@ -15,10 +15,10 @@ namespace {
 constexpr size_t kMostCandidates = 16;
 
 /// What values are at an absent element, where that is a constant. An infinity or a NaN that such a constant meets in
-/// another operand of the same element does not count.
+/// another operand does not count.
 class AbsentValues {
  public:
-  AbsentValues(const Kernel& graph, Absence absence, DimSet over, const Ranks& ranks)
+  AbsentValues(const Kernel& graph, Absence absence, DimSet over, Ranks& ranks)
       : graph_(graph), over_(over), ranks_(ranks), known_{{absence.condition, absence.truth ? 1 : 0}} {}
 
   bool is_identity(const Op& fold) {
@@ -40,15 +40,11 @@ class AbsentValues {
     return known_[value] = compute(graph_.def(value));
   }
 
-  /// Whether one operand is `number`, and the other is of this element alone.
-  bool absorbs(const Op& op, double number) {
-    const auto holds = [&](int i) {
-      const Op& other = graph_.def(op.operands[1 - i]);
-      const bool is_plain =
-          other.code == Opcode::Constant && std::isfinite(exactly(other.attributes.number).value_or(0));
-      return of(op.operands[i]) == number && (is_plain || !(graph_.type(op.operands[1 - i]).dims & over_).empty());
-    };
-    return holds(0) || holds(1);
+  /// Whether operand `i` is `number`, and the other may be taken as finite. A fold of nothing but absent elements is
+  /// not, so an empty row keeps the NaN that it makes.
+  bool absorbs(const Op& op, int i, double number) {
+    const ValueId other = op.operands[1 - i];
+    return of(op.operands[i]) == number && (!(graph_.type(other).dims & over_).empty() || ranks_.of(other, over_) == 0);
   }
 
   std::optional<double> compute(const Op& op) {
@@ -71,9 +67,10 @@ class AbsentValues {
         if (operand(0) == 0) return given(from != Element::Bool, 0);
         return given(operand(0) == -HUGE_VAL && is_float(to) && bits_of(to) >= 16, -HUGE_VAL);
       }
-      case Opcode::Add: return given(absorbs(op, -HUGE_VAL), -HUGE_VAL);
+      case Opcode::Add: return given(absorbs(op, 0, -HUGE_VAL) || absorbs(op, 1, -HUGE_VAL), -HUGE_VAL);
       case Opcode::Sub: return given(operand(0) == -HUGE_VAL && ranks_.is_base(op.operands[1]), -HUGE_VAL);
-      case Opcode::Mul: return given(absorbs(op, 0), 0);
+      case Opcode::Mul: return given(absorbs(op, 0, 0) || absorbs(op, 1, 0), 0);
+      case Opcode::Div: return given(is_float(graph_.type(op.result()).element) && absorbs(op, 0, 0), 0);
       case Opcode::Exp:
       case Opcode::Exp2: return given(operand(0) == -HUGE_VAL, 0);
       default: return std::nullopt;
@@ -82,7 +79,7 @@ class AbsentValues {
 
   const Kernel& graph_;
   DimSet over_;
-  const Ranks& ranks_;
+  Ranks& ranks_;
   std::map<ValueId, std::optional<double>> known_;
 };
 
@@ -106,7 +103,7 @@ bool is_cheap(const Kernel& graph, ValueId condition, DimSet over, bool multipli
 
 }  // namespace
 
-std::vector<Absence> absences_in(const Kernel& graph, std::span<const OpId> folds, DimSet over, const Ranks& ranks) {
+std::vector<Absence> absences_in(const Kernel& graph, std::span<const OpId> folds, DimSet over, Ranks& ranks) {
   std::vector<ValueId> terms;
   bool multiplies = false;
   for (const OpId fold : folds) {

@@ -124,7 +124,7 @@ void find_uses(const Kernel& graph, Freedom& freedom) {
       tiles.insert(graph.type(result).dims);
     }
     if (op.code != Opcode::Reduce && !crossed_dims(graph, op).empty())
-      freedom.needs_tile.push_back(crossed_dims(graph, op));
+      freedom.needs_tile.insert(crossed_dims(graph, op));
     if (op.code == Opcode::Load) freedom.loads.push_back(span);
     if (ir::is_access(op.code)) freedom.accesses.push_back(span);
     if (!ir::has_effect(op)) continue;

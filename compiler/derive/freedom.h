@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "compiler/derive/graph.h"
@@ -30,7 +31,7 @@ struct Freedom {
   /// Every effect is an `atomic` that goes on with a fold over them, so workgroups may each fold a part.
   DimSet merged;
   /// For each operation that needs a tile along what it crosses, those dimensions. They cannot all be unit.
-  std::vector<DimSet> needs_tile;
+  std::set<DimSet> needs_tile;
 
   std::vector<DimSet> tiles;     ///< The dimensions of values, but for those that others include.
   std::vector<DimSet> accesses;  ///< Those of each load and write.

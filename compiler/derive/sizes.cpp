@@ -52,9 +52,6 @@ class Sizer {
         set(dim, freedom_.products.empty() ? sizes_of(dim) : sizes_beside_products(dim));
       }
     }
-    for (const DimSet dims : freedom_.needs_tile) {
-      if (cut_.units().contains(dims)) cut_.sizes[innermost_of(freedom_, dims)] = {16};
-    }
     for (const DimSet tile : freedom_.tiles) offer_small(tile);
     for (const DimSet tile : freedom_.tiles) rule_out_large(tile);
   }
@@ -63,6 +60,9 @@ class Sizer {
   void set(DimId dim, Sizes sizes) {
     open_ = open_ - DimSet{dim};
     if (sizes != Sizes{1}) cut_.sizes[dim] = std::move(sizes);
+    const DimSet units = cut_.units() - open_;
+    if (std::ranges::any_of(freedom_.needs_tile, [&](DimSet dims) { return units.contains(dims); }))
+      cut_.sizes[dim] = {16};
   }
 
   /// Of the dimensions that are settled, with `pick` choosing among the sizes of each.

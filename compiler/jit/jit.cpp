@@ -71,8 +71,11 @@ VariantSet& Jit::variant_set(size_t kernel, const Device& device, const Binding&
 }
 
 VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding) {
-  const std::scoped_lock lock(mutex_);
-  std::tuple key(&cut, device.capability(), specialisers_.try_emplace(&cut, cut).first->second.facts_met(binding));
+  std::unique_lock lock(mutex_);
+  const Specialiser& specialiser = specialisers_.try_emplace(&cut, cut).first->second;
+  lock.unlock();
+  std::tuple key(&cut, device.capability(), specialiser.facts_met(binding));
+  lock.lock();
   if (const auto found = variant_sets_.find(key); found != variant_sets_.end()) return found->second;
   CodeOptions code = options_.code;
   code.target = target_of(device);
@@ -89,6 +92,7 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const 
 Selection Jit::select(size_t kernel, const Device& device, const Binding& binding) {
   derive::Deriver& deriver = compilation_.deriver(kernel);
   const ir::Kernel& source = compilation_.kernels()[kernel];
+  if (!derive::is_unconstrained(source)) return select(variant_set(source, device, binding), device, binding);
   Selection selection;
   const auto select_for = [&](const derive::Derived& cut) {
     VariantSet& variants = variant_set(cut.is_cut ? cut.kernel : source, device, binding);

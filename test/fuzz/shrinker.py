@@ -39,7 +39,9 @@ def _anywhere(node: Node, edits: Callable[[Node], Iterator[Node]]) -> Iterator[N
             yield replace(node, children=[*node.children[:i], edited, *node.children[i + 1 :]])
 
 
-def shrink(tree: Node, generate: Callable[[Choices], Case], still_fails: Callable[[Case], bool], seconds: float) -> Case:
+def shrink(
+    tree: Node, generate: Callable[[Choices], Case], still_fails: Callable[[Case], bool], seconds: float
+) -> Case:
     def replay(tree: Node) -> tuple[Case, Node]:
         choices = Choices(tree)
         return generate(choices), choices.record
@@ -52,9 +54,7 @@ def shrink(tree: Node, generate: Callable[[Choices], Case], still_fails: Callabl
         improved = False
         for edits in (_coarse_edits, _fine_edits):
             # The smallest candidates go first, since one success there saves trying most of the others.
-            candidates = sorted(
-                (replay(edited) for edited in _anywhere(tree, edits)), key=lambda c: _size(c[0])
-            )
+            candidates = sorted((replay(edited) for edited in _anywhere(tree, edits)), key=lambda c: _size(c[0]))
             for case, record in candidates:
                 if _size(case) >= _size(best) or time.monotonic() > deadline:
                     break

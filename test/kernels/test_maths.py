@@ -123,6 +123,28 @@ def test_attention(device, rng, queries, keys, head, causal):
     assert_rows_close(o[:, :, ~empty], expected[:, :, ~empty], 2)
 
 
+@pytest.mark.parametrize(
+    ("scores", "weights", "conjuncts"),
+    [
+        ("@N > @M ? -inf : s", "p", 1),
+        ("s + (@N <= @M && @N > @M - 50 ? 0 : -inf)", "p * f32(uniform(1, @N) > rate) / (1 - rate)", 2),
+        ("@N <= @M ? s : -1e30", "p", 0),
+        ("s", "@N <= @M ? p : 0", 0),
+    ],
+)
+def test_only_a_condition_that_empties_every_fold_becomes_a_where(sim, scores, weights, conjuncts):
+    source = f"""kernel k(q: f32[M, D], k: f32[N, D], v: f32[N, E], out o: f32[M, E], rate: f32 = 0.25) {{
+      let s = dot(q, k, D);
+      let masked = {scores};
+      let e = exp(masked - amax(masked, N));
+      let p = e / sum(e, N);
+      o = dot({weights}, v, N);
+    }}"""
+    assert loops_of(sim, source) == ["N", "D"]
+    assert sim.output.count(" where ") == conjuncts
+    sim.check(source, sizes={"M": 200, "N": 200, "D": 8, "E": 8}, flags=["--data", "normal"])
+
+
 def test_a_linear_layer_into_a_loss(device, rng):
     x, w = normal(rng, 70, 300) / 8, normal(rng, 600, 300)
     labels = np.array([-1, 600, *rng.integers(600, size=68)], np.int32)
@@ -315,7 +337,11 @@ def test_a_file_beside_the_source_hides_the_standard_library(ref):
 def test_a_stage_of_a_program_is_cut(sim, rng, join):
     source = """kernel product(a: bf16[M, K], b: bf16[N, K], out c: f32[M, N]) { c = dot(a, b, K); }
     kernel row_sums(x: f32[M, N], out y: f32[M]) { y = sum(x, N); }
-    program both(a: bf16[M, K], b: bf16[N, K], out y: f32[M]) { temp c: f32[M, N]; product(a, b, c); row_sums(c, y); }"""
+    program both(a: bf16[M, K], b: bf16[N, K], out y: f32[M]) {
+      temp c: f32[M, N];
+      product(a, b, c);
+      row_sums(c, y);
+    }"""
     a, b = rng.integers(-2, 3, (300, 200)), rng.integers(-2, 3, (500, 200))
     y = sim.run(source, a=a, b=b, outputs=["y"], flags=["--kernel", "both", f"-Dschedule.join={join}"])
     np.testing.assert_array_equal(y, (a @ b.T).sum(1))

@@ -118,8 +118,8 @@ def tasks() -> Iterator[Task]:
         yield streaming("column_sums", lambda x: x.sum(0), (ELEMENTS // width, width), sums=True)
     yield from_zero(streaming("added_sums", lambda x: x.sum(0), (ELEMENTS // 256, 256), sums=True))
     yield from_zero(streaming("added_total", torch.sum, (8192, 8192), sums=True))
-    for shape in [(64, 64, 262144), (512, 512, 32768)]:
-        task = product((), *shape)
+    for side, depth in [(64, 262144), (512, 32768)]:
+        task = product((), side, side, depth)
         name, ours = f"added_{task.name}", f"{OWN}:added_product"
         yield from_zero(dataclasses.replace(task, name=name, ours=ours, outputs=[torch.float32]))
 
