@@ -91,12 +91,12 @@ void DependenceGraph::add_values(OpId loop) {
 void DependenceGraph::add_slots(OpId loop) {
   struct Ring {
     std::vector<OpId> protocol;
-    std::vector<OpId> readers;  ///< Since the last release.
-    std::set<OpId> releases;
-    int waits = 0;
+    std::vector<OpId> readers;   ///< Since the last release.
+    std::vector<OpId> releases;  ///< These two only if a producer fills it.
+    std::vector<OpId> waits;
+    int taken = 0;  ///< The slots that a step takes, or 2 for more than one.
   };
   std::map<ChannelId, Ring> rings;
-  std::set<OpId> waits;
   for (const OpId outer : ops_) {
     walk(kernel_, outer, [&](OpId id) {
       const Op& op = kernel_[id];
@@ -109,24 +109,28 @@ void DependenceGraph::add_slots(OpId loop) {
       Ring& ring = rings[op.attributes.channel];
       if (!ring.protocol.empty()) add({ring.protocol.back(), outer, Kind::Slot});
       ring.protocol.push_back(outer);
-      if (op.code == Opcode::Wait) ring.waits += id == outer ? 1 : 2;
+      if (op.code == Opcode::Wait) ring.taken += id == outer ? 1 : 2;
       const bool is_produced =
           kernel_.team.producer_waves > 0 && kernel_.channels[op.attributes.channel].route == Channel::Route::Inward;
-      if (op.code == Opcode::Wait && is_produced) waits.insert(outer);
+      if (op.code == Opcode::Wait && is_produced) ring.waits.push_back(outer);
       if (op.code != Opcode::Release) return;
-      if (is_produced) ring.releases.insert(outer);
+      if (is_produced) ring.releases.push_back(outer);
       for (const OpId reader : std::exchange(ring.readers, {})) add({reader, outer, Kind::Slot});
     });
   }
   for (const auto& [channel, ring] : rings) {
     // A slot comes round again after as many steps as the ring has slots, if each step takes one.
-    const int lap = ring.waits == 1 ? kernel_.channels[channel].depth : 1;
+    const int lap = ring.taken == 1 ? kernel_.channels[channel].depth : 1;
     if (loop && !ring.protocol.empty()) add({ring.protocol.back(), ring.protocol.front(), Kind::Slot, lap});
-    // A producer fills all its rings in program order, so one that stays full holds up the others too.
+    // A producer fills all its rings in program order, so one that stays full holds up the others too. The protocol
+    // orders a ring's waits, so an edge to the first of them stands for the rest.
+    const auto position = [&](OpId id) { return structure_.position(id); };
     for (const OpId release : ring.releases) {
-      for (const OpId wait : waits) {
-        const bool follows = ring.waits != 1 && structure_.position(release) < structure_.position(wait);
-        if (follows || loop) add({release, wait, Kind::Slot, follows ? 0 : lap});
+      for (const auto& [number, other] : rings) {
+        const auto next = ring.taken == 1 ? other.waits.end()
+                                          : std::ranges::upper_bound(other.waits, position(release), {}, position);
+        if (next != other.waits.end()) add({release, *next, Kind::Slot});
+        if (loop && next != other.waits.begin()) add({release, other.waits.front(), Kind::Slot, lap});
       }
     }
   }

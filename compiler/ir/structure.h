@@ -10,6 +10,9 @@ namespace tkw::ir {
 
 constexpr bool is_loop(Opcode code) { return code == Opcode::For || code == Opcode::While || code == Opcode::Loop; }
 
+/// Whether `op` is a `Loop` that comes from a `for`. Those that inference adds, as over workgroups, name no dimension.
+inline bool is_step_loop(const Op& op) { return op.code == Opcode::Loop && !op.attributes.dims.empty(); }
+
 /// A snapshot of how a kernel's operations nest and who uses each value. Later operations are nowhere and use nothing.
 class Structure {
  public:

@@ -143,7 +143,7 @@ void remark_shallow_rings(const Kernel& kernel, Context& context) {
   for (const OpId id : structure.copies_in()) {
     const Op& copy = kernel[id];
     const OpId loop = structure.loop_of(id);
-    if (!loop || kernel[loop].attributes.dims.empty()) continue;
+    if (!loop || !is_step_loop(kernel[loop])) continue;
     if (kernel.channels[copy.attributes.channel].depth > 1) continue;
     if (find_directive(kernel, Directive::Kind::Stages, kernel[loop]) != nullptr) continue;
     const Obstacle conditional = {"without a producer, only what every step loads can be loaded ahead",

@@ -25,7 +25,7 @@ OpId first_to_wait(const Kernel& kernel, BlockId block) {
   // Waiting again for each workgroup of a persistent grid costs nothing.
   const Op& op = kernel[*first];
   const bool walks_grid =
-      kernel.team.persistent && op.code == Opcode::Loop && op.attributes.dims.empty() && encloses_loop(kernel, *first);
+      kernel.team.persistent && op.code == Opcode::Loop && !is_step_loop(op) && encloses_loop(kernel, *first);
   return walks_grid && std::none_of(first + 1, ops.end(), copies) ? first_to_wait(kernel, op.regions[0]) : *first;
 }
 

@@ -139,6 +139,11 @@ int spare_registers(const Kernel& kernel, const Context& context, OpId op) {
   return registers_for_tiles(kernel, context) - Pressure(kernel, op).peak_with_loads;
 }
 
+bool has_scarce_registers(const Kernel& kernel, const Context& context) {
+  constexpr int kLoopRegisters = 12;
+  return spare_registers(kernel, context, {}) < kLoopRegisters;
+}
+
 void registers(Kernel& kernel, Context& context) {
   Pressure pressure(kernel);
   bool has_products = false;

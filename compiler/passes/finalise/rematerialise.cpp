@@ -13,9 +13,8 @@
 namespace tkw::passes {
 
 void rematerialise(Kernel& kernel, Context& context) {
-  constexpr int kFewRegisters = 12;
   const OpId loop = workgroup_loop(kernel);
-  if (!loop || spare_registers(kernel, context, {}) >= kFewRegisters) return;
+  if (!loop || !has_scarce_registers(kernel, context)) return;
   const Structure structure(kernel);
   const auto is_hoisted = [&](ValueId value) {
     const Opcode code = kernel.def(value).code;

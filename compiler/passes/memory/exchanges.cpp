@@ -91,7 +91,7 @@ void put_exchanges_on_rings(Kernel& kernel, Context& context) {
     return;
   const Structure structure(kernel);
   for (const OpId loop : structure.ops()) {
-    if (kernel[loop].code != Opcode::Loop || kernel[loop].attributes.dims.empty()) continue;
+    if (!is_step_loop(kernel[loop])) continue;
     if (const OpId store = exchange_off_the_critical_path(kernel, structure, loop))
       put_on_ring(kernel, context, structure, store);
   }

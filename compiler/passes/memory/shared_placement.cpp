@@ -207,7 +207,7 @@ bool SharedPlacement::passes_through_shared(ValueId value) {
   }
   // What a list of steps is made from is read once for many steps, and no directive is meant for it.
   const OpId loop = structure.loop_of(kernel_[value].def);
-  if (loop && kernel_[loop].code == Opcode::Loop && kernel_[loop].attributes.dims.empty()) return false;
+  if (loop && kernel_[loop].code == Opcode::Loop && !is_step_loop(kernel_[loop])) return false;
   const Directive* place = directive(Directive::Kind::Place, value);
   if (place != nullptr && (op.code == Opcode::Load || place->names[0] == kernel_[value].name))
     return place->word == "shared";

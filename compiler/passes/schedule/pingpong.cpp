@@ -55,7 +55,7 @@ void pingpong(Kernel& kernel, Context& context) {
     const bool wanted = any != nullptr ? find_directive(kernel, Directive::Kind::Pingpong, loop) != nullptr
                                        : works_on_results(kernel, ops);
     const auto span = issue_span(kernel, ops);
-    if (!wanted || !span || loop.attributes.dims.empty()) continue;
+    if (!wanted || !span || !is_step_loop(loop)) continue;
     const auto shares_tiles = [](const Op& op) { return op.code == Opcode::SharedStore; };
     const auto blocks = [&](OpId inner) { return may_block(kernel, kernel[inner]); };
     if (holds_any(kernel, id, shares_tiles) ||

@@ -22,7 +22,7 @@ void check_delay(const Kernel& kernel, const Structure& structure, const Directi
   const auto can_be_late = [&](OpId id) {
     const OpId loop = structure.parent(id);
     return kernel[id].results.size() == 1 && kernel[kernel[id].result()].name == directive.names[0] && loop &&
-           kernel[loop].code == Opcode::Loop && !kernel[loop].attributes.dims.empty() && kernel[id].regions.empty();
+           is_step_loop(kernel[loop]) && kernel[id].regions.empty();
   };
   if (std::ranges::any_of(structure.ops(), can_be_late)) return;
   refuse(directive, "no step of a loop defines `" + directive.names[0] + "`, so it cannot run a step late");

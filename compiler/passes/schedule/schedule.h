@@ -17,9 +17,17 @@ struct Schedule {
     Idle,    ///< It runs on zeros, and writes no tensor. That suits stores and products, but not loads.
   };
 
+  /// What the late stage runs beside, which settles its place in the step.
+  enum class Hides : uint8_t {
+    Work,        ///< What threads do with the early stage's products.
+    FirstReads,  ///< The arrival of the step's first fragments.
+    Exchange,    ///< The store of the step's exchange.
+  };
+
   std::map<OpId, int> stages;  ///< Those that are not 0.
   std::vector<OpId> order;     ///< All operations but the `Yield`.
   Start start = Start::Peeled;
+  Hides hides = Hides::Work;
 
   int stage_of(OpId op) const { return stages.contains(op) ? stages.at(op) : 0; }
 };

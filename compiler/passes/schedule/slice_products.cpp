@@ -80,7 +80,7 @@ void slice_products(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
   std::set<OpId> products;
   for (const OpId loop : structure.ops()) {
-    if (kernel[loop].code != Opcode::Loop || kernel[loop].attributes.dims.empty()) continue;
+    if (!is_step_loop(kernel[loop])) continue;
     if (const OpId product = product_to_slice(kernel, structure, loop)) products.insert(product);
   }
   if (products.empty() || !context.choices.allow("lag products", {Diag::RegistersExceeded})) return;

@@ -170,8 +170,7 @@ void split_loops(Kernel& kernel, const LaunchFacts& known) {
   const std::vector<OpId> ops = Structure(kernel).ops();
   for (const OpId loop : ops) {
     // Only innermost loops: each level that is split multiplies the code.
-    if (kernel[loop].code != Opcode::Loop || kernel[loop].attributes.dims.empty() || encloses_loop(kernel, loop))
-      continue;
+    if (!is_step_loop(kernel[loop]) || encloses_loop(kernel, loop)) continue;
     Rewriter rewriter(kernel);
     LoopSplitter splitter(rewriter, known, Structure(kernel), loop);
     if (!splitter.worthwhile()) continue;

@@ -36,7 +36,7 @@ class StepScheduler {
         ops_(graph_.ops().begin(), graph_.ops().end() - 1) {}
 
   Schedule run() {
-    const bool is_stepped = !kernel_[loop_].attributes.dims.empty();
+    const bool is_stepped = is_step_loop(kernel_[loop_]);
     std::optional<Schedule> schedule = is_stepped ? with_late_stage() : std::nullopt;
     if (!schedule) schedule = with_fills_ahead({});
     if (is_stepped) lead_loads(*schedule);
@@ -138,16 +138,15 @@ class StepScheduler {
   }
 
   /// Makes `ops` late. A slot is waited for with its first use, and released with its last.
-  Attempt delay(std::span<const OpId> ops, Schedule::Start start = Schedule::Start::Peeled) const {
+  Attempt delay(std::span<const OpId> ops, Schedule schedule = {}) const {
     const auto on_slot = [](const Dependence& each) { return each.kind == Dependence::Kind::Slot && each.steps == 0; };
-    Schedule schedule{.start = start};
     for (const OpId id : graph_.with_dependents(ops, on_slot)) {
       if (fills_slot(kernel_, kernel_[id])) return "that would hold back a load that runs ahead";
       if (id != graph_.ops().back()) schedule.stages[id] = 1;
     }
     for (const OpId wait : all(is(Opcode::Wait))) {
       const auto is_late = [&](const Dependence& use) { return use.steps > 0 || schedule.stage_of(use.to) > 0; };
-      if (start == Schedule::Start::Peeled && std::ranges::all_of(graph_.out_of(wait), is_late))
+      if (schedule.start == Schedule::Start::Peeled && std::ranges::all_of(graph_.out_of(wait), is_late))
         schedule.stages[wait] = 1;
     }
     schedule = with_fills_ahead(std::move(schedule));
@@ -174,7 +173,8 @@ class StepScheduler {
     });
     if (waits.empty()) return std::nullopt;
     const std::set<OpId> side = graph_.with_dependents(waits, DependenceGraph::on_values);
-    Attempt attempt = delay(std::vector(side.begin(), side.end()), Schedule::Start::Idle);
+    Attempt attempt = delay(std::vector(side.begin(), side.end()),
+                            {.start = Schedule::Start::Idle, .hides = Schedule::Hides::Exchange});
     return std::holds_alternative<Schedule>(attempt) ? std::optional(std::get<Schedule>(std::move(attempt)))
                                                      : std::nullopt;
   }
@@ -226,7 +226,8 @@ class StepScheduler {
   /// Multiplies the last slice of a product during the next step, which would otherwise begin by waiting for fragments.
   Schedule delay_last_slice() const {
     const OpId last = structure_.users(kernel_[all(is(Opcode::Fragments)).back()].result()).front();
-    return with_fills_ahead({.stages = {{last, 1}}, .start = Schedule::Start::Idle});
+    return with_fills_ahead(
+        {.stages = {{last, 1}}, .start = Schedule::Start::Idle, .hides = Schedule::Hides::FirstReads});
   }
 
   /// Runs the last product a step late if it needs what threads make of an earlier one, so that it overlaps that work.

@@ -21,12 +21,10 @@ class Orderer {
   }
 
   Ops run() {
-    if (schedule_.start == Schedule::Start::Peeled) {
-      issue_before_awaiting();
-    } else if (find(early_, Opcode::Fragments) != early_.end()) {
-      hide_first_reads();
-    } else {
-      hide_exchange();
+    switch (schedule_.hides) {
+      case Schedule::Hides::Work: issue_before_awaiting(); break;
+      case Schedule::Hides::FirstReads: hide_first_reads(); break;
+      case Schedule::Hides::Exchange: hide_exchange(); break;
     }
     // Loads lead, since nothing in the step waits for them.
     const auto fills = std::span(ahead_).subspan(move_first(ahead_, [&](OpId id) { return !has_effect(kernel_[id]); }));
