@@ -13,6 +13,8 @@ constexpr unsigned kSharedSpace = 3;
 /// A swizzle changes the first of these bits of an offset according to the second.
 constexpr int kSwizzledBits = 0x70;
 constexpr int kSwizzleSpan = 0x3ff;
+/// Half of one row of all the banks.
+constexpr int kHalfRowBytes = 64;
 
 Word shared_pointer(Code& code, Word address) { return code.CreateIntToPtr(address, code.getPtrTy(kSharedSpace)); }
 
@@ -88,18 +90,22 @@ SharedAddresses::SharedAddresses(Emitter& emitter, const Value& tile, Word base,
   for (const int offset : offsets) own_bits_ |= offset;
 }
 
+Word SharedAddresses::placed(Word offset) {
+  offset = swizzled(e_.code, tile_, offset);
+  return flipped_ != nullptr ? e_.code.CreateXor(offset, flipped_) : offset;
+}
+
 Word SharedAddresses::at(const Point& point) {
   Code& code = e_.code;
   const int step = linear_offset(tile_, point);
   const int width = tile_.layout.swizzle_bytes;
   if (own_offset_ == nullptr) {
     Word offset = linear_offset(code, tile_, [&](DimId dim) { return e_.threads.coordinate({origin_, point}, dim); });
-    return code.CreateNUWAdd(base_, swizzled(code, tile_, offset));
+    return code.CreateNUWAdd(base_, placed(offset));
   }
   if (width == 0) return code.CreateNUWAdd(code.CreateNUWAdd(base_, own_offset_), code.i32(step));
-  if ((own_bits_ & step) != 0)
-    return code.CreateNUWAdd(base_, swizzled(code, tile_, code.CreateNUWAdd(own_offset_, code.i32(step))));
-  Word own = code.CreateXor(swizzled(code, tile_, own_offset_), swizzle(step, width) & kSwizzledBits);
+  if ((own_bits_ & step) != 0) return code.CreateNUWAdd(base_, placed(code.CreateNUWAdd(own_offset_, code.i32(step))));
+  Word own = code.CreateXor(placed(own_offset_), swizzle(step, width) & kSwizzledBits);
   return code.CreateNUWAdd(code.CreateNUWAdd(base_, own), code.i32(step & ~kSwizzledBits));
 }
 
@@ -124,6 +130,7 @@ void store_shared(Emitter& e, Word address, const Vector& vector, const Words& w
 SharedTransfer::SharedTransfer(Emitter& emitter, const Value& tile, Word base, const Layout& layout,
                                const Transfer& transfer, std::span<const Factor> preferred)
     : e_(emitter),
+      tile_(tile),
       element_(analysis::is_packed(tile.layout) ? tile.type.element : widened(tile.type.element)),
       layout_(layout),
       transfer_(transfer),
@@ -185,13 +192,39 @@ Word SharedTransfer::read(const Point& point) {
   return registers_[index];
 }
 
+/// The banks take 8-byte vectors from 16 lanes at a time. Those of a fragment lie in four rows, and the swizzle sends
+/// each odd row to the banks of the one before. So its lanes store the two halves of a row in the other order. This
+/// gives the registers that tell those halves apart, if a store is of that kind.
+std::optional<Factor> SharedTransfer::halves_to_trade(const Vector& vector) const {
+  if (by_matrices() || vector.bytes() != 8 || tile_.layout.swizzle_bytes != 2 * kHalfRowBytes) return std::nullopt;
+  const Factor halves{transfer_.dim, 2, kHalfRowBytes / analysis::shared_bytes_of(element_)};
+  Layout atom = in_registers({halves});
+  atom[Axis::Lane] = {{transfer_.dim, 4, vector.count()}, {tile_.layout[Axis::Offset].back().dim, 4, 1}};
+  const bool is_fragment = tile_.layout[Axis::Offset].size() == 2 && divide(groups_, atom);
+  return is_fragment ? std::optional(halves) : std::nullopt;
+}
+
 void SharedTransfer::write(const std::function<Word(const Point&)>& element,
                            const std::function<void(Word, const Vector&, const Words&)>& deliver) {
   const Vector vector(e_, element_, group_.size(Axis::Register));
   const std::vector<Point> within = register_points(group_);
+  const std::optional<Factor> halves = halves_to_trade(vector);
+  Word trades = nullptr;
+  if (halves) {
+    Word is_odd = e_.code.CreateAnd(
+        e_.threads.coordinate({e_.threads.origin(layout_), {}}, tile_.layout[Axis::Offset].back().dim), 1);
+    addresses_->flip(e_.code.CreateNUWMul(is_odd, e_.code.i32(kHalfRowBytes)));
+    trades = e_.code.CreateIsNotNull(is_odd);
+  }
   for (const Point& first : register_points(groups_)) {
     Words elements;
-    for (const Point& point : within) elements.push_back(element(first + point));
+    for (const Point& point : within) {
+      Point place = first + point;
+      elements.push_back(element(place));
+      if (!halves) continue;
+      place[halves->dim] ^= halves->stride;
+      elements.back() = e_.code.CreateSelect(trades, element(place), elements.back());
+    }
     Words words = vector.pack(elements);
     Word address = addresses_->at(first);
     if (by_matrices()) {

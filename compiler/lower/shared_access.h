@@ -18,14 +18,19 @@ class SharedAddresses {
   SharedAddresses(Emitter& emitter, const Value& tile, Word base, const Layout& layout, Origin origin);
 
   Word at(const Point& point);
+  /// From now on, each offset has these bits flipped. They must be among those that the swizzle changes.
+  void flip(Word bits) { flipped_ = bits; }
 
  private:
+  Word placed(Word offset);
+
   Emitter& e_;
   const Value& tile_;
   Word base_;
   Origin origin_;
   Word own_offset_ = nullptr;  ///< If the digits nest.
-  int own_bits_ = 0;           ///< Those that it may have.
+  Word flipped_ = nullptr;
+  int own_bits_ = 0;  ///< Those that it may have.
 };
 
 Words load_shared(Emitter& e, Word address, const Vector& vector);
@@ -47,9 +52,11 @@ class SharedTransfer {
  private:
   bool by_matrices() const { return transfer_.method != Transfer::Method::Plain; }
   std::string matrix_instruction(std::string_view name) const;
+  std::optional<Factor> halves_to_trade(const Vector& vector) const;
   void load_group(const Point& first);
 
   Emitter& e_;
+  const Value& tile_;
   Element element_;
   Layout layout_;
   Transfer transfer_;
