@@ -55,12 +55,22 @@ Interval Intervals::limits(ValueId value) {
           kernel_.def(value).code == Opcode::Iota};
 }
 
+Interval Intervals::if_valid(ValueId is_valid, const Interval& ends, ValueId value) {
+  const Interval all = limits(value);
+  const ValueId low = b_.apply(Opcode::Select, {is_valid, ends.low, all.low});
+  return {low, b_.apply(Opcode::Select, {is_valid, ends.high, all.high})};
+}
+
 /// If a narrow interval wraps in the middle, its ends come out the wrong way round, and it says nothing.
 Interval Intervals::unless_wrapped(const Interval& ends, ValueId value) {
-  const Interval all = limits(value);
-  const ValueId is_whole = b_.apply(Opcode::Le, {ends.low, ends.high});
-  const ValueId low = b_.apply(Opcode::Select, {is_whole, ends.low, all.low});
-  return {low, b_.apply(Opcode::Select, {is_whole, ends.high, all.high})};
+  return if_valid(b_.apply(Opcode::Le, {ends.low, ends.high}), ends, value);
+}
+
+/// Whether a sum or a difference of scalars lies on the side of `left` that the sign of `right` says.
+ValueId Intervals::is_unwrapped(Opcode code, ValueId left, ValueId right, ValueId result) {
+  const ValueId is_negative = b_.apply(Opcode::Lt, {right, b_.constant(kernel_.type(right).element, int64_t{0})});
+  return b_.apply(Opcode::Eq, {is_negative, code == Opcode::Add ? b_.apply(Opcode::Lt, {result, left})
+                                                                : b_.apply(Opcode::Lt, {left, result})});
 }
 
 /// For an operation that never falls as either operand rises.
@@ -102,22 +112,28 @@ std::optional<Interval> Intervals::arithmetic(const Op& op) {
   switch (op.code) {
     case Opcode::Neg:
     case Opcode::Abs: {
-      if (!fits(interval::multiply(left, {-1, -1}))) return std::nullopt;
+      if (type.min == 0) return std::nullopt;
       const ValueId low = b_.apply(Opcode::Neg, {a.high});
       const Interval opposite{low, b_.apply(Opcode::Neg, {a.low}), a.width};
       // Where the interval holds 0, its low end comes out below that, which is still a bound.
       result = op.code == Opcode::Neg ? opposite : each(Opcode::Max, a, opposite);
-      break;
+      if (fits(interval::multiply(left, {-1, -1}))) break;
+      // The least integer is its own opposite.
+      const ValueId least = b_.constant(kernel_.type(op.result()).element, type.min);
+      return if_valid(b_.apply(Opcode::Lt, {least, a.low}), result, op.result());
     }
     case Opcode::Min:
     case Opcode::Max: result = each(op.code, a, b); break;
     case Opcode::Add:
     case Opcode::Sub: {
       const bool adds = op.code == Opcode::Add;
-      result = each(op.code, a, adds ? b : Interval{b.high, b.low});
+      const Interval term = adds ? b : Interval{b.high, b.low};
+      result = each(op.code, a, term);
       if (fits(interval::add(left, adds ? right : interval::multiply(right, {-1, -1})))) break;
-      if (!both) return std::nullopt;
-      return unless_wrapped(result, op.result());
+      if (both) return unless_wrapped(result, op.result());
+      const ValueId low_holds = is_unwrapped(op.code, a.low, term.low, result.low);
+      const ValueId high_holds = is_unwrapped(op.code, a.high, term.high, result.high);
+      return if_valid(b_.apply(Opcode::And, {low_holds, high_holds}), result, op.result());
     }
     case Opcode::Mul: {
       if (!fits(interval::multiply(left, right))) return std::nullopt;

@@ -37,7 +37,9 @@ class Intervals {
  private:
   Interval derive(ValueId value);
   Interval limits(ValueId value);
+  Interval if_valid(ValueId is_valid, const Interval& ends, ValueId value);
   Interval unless_wrapped(const Interval& ends, ValueId value);
+  ValueId is_unwrapped(Opcode code, ValueId left, ValueId right, ValueId result);
   Interval each(Opcode code, const Interval& a, const Interval& b);
   Interval negated(const Interval& condition);
   Interval comparison(const Op& op);

@@ -59,6 +59,13 @@ CASES = {
         lambda t: (t[queries] == t[keys]) & (keys <= queries),
     ),
     "huge segments": ("t: i64[M]", "t == t[M: @N]", (DOCUMENT - 3) << 61, lambda t: t[queries] == t[keys]),
+    "neighbouring segments": (
+        "t: i32[M]",
+        "abs(t - t[M: @N]) <= 1",
+        DOCUMENT,
+        lambda t: abs(t[queries] - t[keys]) <= 1,
+    ),
+    "difference": ("t: i64[M]", "t - t[M: @N] == 0", DOCUMENT, lambda t: t[queries] == t[keys]),
     "padding": ("t: bool[N]", "t", RECURRING == 0, lambda t: t[keys] & (queries >= 0)),
     "prefix": ("t: i32[]", "@N < t || @N <= @M", np.array(300), lambda t: (keys < t) | (keys <= queries)),
     "sinks and a window": (
@@ -103,6 +110,22 @@ def test_empty_steps_do_not_run(sim, case):
     source = COUNT.format(parameter=parameter, condition=condition)
     steps, _ = sim.run(source, t=t, x=np.zeros((LENGTH, LENGTH), np.float32), steps=np.array(0))
     assert tiles.sum() <= steps <= 1.25 * tiles.sum()
+
+
+@pytest.mark.parametrize("element", ["i32", "u32", "i64"])
+@pytest.mark.parametrize("term", ["t - u", "t + u", "-t", "abs(t - u)"])
+def test_ids_that_wrap_skip_nothing_that_counts(sim, element, term):
+    source = f"""kernel k(t: {element}[M], u: {element}[N], x: f32[M, N], inout y: f32[M, N]) {{
+      workgroup M by 64;
+      tile N by 16;
+      for N where {term} < 3 {{ y = x; }}
+    }}"""
+    limits = np.iinfo({"i32": np.int32, "u32": np.uint32, "i64": np.int64}[element])
+    ids = np.array([limits.min, limits.min + 1, 0, 1, 5, limits.max - 1, limits.max], limits.dtype)
+    # Each tile has two of them, in every combination.
+    pairs = np.stack(np.meshgrid(ids, ids), -1).reshape(-1, 2)
+    t, u = (np.repeat(pairs, tile // 2, 1).ravel() for tile in (64, 16))
+    sim.check(source, t=t, u=u)
 
 
 def test_a_sum_that_wraps_within_a_tile_skips_nothing_that_counts(device):
