@@ -62,8 +62,9 @@ class Flow {
   bool recomputes(ValueId value, int stage) const {
     const Op& op = kernel.def(value);
     if (!is_inside(value) || kernel[value].def == loop || stage_of(value) == stage) return false;
-    const bool starts_tile = op.code == Opcode::Mul && op.operands[0] == counter && constant_of(kernel, op.operands[1]);
-    return stage < stage_of(value) || starts_tile || op.code == Opcode::Buffer ||
+    const bool starts_tile =
+        op.code == Opcode::Mul && numbers_step(op.operands[0]) && constant_of(kernel, op.operands[1]);
+    return stage < stage_of(value) || starts_tile || numbers_step(value) || op.code == Opcode::Buffer ||
            (kernel[value].home == Home::None && !kernel.type(value).is_scalar());
   }
 
@@ -77,6 +78,12 @@ class Flow {
   std::vector<Run> runs;
 
  private:
+  /// The counter, or what counts down in a reversed loop.
+  bool numbers_step(ValueId value) const {
+    const Op& op = kernel.def(value);
+    return value == counter || (op.code == Opcode::Sub && op.operands[1] == counter && !is_inside(op.operands[0]));
+  }
+
   void need(ValueId value, int stage) {
     if (!is_inside(value) || !needed_.emplace(value, stage).second) return;
     if (recomputes(value, stage)) {
