@@ -27,7 +27,7 @@ class Model {
 
   Estimate run() const {
     Estimate estimate{.workgroups = static_cast<int64_t>(tally_.blocks) / tally_.blocks_per_workgroup,
-                      .resident = resident_};
+                      .resident = std::max(1, resident_ / tally_.packed)};
     if (tally_.blocks == 0) return estimate;
     const double rounds = tally_.blocks / slots_;
     double taken = std::ceil(rounds);
@@ -61,7 +61,7 @@ class Model {
     const int by_shared = target.blocks_in_shared(tally_.shared_bytes);
     const int64_t by_registers = target.registers / (round_up(tally_.registers, 8) * kLanes * tally_.all_waves);
     return std::max(1, std::min({by_shared, static_cast<int>(by_registers), costs_.resident_waves / tally_.all_waves,
-                                 costs_.resident_blocks}));
+                                 costs_.resident_blocks * tally_.packed}));
   }
 
   /// The part of the blocks that run in one round.
@@ -194,7 +194,7 @@ class Model {
         std::min(blocks * crowding, together * usable_) * cache_bytes() / costs_.cache_bytes_per_second;
     const double storing = (all_[Count::CopiedOut] + all_[Count::Stored]) / costs_.stored_bytes;
     const double port = each * std::max(storing, requesting());
-    const double dispatch = tally_.persistent ? 0 : each * costs_.dispatch_cycles;
+    const double dispatch = tally_.persistent ? 0 : each * costs_.dispatch_cycles / tally_.packed;
     const double busiest = std::max({std::ranges::max(round.terms), port, dispatch});
     round[Term::Cache] = std::max(through_cache, port);
     round[Term::Memory] = blocks * memory_bytes() / costs_.memory_bytes_per_second;

@@ -183,7 +183,8 @@ class Counter {
     const Team& team = kernel_.team;
     tally_.waves = team.waves;
     tally_.consumer_groups = team.consumer_groups;
-    tally_.all_waves = team.block_waves();
+    tally_.packed = team.packed;
+    tally_.all_waves = team.block_waves() / team.packed;
     const int likely = std::max(team.tile_registers + analysis::kWorkingRegisters,
                                 likely_registers(loaded_registers_) + (multiplies_ ? analysis::kFragmentRegisters : 0));
     const int traded =

@@ -35,6 +35,7 @@ struct Tally {
   int waves = 0;            ///< That compute for one workgroup.
   int consumer_groups = 1;  ///< Such sets of waves, which take workgroups in turn.
   int all_waves = 0;        ///< With the producer's.
+  int packed = 1;           ///< Workgroups that start together. Otherwise each counts as a block.
   int registers = 0;        ///< That the average thread is likely to get.
   int shared_bytes = 0;
   double bytes_ahead = 0;  ///< That its rings can have on request while it computes.

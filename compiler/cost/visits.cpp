@@ -77,7 +77,7 @@ class Walker {
     const double step = std::max(real(2, 1), 1.0);
     const double steps = std::ceil((real(1, begin + (kUnknownSteps * step)) - begin) / step);
     if (steps <= 0) return;
-    if (!loop.attributes.dims.empty()) steps_ += times * steps;
+    if (is_step_loop(loop)) steps_ += times * steps;
     const auto nests = [&](OpId id) { return kernel_[id].code == Opcode::Loop; };
     const int samples = steps > 1 && depth < 2 && std::ranges::any_of(kernel_[loop.regions[0]].ops, nests) ? 2 : 1;
     for (int i = 0; i < samples; ++i) {
@@ -166,7 +166,7 @@ Visits count_visits(const Kernel& kernel, const analysis::LaunchFacts& known, co
   const double clusters = std::clamp(count_clusters(kernel, shape), 0.0, kMostClusters);
   if (kernel.team.cluster_size)
     visits.cluster_size = static_cast<int>(evaluate(kernel, *kernel.team.cluster_size, shape));
-  visits.workgroup_blocks = clusters * visits.cluster_size;
+  visits.workgroup_blocks = clusters * visits.cluster_size * kernel.team.packed;
   if (clusters == 0) return visits;
 
   // Workgroups are sampled in mirrored pairs, which gives the exact mean of work that grows linearly along the grid.
@@ -202,7 +202,7 @@ Visits count_visits(const Kernel& kernel, const analysis::LaunchFacts& known, co
 }
 
 bool is_source_loop(const Kernel& kernel, const Op& op) {
-  if (op.code != Opcode::Loop || !kernel.team.persistent || !op.attributes.dims.empty()) return is_loop(op.code);
+  if (op.code != Opcode::Loop || !kernel.team.persistent || is_step_loop(op)) return is_loop(op.code);
   // The loops of a grid step by the number of its clusters, or hold one that does.
   const auto strides = [&](const Op& each) {
     return each.code == Opcode::Loop && !constant_of(kernel, each.operands[2]);

@@ -10,7 +10,7 @@ namespace {
 
 std::string threads_text(const Team& team) {
   const int threads = team.block_waves() * kLanes;
-  if (team.producer_waves == 0) return fmt::format("{} threads, in {}", threads, count_of(team.waves, "wave"));
+  if (team.producer_waves == 0) return fmt::format("{} threads, in {}", threads, count_of(team.block_waves(), "wave"));
   const std::string consumer_groups =
       team.consumer_groups > 1 ? count_of(team.consumer_groups, "consumer group") + " of " : "";
   return fmt::format("{} threads: {}{} to compute, and {} to load", threads, consumer_groups,
@@ -21,6 +21,7 @@ std::string grid_text(const Kernel& kernel) {
   const Team& team = kernel.team;
   std::vector<std::string> parts = {team.persistent ? "persistent"
                                                     : count_of(team.blocks, "block") + " for each workgroup"};
+  if (team.packed > 1) parts = {fmt::format("1 block for {} workgroups", team.packed)};
   if (team.clustered)
     parts.push_back(fmt::format("clusters of {} along {}", team.neighbours, kernel[team.clustered].name));
   if (team.banded) parts.push_back(fmt::format("bands of {} tiles along {}", team.band, kernel[team.banded].name));

@@ -119,6 +119,7 @@ struct Team {
   int consumer_groups = 1;  ///< How many such sets of waves a block has. They take workgroups in turn.
   int producer_waves = 0;   ///< That only load. They follow the others.
   int producers = 1;        ///< The roles that share those waves equally.
+  int packed = 1;           ///< The workgroups that run side by side in a block. If several, each has one wave.
   int blocks = 1;           ///< That one workgroup spreads over.
   int neighbours = 1;       ///< The most workgroups in a cluster.
   bool persistent = false;
@@ -138,7 +139,7 @@ struct Team {
 
   /// Of the role that copies into a channel.
   int filling_waves() const { return producer_waves > 0 ? producer_waves / producers : waves; }
-  int block_waves() const { return (waves * consumer_groups) + producer_waves; }
+  int block_waves() const { return (waves * consumer_groups * packed) + producer_waves; }
 };
 
 /// How far a kernel has come, which is all that is needed to take it up again from its printed form.

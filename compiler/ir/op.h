@@ -54,7 +54,7 @@ enum class Special : uint8_t {
   ClusterCount,  ///< The clusters launched.
   Rank,          ///< The block's number in its cluster.
   ClusterSize,
-  ConsumerGroup,  ///< Which of the block's consumer groups this is.
+  ConsumerGroup,  ///< Which of the block's consumer groups, or of its packed workgroups, this is.
 };
 
 /// How far an operation on floats may stray from its definition, because its uses cannot tell.

@@ -164,6 +164,7 @@ void fields_of(Team& t, const Field& field) {
   field("consumer_groups", t.consumer_groups, 1);
   field("producer_waves", t.producer_waves, 0);
   field("producers", t.producers, 1);
+  field("packed", t.packed, 1);
   field("blocks", t.blocks, 1);
   field("neighbours", t.neighbours, 1);
   field("persistent", t.persistent, false);

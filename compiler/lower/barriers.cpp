@@ -258,6 +258,8 @@ void emit_barrier(Emitter& e, Reach reach) {
   if (reach != Reach::Block) {
     e.code.ptx(reach == Reach::Meeting ? "barrier.cluster.arrive.relaxed;" : "barrier.cluster.arrive;", {});
     e.code.ptx("barrier.cluster.wait;", {});
+  } else if (team.packed > 1) {
+    e.code.ptx("bar.warp.sync 0xffffffff;", {});
   } else if (team.producer_waves > 0) {
     e.code.ptx(fmt::format("bar.sync $0, {};", team.waves * kLanes),
                {e.code.CreateAdd(e.threads.consumer_group(), e.code.i32(kFirstConsumerGroupBarrier))});

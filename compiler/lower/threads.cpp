@@ -11,7 +11,8 @@ Threads::Threads(Code& code, const ir::Team& team, int block_waves, bool uniform
   Word thread = code.special_register("tid.x", block_waves * kLanes);
   lane_ = code.CreateAnd(thread, kLanes - 1);
   wave_ = code.CreateLShr(thread, std::countr_zero<unsigned>(kLanes));
-  if (uniform_wave) wave_ = code.from_first_lane(wave_);
+  if (uniform_wave || team.packed > 1) wave_ = code.from_first_lane(wave_);
+  if (team.packed > 1) consumer_group_ = std::exchange(wave_, code.i32(0));
 }
 
 void Threads::in_role(int first, bool alone, const std::function<void()>& body) {

@@ -284,3 +284,15 @@ def test_a_residual_too_large_to_load_at_once(compiled, rng, step):
     result, total = compiled.run(source, a=a, b=b, gate=gate, c=c, total=np.zeros(133))
     assert_array_equal(result, expected)
     assert_array_equal(total, expected.sum(1))
+
+
+@pytest.mark.parametrize("rows", [1, 4, 7])
+def test_rows_that_share_a_block_keep_their_accesses_in_order(compiled, rows):
+    source = """kernel k(inout x: i32[M, N], out y: i32[M, N]) {
+      workgroup M;
+      x = x + sum(x, N);
+      y = x[N: N - 1 - @N];
+    }"""
+    x = np.arange(rows * 1024).reshape(rows, 1024)
+    expected = x + x.sum(1, keepdims=True)
+    np.testing.assert_array_equal(compiled.run(source, x=x), [expected, expected[:, ::-1]])

@@ -72,6 +72,8 @@ class GridBuilder {
       walk_live_tiles(workgroup);
     } else if (team.persistent) {
       walk_tiles(workgroup, kernel_.grid, special(Special::Cluster), host_value(b_, known_, *team.clusters));
+    } else if (team.packed > 1) {
+      pack(workgroup);
     } else {
       place(workgroup, kernel_.grid, special(Special::Cluster), b_.boolean(true));
     }
@@ -157,6 +159,18 @@ class GridBuilder {
       group = apply(Opcode::Mul, group, special(Special::ClusterSize));
       group = apply(Opcode::Add, group, special(Special::Rank));
     }
+  }
+
+  /// Gives each wave of the block a workgroup of its own, as far as there are any.
+  void pack(BlockId workgroup) {
+    Team& team = kernel_.team;
+    const Formula all = team.clusters.value();
+    const ValueId first = apply(Opcode::Mul, special(Special::Cluster), u32(team.packed));
+    const ValueId number = apply(Opcode::Add, first, special(Special::ConsumerGroup));
+    b_.when(apply(Opcode::Lt, number, b_.convert(host_value(b_, known_, all), Element::U32)),
+            [&] { place(workgroup, kernel_.grid, number, b_.boolean(true)); });
+    const Formula blocks = Formula::apply(Kind::CeilDiv, {all, Formula::integer(team.packed)});
+    team.clusters = Formula::apply(Kind::Select, {Formula::apply(Kind::Eq, {all, kTooMany}), kTooMany, blocks});
   }
 
   /// Takes every so many of the workgroups along `dims`, from the u32 `first` to before the i64 `end`.

@@ -37,6 +37,7 @@ class GridPlanner {
     if (asked != nullptr && asked->word == "joined") return plan_;
     choose_persistence();
     choose_cluster();
+    choose_packing();
     choose_order();
     return plan_;
   }
@@ -107,9 +108,20 @@ class GridPlanner {
   /// The loop over workgroups has state of its own, which would spill where tiles take nearly all the registers.
   /// Pairing uneven work is worth that.
   bool wants_persistence(bool folds) {
-    constexpr int kLoopRegisters = 12;
-    const bool tight = !folds && spare_registers(kernel_, context_, {}) < kLoopRegisters;
+    const bool tight = !folds && has_scarce_registers(kernel_, context_);
     return context_.choices.pick("persistent", {tight ? 0 : 1, tight ? 1 : 0}, {}) == 1;
+  }
+
+  /// A GPU starts a block about every nanosecond, which is less time than a short row takes to read. So a block takes
+  /// several brief workgroups, if each is one wave that needs no shared memory.
+  void choose_packing() {
+    Team& team = kernel_.team;
+    const auto needs_block = [](const Op& op) {
+      return is_loop(op.code) || op.code == Opcode::Mma || op.code == Opcode::Buffer || op.attributes.channel;
+    };
+    if (!kernel_.grid.empty() && team.block_waves() == 1 && team.blocks == 1 && !team.persistent &&
+        !any_op(kernel_, needs_block))
+      team.packed = static_cast<int>(context_.choices.pick("packed", {4, 8, 1}, {}));
   }
 
   /// The transfer with its boxes shared out among `blocks`, if they can be.

@@ -61,6 +61,11 @@ int choose_waves(const Kernel& kernel, Context& context, DimSet largest) {
   if (first == kUsualWaves && volume > 2 * kFewestPerThread * first * kLanes && volume % (first * kLanes) != 0)
     first /= 2;
 
+  // One wave reduces a short row with no barrier, and can share its block with others.
+  if (volume <= 2 * kFewestPerThread * kLanes && any_op(kernel, is(Opcode::Reduce)) &&
+      !any_op(kernel, is(Opcode::Loop)))
+    first = 1;
+
   std::vector<int64_t> options;
   if (const int asked = waves_from_shares(kernel, largest)) options.push_back(asked);
   for (int64_t waves = first; waves <= kMaxWaves; waves *= 2) options.push_back(waves);
