@@ -76,6 +76,10 @@ class AccuracyFinder {
       uncertain_.insert(op.result());
     if (has_trait(op.code, kInexact) || (keeps_error(op.code) && std::ranges::any_of(op.operands, is_inexact)))
       inexact_.insert(op.result());
+    const auto is_summed = [&](ValueId value) { return is_among(summed_, value); };
+    if ((op.code == Opcode::Mma || is_sum(id) || (passes_on && std::ranges::any_of(op.operands, is_summed))) &&
+        is_float(kernel_.type(op.result()).element))
+      summed_.insert(op.result());
     const auto is_maximum = [&](ValueId value) { return this->is_maximum(value); };
     if (op.code == Opcode::Reduce ? op.attributes.combiner == Opcode::Max
                                   : keeps_maximum(op.code) && std::ranges::any_of(op.operands, is_maximum))
@@ -88,7 +92,7 @@ class AccuracyFinder {
     const OpId def = kernel_[value].def;
     if (values.contains(value) || !is_loop(kernel_[def].code)) return values.contains(value);
     return std::ranges::any_of(carried_by(kernel_, def), [&](const Carried& carried) {
-      return carried.result == value && values.contains(value_of(kernel_, carried.sources[1]));
+      return carried.result == value && is_among(values, value_of(kernel_, carried.sources[1]));
     });
   }
   bool is_inexact(ValueId value) const { return is_among(inexact_, value); }
@@ -197,8 +201,10 @@ class AccuracyFinder {
     switch (op.code) {
       case Opcode::Mul: return is_only_a_term(op.result()) ? Accuracy::Unrounded : Accuracy::Full;
       case Opcode::Div:
-        if (!is_inexact(op.operands[0]) && !is_inexact(op.operands[1]))
-          return hidden == Hidden::Wholly ? Accuracy::Narrowed : Accuracy::Full;
+        if (!is_inexact(op.operands[0]) && !is_inexact(op.operands[1])) {
+          const Hidden needed = is_among(summed_, op.operands[1]) ? Hidden::InSum : Hidden::Wholly;
+          return hidden >= needed ? Accuracy::Narrowed : Accuracy::Full;
+        }
         if (hidden >= Hidden::Relatively) return Accuracy::Hardware;
         return hidden == Hidden::InSum ? Accuracy::Narrowed : Accuracy::Full;
       case Opcode::Exp:
@@ -220,6 +226,7 @@ class AccuracyFinder {
   std::set<OpId> running_sums_;  ///< The additions that make their next values.
   std::set<ValueId> uncertain_;  ///< What is computed from a product of narrow floats, whose last bits are arbitrary.
   std::set<ValueId> inexact_;    ///< What is computed from a function that is only within some ulps.
+  std::set<ValueId> summed_;     ///< What is computed from a sum of floats, whose order decides its last bits.
   std::set<ValueId> maxima_;
   std::set<ValueId> never_negative_;
   std::map<ValueId, Hidden> hidden_;
