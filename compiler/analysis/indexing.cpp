@@ -161,9 +161,7 @@ std::optional<Expr> Indexing::slack(ValueId comparison) {
   return difference;
 }
 
-std::optional<bool> Indexing::decide(Opcode comparison, ValueId left, ValueId right) {
-  const Expr difference = exact(right) - exact(left);
-  const Range gap = difference.range();
+std::optional<bool> Indexing::decide(Opcode comparison, Range gap) {
   if (comparison == Opcode::Eq || comparison == Opcode::Ne) {
     if (gap.min > 0 || gap.max < 0) return comparison == Opcode::Ne;
     if (gap.min == 0 && gap.max == 0) return comparison == Opcode::Eq;
@@ -172,6 +170,12 @@ std::optional<bool> Indexing::decide(Opcode comparison, ValueId left, ValueId ri
   const int64_t least = comparison == Opcode::Lt ? 1 : 0;
   if (gap.min >= least) return true;
   if (gap.max < least) return false;
+  return std::nullopt;
+}
+
+std::optional<bool> Indexing::decide(Opcode comparison, ValueId left, ValueId right) {
+  const std::optional<bool> by_range = decide(comparison, (exact(right) - exact(left)).range());
+  if (by_range || comparison == Opcode::Eq || comparison == Opcode::Ne) return by_range;
 
   // Ranges do not know that a counter stays below its loop's end, or a workgroup's first position below the extent.
   const Op& def = kernel_.def(left);
@@ -279,7 +283,7 @@ ValueId Indexing::materialise(Builder& builder, const Expr& expr, Element elemen
   // Scalars first and steps last, so that as little as possible is computed for each element and at each step.
   const auto is_step = [&](int variable) {
     const ValueId value = value_behind(variable);
-    return value && is_counter(kernel_, value) && !kernel_.def(value).attributes.dims.empty();
+    return value && is_counter(kernel_, value) && is_step_loop(kernel_.def(value));
   };
   std::multimap<std::pair<int, bool>, symbolic::Term> terms;
   for (const symbolic::Term& term : expr.terms()) {

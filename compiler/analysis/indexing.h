@@ -30,6 +30,8 @@ class Indexing {
   std::optional<Expr> slack(ValueId comparison);
   /// The outcome of a comparison of integers, if it is always the same.
   std::optional<bool> decide(Opcode comparison, ValueId left, ValueId right);
+  /// The same, given the range of the right side less the left.
+  static std::optional<bool> decide(Opcode comparison, Range gap);
 
   /// The dimensions along which `expr` may vary.
   DimSet dims_of(const Expr& expr) const;

@@ -21,6 +21,15 @@ Scaled as_scaled(const Kernel& kernel, ValueId value, const std::function<bool(V
   return scaled;
 }
 
+ValueId without_zero(const Kernel& kernel, ValueId value) {
+  const Op& op = kernel.def(value);
+  for (int side = 0; side < 2 && op.code == Opcode::Add; ++side) {
+    if (is_zero(kernel, op.operands[1 - side]) && kernel.type(op.operands[side]) == kernel.type(value))
+      return op.operands[side];
+  }
+  return value;
+}
+
 bool is_positive(const Kernel& kernel, const LaunchFacts& known, ValueId scalar) {
   const Op& op = kernel.def(scalar);
   const auto number_of = [&](ValueId value) { return std::get<double>(constant_of(kernel, value).value_or(NAN)); };
@@ -48,6 +57,16 @@ bool keeps_order(const Kernel& kernel, const LaunchFacts& known, const Scaled& s
         kernel.def(step.factor).code == Opcode::Scalar || kernel.def(step.factor).code == Opcode::Mul;
     return is_positive(kernel, known, step.factor) && !(step.by == Opcode::Div && may_be_infinite);
   });
+}
+
+bool means_lowest(const Kernel& kernel, ValueId condition, bool outcome, ValueId value) {
+  const Op& test = kernel.def(condition);
+  if (test.code == Opcode::Not) return means_lowest(kernel, test.operands[0], !outcome, value);
+  if (!is_comparison(test.code) || std::ranges::count(test.operands, value) != 1) return false;
+  const bool leads = test.operands[0] == value;
+  if (constant_of(kernel, test.operands[leads ? 1 : 0]) != Number(-HUGE_VAL)) return false;
+  return outcome ? test.code == Opcode::Eq || (test.code == Opcode::Le && leads)
+                 : test.code == Opcode::Ne || (test.code == Opcode::Lt && !leads);
 }
 
 }  // namespace tkw::analysis

@@ -16,6 +16,8 @@ std::span<const Pass> all_passes() {
       {"dedupe_writes", dedupe_writes},
       {"index", index, Phase::Indexed},
       {"simplify", simplify},
+      {"first_steps", first_steps},
+      {"join_stores", join_stores},
       {"known_masks", known_masks},
       {"intervals", intervals},
       {"bounds", bounds, Phase::Bounded},

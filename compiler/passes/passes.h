@@ -37,6 +37,10 @@ void index(Kernel& kernel, Context& context);
 /// Folds, merges equal operations, hoists what loops leave unchanged, and drops what is dead.
 void simplify(Kernel& kernel, Context& context);
 
+/// Drops a choice between a loop's first step and the others, if the others' code gives the same there.
+void first_steps(Kernel& kernel, Context& context);
+/// Makes one store of two to the same elements.
+void join_stores(Kernel& kernel, Context& context);
 /// Drops a mask from work that is used only where the mask holds.
 void known_masks(Kernel& kernel, Context& context);
 /// Gives each `Where` that reads tensors, or is not linear, scalars that say whether a step is empty or full.

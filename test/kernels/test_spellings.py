@@ -19,13 +19,18 @@ kernel k(a: bf16[M, K], b: bf16[N, K], out c: bf16[M, N]) {
   workgroup M by BM, N by BN;
   tile K by BK;
   var acc: f32[M, N] = 0;
+  var first = true;
   for K «‖where @K < K‖where !(@K >= K)» {
     «acc = mma(a, b, acc)‖acc = mma(b, a, acc)‖acc = step(a, b, acc)‖acc += dot(a, b, K)‖acc += sum(a * b, K)
     ‖acc = sum(f32(b) * f32(a), K) + acc‖acc += dot(f32(a), f32(b), K)‖let part = dot(a, b, K); acc = acc + part
     ‖let terms = a * b; acc += sum(terms, K)‖acc += sum(@K < K ? a * b : 0, K)
-    ‖acc = mma(a[M: @M % M], b[N: min(@N, N - 1)], acc)‖acc = mma(a[M: i32(@M), K: i32(@K)], b, acc)»;
+    ‖acc = mma(a[M: @M % M], b[N: min(@N, N - 1)], acc)‖acc = mma(a[M: i32(@M), K: i32(@K)], b, acc)
+    ‖acc = mma(a, b, amin(@K, K) == 0 ? 0 : acc)‖acc = mma(a, b, first ? 0 : acc); first = false
+    ‖if all(@K > 0, K) { acc = mma(a, b, acc); } else { acc = dot(a, b, K); } first = false
+    ‖let part = dot(a, b, K); acc = any(@K == 0, K) ? part : acc + part
+    ‖if any(@K < K, K) { acc = mma(a, b, acc); } first = false»;
   }
-  c = «acc‖bf16(acc)»;
+  «c = acc‖c = bf16(acc)‖c = 0; c = acc if @M < M»;
 }"""
 
 ATTENTION = """
@@ -41,26 +46,30 @@ kernel k(q: bf16[B, H, M, D], k: bf16[B, H, N, D], v: bf16[B, H, N, E], out o: b
   var acc: f32[M, E] = 0;
   for N where «@N <= @M + N - M‖!(@N > @M + N - M)‖@M - M >= @N - N‖sees(@M + N - M, @N)‖@N < @M + N - M + 1
               ‖(@N > @M + N - M) == false‖@N < min(@M + N - M + 1, N)‖i32(@M) + i32(N) - i32(M) - i32(@N) >= 0» {
-    let raw = «dot(q, k, D) * scale‖scale * dot(k, q, D)‖sum(q * k, D) * scale‖sum(q * k * scale, D)»;
-    let s = «raw‖@N <= @M + N - M ? raw : -inf‖@N - N > @M - M ? -inf : raw»;
+    let raw = «dot(q, k, D) * scale‖scale * dot(k, q, D)‖sum(q * k, D) * scale‖sum(q * k * scale, D)‖dot(q, k, D) / (1 / scale)»;
+    let s = «raw‖@N <= @M + N - M ? raw : -inf‖@N - N > @M - M ? -inf : raw
+            ‖raw + (@N <= @M + N - M ? 0 : -inf)»;
     let new_top = «max(top, amax(s, N))‖max(amax(s, N), top)»;
     let base = «new_top == -inf ? 0 : new_top‖lowest_to_zero(new_top)‖new_top > -inf ? new_top : 0»;
-    let p = «exp(s - base)‖exp(-base + s)‖exp(-(base - s))‖exp2((s - base) * 1.44269504)»;
+    let p = «exp(s - base)‖exp(-base + s)‖exp(-(base - s))‖exp2((s - base) * 1.44269504)
+            ‖new_top == -inf ? 0 : exp(s - new_top)‖new_top > -inf ? exp(s - new_top) : 0»;
     let decay = «exp(top - base)‖exp2(1.44269504 * (top - base))»;
-    «total = total * decay + sum(p, N)‖total = sum(p, N) + decay * total‖total *= decay; total += sum(p, N)»;
+    «total = total * decay + sum(p, N)‖total = sum(p, N) + decay * total‖total *= decay; total += sum(p, N)
+    ‖total = fma(total, decay, sum(p, N))»;
     «acc = mma(bf16(p), v, acc * decay)‖acc = acc * decay + dot(bf16(p), v, N)‖acc *= decay; acc += sum(bf16(p) * v, N)
     ‖let pv = dot(v, bf16(p), N); acc = fma(acc, decay, pv)»;
     top = new_top;
   }
-  o = total == 0 ? 0 : acc / total;
+  «o = total == 0 ? 0 : acc / total‖o = 0; o = acc / total if total != 0
+  ‖o = acc / total if total > 0; o = 0 if !(total > 0)»;
 }"""
 
 NORM = """
 fn mean(x, N) { return sum(x, N) / N; }
 kernel k(x: bf16[M, N], w: bf16[N], out y: bf16[M, N], eps: f32 = 1e-5) {
   workgroup «M‖M by 1‖M by 4‖M by 16»;
-  let squares = «sum(x * x, N) / N‖mean(x * x, N)‖sum(f32(x) * x, N) * (1.0 / N)»;
-  y = «x * rsqrt(squares + eps) * w‖w * (rsqrt(eps + squares) * x)»;
+  let squares = «sum(x * x, N) / N‖mean(x * x, N)‖sum(f32(x) * x, N) * (1.0 / N)‖dot(x, x, N) / N»;
+  y = «x * rsqrt(squares + eps) * w‖w * (rsqrt(eps + squares) * x)‖x / sqrt(squares + eps) * w»;
 }"""
 
 # The template, its static extents, and the others for a run.
@@ -69,6 +78,7 @@ KERNELS = {
     "attention": (ATTENTION, {"D": 128, "E": 128}, {"B": 1, "H": 2, "M": 70, "N": 200}),
     "norm": (NORM, {"N": 4096}, {"M": 5}),
 }
+CHOICE = re.compile("«(.*?)»", re.DOTALL)
 LOCALS = re.compile(r"\b(acc|top|total|new_top|base|decay|raw|squares|part)\b")
 CONSTRAINTS = re.compile(r"^  (?:tune|assume|workgroup|tile) .*\n", re.MULTILINE)
 
@@ -78,7 +88,7 @@ def spell(template, draw=None):
         spellings = found[1].split("‖")
         return draw.choice(spellings) if draw else spellings[0]
 
-    text = re.sub("«(.*?)»", choose, template, flags=re.DOTALL)
+    text = CHOICE.sub(choose, template)
     if draw is None:
         return text
     constraints = CONSTRAINTS.findall(text)
@@ -97,6 +107,93 @@ def test_a_respelling_has_the_same_plan_and_result(tmp_path, name, seed):
     assert tile_work(respelled) <= tile_work(example), source
     scalars = {"scale": 0.1} if "scale" in source else {}
     device.check(source, defines=static, sizes=sizes, flags=["--data", "normal"], **scalars)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_spelling_alone_has_the_same_plan(tmp_path, name):
+    template, static, _ = KERNELS[name]
+    device = Device("sim", "sm_90a", tmp_path)
+    example = first_variant(device, spell(template), static)
+    for choice in CHOICE.finditer(template):
+        for spelling in choice[1].split("‖")[1:]:
+            source = spell(template[: choice.start()] + spelling + template[choice.end() :])
+            respelled = first_variant(device, source, static)
+            assert plan_of(respelled) == plan_of(example), spelling
+            assert tile_work(respelled) <= tile_work(example), spelling
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "total = (amin(@N, N) == 0 ? 5 : total) + sum(x, N)",
+        "total = (amin(@N, N) == 8 ? 0 : total) + sum(x, N)",
+        "total = (amin(@N, N) < 16 ? 0 : total) + sum(x, N)",
+        "total = (amax(@N, N) == N - 1 ? 0 : total) + sum(x, N)",
+        "total = (amin(@N, N) == 0 || @R == 0 ? 0 : total) + sum(x, N)",
+        "total = (amin(@N, N) == 0 && @R == 0 ? 0 : total) + sum(x, N)",
+        "total = (amin(@N, N) == 0 ? 0 : total) + sum(x, N)",
+        "total = (first ? 0 : total) + sum(x, N); first = !first",
+        "if first { total = sum(x * 2, N); } else { total += sum(x, N); } first = false",
+    ],
+)
+@pytest.mark.parametrize("order", ["", "reversed"])
+def test_a_first_step_that_differs_is_kept(sim, step, order):
+    source = f"""kernel k(x: i32[R, N], out y: i32[]) {{
+      tile R, N by 8;
+      var total: i32 = 0;
+      var first = true;
+      for R {{ for N {order} {{ {step}; }} }}
+      y = total;
+    }}"""
+    sim.check(source, x=np.arange(1, 61).reshape(2, 30))
+
+
+def test_the_extremes_of_positions_are_of_those_present(device):
+    source = """kernel k(x: i32[N], out y: i64[N], out z: bool[N]) {
+      workgroup N by 12;
+      tile N by 8;
+      for N {
+        y = amax(@N, N) * 10000 + amin(50 - 2 * @N, N) * 100 + amin(@N, N);
+        z = any(@N > 20, N) != all(@N < 7, N);
+      }
+    }"""
+    y, z = device.run(source, x=np.zeros(27))
+    steps = [range(0, 8), range(8, 12), range(12, 20), range(20, 24), range(24, 27)]
+    assert y.tolist() == [s[-1] * 10000 + (50 - 2 * s[-1]) * 100 + s[0] for s in steps for _ in s]
+    assert z.tolist() == [s[-1] > 20 for s in steps for _ in s]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = 1; y = x if x > 3; y = -x if x > 7;",
+        "y = 1 if x < 5; y = x if x >= 5;",
+        "y = 1 if x < 5; y = x if x > 5;",
+        "y = 1; let seen = y; y = seen + x if x > 3;",
+        "y = 1; y[N: @N + 1] = x if x > 3;",
+        "y[N: @N / 2] = 1; y[N: @N / 2] = 2 if @N % 2 == 1;",
+    ],
+)
+def test_stores_to_the_same_elements_land_in_order(sim, body):
+    source = f"kernel k(x: i32[N], inout y: i32[N]) {{ {body} }}"
+    sim.check(source, x=np.arange(100) % 11, y=np.full(100, 77))
+
+
+@pytest.mark.parametrize("temperature", [3.0, -3.0, 1e-30, 1e-42, 3e38, 0.0, -0.0, np.inf])
+def test_scores_over_any_temperature(sim, rng, temperature):
+    source = """kernel k(q: bf16[M, D], k: bf16[N, D], t: f32, out p: bf16[M, N]) {
+      workgroup M by 64;
+      tile N by 128;
+      for N {
+        let s = dot(q, k, D) / t;
+        p = exp(s - amax(s, N));
+      }
+    }"""
+    q, k = (rng.integers(-20, 20, (rows, 16)).astype(np.float32) for rows in (64, 128))
+    with np.errstate(all="ignore"):
+        s = q @ k.T / np.float32(temperature)
+        expected = np.exp(s - s.max(1, keepdims=True))
+    np.testing.assert_allclose(sim.run(source, q=q, k=k, t=temperature), expected, rtol=2**-7, atol=2**-120)
 
 
 def test_only_what_holds_for_every_present_position_is_dropped(device):

@@ -26,13 +26,25 @@ ValueId fold_constants(Builder& b, Opcode code, Operands operands, Element resul
   return folded ? b.constant(result, *folded) : ValueId();
 }
 
-ValueId fold_logic(const Kernel& kernel, Opcode code, Operands operands) {
+/// Whether `other` is written as the opposite of `one`.
+bool is_opposite(const Kernel& kernel, ValueId one, ValueId other) {
+  const Op& test = kernel.def(one);
+  const Op& op = kernel.def(other);
+  if (op.code == Opcode::Not) return op.operands[0] == one;
+  if (test.code == Opcode::Eq && op.code == Opcode::Ne) return std::ranges::is_permutation(test.operands, op.operands);
+  return test.code == Opcode::Lt && op.code == Opcode::Le && !is_float(kernel.type(op.operands[0]).element) &&
+         test.operands[0] == op.operands[1] && test.operands[1] == op.operands[0];
+}
+
+ValueId fold_logic(Builder& b, Opcode code, Operands operands) {
+  const Kernel& kernel = b.kernel;
   const int neutral = code == Opcode::And ? 1 : 0;
   for (const int side : {0, 1}) {
     const ValueId one = operands[side];
     const ValueId other = operands[1 - side];
     if (is_number(kernel, one, neutral) || one == other) return other;
     if (is_number(kernel, one, 1 - neutral)) return one;
+    if (is_opposite(kernel, one, other)) return b.boolean(code == Opcode::Or);
     if (kernel.def(other).code == code && std::ranges::count(kernel.def(other).operands, one) > 0) return other;
   }
   return {};
@@ -241,7 +253,7 @@ ValueId fold_elementwise(Builder& b, Indexing& indexing, Opcode code, Operands o
   if ((code == Opcode::Eq || code == Opcode::Ne || code == Opcode::Xor) &&
       kernel.type(operands[0]).element == Element::Bool)
     return fold_truth_test(b, code, operands);
-  if ((code == Opcode::And || code == Opcode::Or) && result == Element::Bool) return fold_logic(kernel, code, operands);
+  if ((code == Opcode::And || code == Opcode::Or) && result == Element::Bool) return fold_logic(b, code, operands);
   if (is_comparison(code)) {
     if (!is_integer(kernel.type(operands[0]).element)) return {};
     const std::optional<bool> outcome = indexing.decide(code, operands[0], operands[1]);

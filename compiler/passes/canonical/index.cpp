@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-#include "compiler/analysis/indexing.h"
+#include "compiler/analysis/steps.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/canonical/positions.h"
@@ -45,6 +45,8 @@ class Indexer {
         for (const DimId dim : span_of(kernel_, op)) op.operands.push_back(positions_.present({dim}));
         break;
       case Opcode::Reduce:
+        if (const ValueId extreme = at_an_end(op)) return b_.replace(op.result(), extreme);
+        [[fallthrough]];
       case Opcode::Scan: mask_reduction(op); break;
       case Opcode::Mma: mask_product(id); break;
       case Opcode::Load:
@@ -82,21 +84,9 @@ class Indexer {
       const bool is_strict = op.code == Opcode::Mod || op.code == Opcode::Lt;
       if (!is_strict && op.code != Opcode::Min && op.code != Opcode::Le) continue;
       const Expr extent = indexing_.exact(positions_.extent(position->second));
-      const auto is_idle = [&](ValueId bound) {
-        return (indexing_.exact(bound) - extent).range().min >= (is_strict ? 0 : -1);
-      };
-      const ValueId bound = op.operands[1 - side];
-      if (!is_comparison(op.code)) {
-        if (is_idle(bound)) return b_.broadcast(op.operands[side], kernel_.type(op.result()).dims);
-        continue;
-      }
-      if (is_idle(bound)) return b_.broadcast(b_.boolean(true), kernel_.type(op.result()).dims);
-      const Op& least = kernel_.def(bound);
-      for (int part = 0; part < 2 && least.code == Opcode::Min; ++part) {
-        if (is_idle(least.operands[part]))
-          return b_.broadcast(b_.apply(op.code, {op.operands[0], least.operands[1 - part]}),
-                              kernel_.type(op.result()).dims);
-      }
+      if ((indexing_.exact(op.operands[1 - side]) - extent).range().min < (is_strict ? 0 : -1)) continue;
+      return b_.broadcast(is_comparison(op.code) ? b_.boolean(true) : op.operands[side],
+                          kernel_.type(op.result()).dims);
     }
     return {};
   }
@@ -156,6 +146,39 @@ class Indexer {
 
   ValueId or_else(ValueId condition, ValueId value, Number otherwise) {
     return b_.apply(Opcode::Select, {condition, value, b_.constant(kernel_.type(value).element, otherwise)});
+  }
+
+  /// The extreme of an index or a condition that only rises or only falls along a tile is at its first or last
+  /// position.
+  ValueId at_an_end(const Op& op) {
+    const Opcode combiner = op.attributes.combiner;
+    const Type type = kernel_.type(op.result());
+    // A whole dimension may have no position.
+    if (op.attributes.dims.size() != 1 || is_whole(kernel_, op.attributes.dims[0]) || is_float(type.element)) return {};
+    ValueId x = op.operands[0];
+    if (kernel_.def(x).code == Opcode::Select && is_true(kernel_, kernel_.def(x).operands[0]))
+      x = kernel_.def(x).operands[1];
+    if (type.element == Element::Bool && constant_of(kernel_, x))
+      return b_.broadcast(b_.boolean(is_true(kernel_, x)), type.dims);
+    std::vector<Expr> parts = slacks_of(kernel_, indexing_, x);
+    std::erase_if(parts, [](const Expr& slack) { return slack.range().min >= 0; });
+    if (combiner == Opcode::Min || combiner == Opcode::Max) parts = {indexing_.exact(x)};
+    if (parts.size() != 1) return {};
+
+    const DimId dim = op.attributes.dims[0];
+    const auto at = [&](const Expr& coordinate) {
+      return substitute(parts[0], [&](int variable) {
+        return variable == Indexing::variable_of(dim) ? std::optional(coordinate) : std::nullopt;
+      });
+    };
+    const std::optional<int64_t> slope = parts[0].coefficient_of(Indexing::variable_of(dim));
+    if (!slope || indexing_.dims_of(at(0)).contains(dim)) return {};
+    const bool is_last = (*slope > 0) == (combiner == Opcode::Max || combiner == Opcode::Or);
+    const Expr extreme = is_last ? at(indexing_.exact(positions_.last_coordinate(dim))) : at(0);
+    if (!extreme.range().bounded()) return {};
+    return b_.broadcast(type.element == Element::Bool ? indexing_.is_non_negative(b_, extreme)
+                                                      : b_.convert(indexing_.materialise(b_, extreme), type.element),
+                        type.dims);
   }
 
   void mask_reduction(Op& op) {

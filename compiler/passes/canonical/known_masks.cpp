@@ -94,10 +94,15 @@ class MaskRemover {
   void assume(OpId id, int index, const Conditions& holding) {
     ValueId& operand = kernel_[id].operands[index];
     const Type type = kernel_.type(operand);
-    const auto holds = [&](ValueId conjunct) { return holding.contains(number_of(conjunct)); };
     if (holding.empty() || type.element != Element::Bool) return;
-    std::vector<ValueId> rest = conjuncts_of(kernel_, operand);
-    if (std::erase_if(rest, holds) == 0) return;
+    // Of two spellings the later stays, since a `where` adds its mask last and gives others the same.
+    const std::vector<ValueId> all = conjuncts_of(kernel_, operand);
+    std::vector<ValueId> rest;
+    Conditions met = holding;
+    std::copy_if(all.rbegin(), all.rend(), std::back_inserter(rest),
+                 [&](ValueId conjunct) { return met.insert(number_of(conjunct)).second; });
+    if (rest.size() == all.size()) return;
+    std::ranges::reverse(rest);
     insert_before(b_, structure_, id, [&] {
       operand = b_.broadcast(b_.boolean(true), type.dims);
       for (const ValueId conjunct : rest) operand = b_.apply(Opcode::And, {operand, conjunct});

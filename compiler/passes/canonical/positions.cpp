@@ -90,9 +90,19 @@ bool Positions::ends_mid_step(DimId id) const {
   return dim.stepped && dim.split && !dim.split_into && size_or_one(dim.split_by) % step_size(id) != 0;
 }
 
+/// What cuts a tile short.
+ValueId Positions::end_of(DimId dim) { return ends_mid_step(dim) ? share_end(dim) : extent(dim); }
+
+ValueId Positions::last_coordinate(DimId dim) {
+  const ValueId end = end_of(kernel_.original(dim));
+  const ValueId left = b_.apply(Opcode::Sub, {end, origin(dim)});
+  const ValueId count = b_.apply(Opcode::Min, {left, b_.i64(kernel_[dim].size)});
+  return b_.apply(Opcode::Add, {count, b_.i64(-1)});
+}
+
 ValueId Positions::exists(DimId dim, ValueId position) {
   dim = kernel_.original(dim);
-  const ValueId before_end = b_.apply(Opcode::Lt, {position, ends_mid_step(dim) ? share_end(dim) : extent(dim)});
+  const ValueId before_end = b_.apply(Opcode::Lt, {position, end_of(dim)});
   if (!misaligned_.contains(dim)) return before_end;
   return b_.apply(Opcode::And, {b_.apply(Opcode::Le, {b_.i64(0), position}), before_end});
 }

@@ -20,6 +20,8 @@ class Positions {
   /// The position of coordinate 0.
   ValueId origin(DimId dim);
   ValueId position(DimId dim);
+  /// The coordinate of the last position that is present, along a dimension that is not whole.
+  ValueId last_coordinate(DimId dim);
   /// How many steps a loop over `dim` takes in this workgroup.
   ValueId steps(DimId dim);
 
@@ -36,6 +38,7 @@ class Positions {
   ValueId share_size(DimId dim);
   ValueId share_begin(DimId dim);
   ValueId share_end(DimId dim);
+  ValueId end_of(DimId dim);
   int64_t step_size(DimId dim) const;
   bool ends_mid_step(DimId dim) const;
 

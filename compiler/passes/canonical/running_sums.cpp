@@ -109,6 +109,21 @@ ValueId accumulate(Rewriter& b, const Structure& structure, const Op& op) {
   return {};
 }
 
+/// `fma(total, decay, sum(x))` as a term added to a running sum, which may then stay in parts until its loop ends.
+ValueId unfuse(Rewriter& b, const Structure& structure, const Op& op) {
+  const Op& terms = b.kernel.def(op.operands.back());
+  const auto is_carried = [&](ValueId factor) {
+    const OpId loop = b.kernel[factor].def;
+    return is_loop(b.kernel[loop].code) && structure.defined_inside(factor, loop) &&
+           structure.users(factor).size() == 1;
+  };
+  if (terms.code != Opcode::Reduce || terms.attributes.combiner != Opcode::Add ||
+      std::ranges::none_of(structure.users(op.result()), [&](OpId id) { return b.kernel[id].code == Opcode::Yield; }) ||
+      std::ranges::none_of(std::span(op.operands).first(2), is_carried))
+    return {};
+  return b.apply(Opcode::Add, {b.apply(Opcode::Mul, {op.operands[0], op.operands[1]}), op.operands[2]});
+}
+
 }  // namespace
 
 void running_sums(Kernel& kernel, Context& /*context*/) {
@@ -125,8 +140,9 @@ void running_sums(Kernel& kernel, Context& /*context*/) {
   Rewriter b(kernel);
   b.run([&](OpId id) {
     const Op& op = kernel[id];
-    const ValueId fused = op.code == Opcode::Add || op.code == Opcode::Fma ? accumulate(b, *structure, op) : ValueId();
-    fused ? b.replace(op.result(), fused) : b.keep(id);
+    ValueId sum = op.code == Opcode::Add || op.code == Opcode::Fma ? accumulate(b, *structure, op) : ValueId();
+    if (!sum && op.code == Opcode::Fma) sum = unfuse(b, *structure, op);
+    sum ? b.replace(op.result(), sum) : b.keep(id);
   });
   remove_dead_code(kernel);
 }

@@ -136,10 +136,25 @@ class Simplifier : public Rewriter {
     return level;
   }
 
+  /// The operands of a small tree of `And`s, which are the same however it is grouped.
+  std::vector<ValueId> ungrouped(std::vector<ValueId> operands) const {
+    constexpr size_t kMostOperands = 16;
+    for (size_t i = 0; i < operands.size() && operands.size() < kMostOperands;) {
+      const Op& op = kernel.def(operands[i]);
+      if (op.code != Opcode::And || kernel[operands[i]].home != Home::None) {
+        ++i;
+        continue;
+      }
+      operands[i] = op.operands[0];
+      operands.push_back(op.operands[1]);
+    }
+    return operands;
+  }
+
   ValueId intern(Opcode code, std::vector<ValueId> operands, Type type, Attributes attributes) {
     // Comparing bits keeps 0 and -0 apart.
     const uint64_t bits = std::visit([](auto held) { return std::bit_cast<uint64_t>(held); }, attributes.number);
-    Key key(code, operands, type, bits);
+    Key key(code, code == Opcode::And ? ungrouped(operands) : operands, type, bits);
     if (has_trait(code, kCommutes)) std::ranges::sort(std::get<1>(key));
     for (const Scope& scope : scopes_) {
       for (auto [entry, end] = scope.values.equal_range(key); entry != end; ++entry) {

@@ -33,7 +33,8 @@ class Reducer {
   }
 
  private:
-  /// A positive factor keeps the order of elements, so a maximum or minimum can be taken first.
+  /// A positive factor keeps the order of elements, so a maximum or minimum can be taken first. So does adding the
+  /// zero that is left of an additive mask.
   ValueId extreme(const Op& op) {
     const Opcode combiner = op.attributes.combiner;
     if (combiner != Opcode::Max && combiner != Opcode::Min) return {};
@@ -41,13 +42,15 @@ class Reducer {
     const bool masked =
         mask.code == Opcode::Select && constant_of(kernel_, mask.operands[2]) == identity_of(combiner, Element::F32);
     const ValueId unmasked = masked ? mask.operands[1] : op.operands[0];
-    const Scaled scaled = as_scaled(kernel_, unmasked);
+    const ValueId term = without_zero(kernel_, unmasked);
+    const Scaled scaled = as_scaled(kernel_, term);
     if (scaled.steps.empty() || !keeps_order(kernel_, known_, scaled)) return {};
     // A schedule may name the scaled tile, which may now never be formed.
     if (kernel_[scaled.base].name.empty()) kernel_[scaled.base].name = kernel_[unmasked].name;
     const ValueId x =
         masked ? b_.apply(Opcode::Select, {mask.operands[0], scaled.base, mask.operands[2]}) : scaled.base;
-    return scale(b_.value(Opcode::Reduce, {x}, kernel_.type(op.result()), op.attributes), scaled);
+    const ValueId extreme = scale(b_.value(Opcode::Reduce, {x}, kernel_.type(op.result()), op.attributes), scaled);
+    return term == unmasked ? extreme : b_.apply(Opcode::Add, {extreme, b_.constant(Element::F32, 0.0)});
   }
 
   ValueId scale(ValueId x, const Scaled& like) {
@@ -78,13 +81,20 @@ class Reducer {
       return {};
     const auto [by, factor] = scaled.steps[0];
     const Type type = kernel_.type(op.result());
-    const ValueId is_finite = b_.apply(Opcode::Lt, {factor, b_.constant(Element::F32, HUGE_VAL)});
-    const ValueId is_positive =
-        b_.apply(Opcode::And, {is_finite, b_.apply(Opcode::Lt, {b_.constant(Element::F32, 0.0), factor})});
-    const ValueId at_once = b_.value(by, {scaled.base, factor}, type, {.cold = true});
+    const auto is_proper = [&](ValueId size) {
+      const ValueId is_finite = b_.apply(Opcode::Lt, {size, b_.constant(Element::F32, HUGE_VAL)});
+      return b_.apply(Opcode::And, {is_finite, b_.apply(Opcode::Lt, {b_.constant(Element::F32, 0.0), size})});
+    };
+    const ValueId is_positive = is_proper(factor);
+    // A division takes long code. But only a divisor's sign need be applied at once, or the reciprocal of 0, an
+    // infinity or a NaN, and those multiply exactly.
+    const ValueId size = by == Opcode::Div ? b_.apply(Opcode::Abs, {factor}) : factor;
+    const ValueId waits = is_proper(size);
+    const ValueId later = b_.apply(Opcode::Select, {waits, size, b_.constant(Element::F32, 1.0)});
+    const ValueId now = by == Opcode::Div ? b_.apply(Opcode::Div, {later, factor}) : factor;
+    const ValueId at_once = b_.value(Opcode::Mul, {scaled.base, now}, type, {.cold = true});
     const ValueId x = b_.value(Opcode::Select, {b_.apply(Opcode::Not, {is_positive}), at_once, scaled.base}, type,
                                {.unlikely = true});
-    const ValueId later = b_.apply(Opcode::Select, {is_positive, factor, b_.constant(Element::F32, 1.0)});
     return b_.value(by, {x, later}, type, op.attributes);
   }
 
@@ -94,9 +104,15 @@ class Reducer {
     const Type type = kernel_.type(select.operands[1]);
     if (!is_zero(kernel_, select.operands[2]) || !is_float(type.element) || type != kernel_.type(select.result()))
       return {};
-    const Op& def = kernel_.def(select.operands[1]);
-    const auto widens_it = [&](OpId user) { return kernel_[user].code == Opcode::Convert; };
-    if (def.code != Opcode::Convert || std::ranges::any_of(structure_.users(select.operands[1]), widens_it)) return {};
+    const ValueId rounded = widened_from(select.operands[1]);
+    const Op& def = kernel_.def(rounded);
+    const auto keeps_it_unmasked = [&](OpId user) {
+      return kernel_[user].code == Opcode::Convert &&
+             !std::ranges::all_of(structure_.users(kernel_[user].result()), [&](OpId each) {
+               return kernel_[each].code == Opcode::Select && kernel_[each].operands[0] == select.operands[0];
+             });
+    };
+    if (def.code != Opcode::Convert || std::ranges::any_of(structure_.users(rounded), keeps_it_unmasked)) return {};
     const ValueId wide = def.operands[0];
     if (kernel_.type(wide).element != Element::F32 || kernel_.def(wide).code == Opcode::Load) return {};
     const auto masked = [&](ValueId tile) {
@@ -105,7 +121,13 @@ class Reducer {
     const Scaled scaled = as_scaled(kernel_, wide);
     const bool is_constant = scaled.steps.size() == 1 && scaled.steps[0].by == Opcode::Mul &&
                              constant_of(kernel_, scaled.steps[0].factor) && keeps_order(kernel_, known_, scaled);
-    return b_.convert(is_constant ? scale(masked(scaled.base), scaled) : masked(wide), type.element);
+    const ValueId x = is_constant ? scale(masked(scaled.base), scaled) : masked(wide);
+    return b_.convert(b_.convert(x, kernel_.type(rounded).element), type.element);
+  }
+
+  ValueId widened_from(ValueId value) const {
+    const bool widens = kernel_.def(value).code == Opcode::Convert && kernel_.type(value).element == Element::F32;
+    return widens ? kernel_.def(value).operands[0] : value;
   }
 
   Kernel& kernel_;

@@ -17,17 +17,6 @@
 namespace tkw::passes {
 namespace {
 
-/// Whether `condition` has that outcome only where `value` is minus infinity.
-bool means_lowest(const Kernel& kernel, ValueId condition, bool outcome, ValueId value) {
-  const Op& test = kernel.def(condition);
-  if (test.code == Opcode::Not) return means_lowest(kernel, test.operands[0], !outcome, value);
-  if (!is_comparison(test.code) || std::ranges::count(test.operands, value) != 1) return false;
-  const bool leads = test.operands[0] == value;
-  if (constant_of(kernel, test.operands[leads ? 1 : 0]) != Number(-HUGE_VAL)) return false;
-  return outcome ? test.code == Opcode::Eq || (test.code == Opcode::Le && leads)
-                 : test.code == Opcode::Ne || (test.code == Opcode::Lt && !leads);
-}
-
 /// Whether `high` is never below `low`.
 bool is_at_least(const Kernel& kernel, ValueId high, ValueId low, int depth = 4) {
   const Op& op = kernel.def(high);

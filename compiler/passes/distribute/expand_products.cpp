@@ -20,6 +20,8 @@ ValueId sum_of_terms(Builder& b, const Op& op, DimSet contracted) {
   const Element element = b.kernel.type(op.result()).element;
   const ValueId left = b.convert(op.operands[0], element);
   ValueId terms = b.apply(Opcode::Mul, {left, b.convert(op.operands[1], element)});
+  if (element == Element::F32 && !contracted.empty())
+    b.kernel[b.kernel[terms].def].attributes.accuracy = Accuracy::Unrounded;
   for (const ValueId mask : term_masks_of(op))
     terms = b.apply(Opcode::Select, {mask, terms, b.constant(element, int64_t{0})});
   if (!contracted.empty()) terms = b.reduce(Opcode::Add, terms, contracted);

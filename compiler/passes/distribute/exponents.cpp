@@ -10,6 +10,7 @@
 #include <map>
 #include <numbers>
 
+#include "compiler/analysis/indexing.h"
 #include "compiler/analysis/scaling.h"
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/ir/rewriter.h"
@@ -34,6 +35,8 @@ struct Exponential {
   /// If there is one, the tile is minus infinity where it is false, all factors are positive, and the result is 0
   /// there.
   ValueId mask;
+  /// The result is 0 where one of these conditions has its outcome, which it has only if the offset is not finite.
+  std::vector<std::pair<ValueId, bool>> empty_rows;
 };
 
 class Folder {
@@ -44,7 +47,7 @@ class Folder {
     std::map<OpId, Exponential> chosen;
     for (const OpId id : structure_.ops()) {
       const std::optional<Exponential> found = match(kernel_[id]);
-      if (found && pays(*found)) chosen.insert(with_mask(*found));
+      if (found && pays(*found)) chosen.insert(with_masks(*found, found->result));
     }
     if (chosen.empty()) return false;
     b_.run([&](OpId id) {
@@ -66,8 +69,8 @@ class Folder {
     const Op& difference = kernel_.def(outer.base);
     if (difference.code != Opcode::Sub || kernel_.type(difference.operands[0]) != kernel_.type(op.result()))
       return std::nullopt;
-    return Exponential{as_scaled(kernel_, difference.operands[0], is_private), difference.operands[1], outer,
-                       op.result()};
+    return Exponential{as_scaled(kernel_, without_zero(kernel_, difference.operands[0]), is_private),
+                       difference.operands[1], outer, op.result()};
   }
 
   bool pays(const Exponential& of) {
@@ -95,26 +98,42 @@ class Folder {
     return op == kernel_[value].def;
   }
 
-  /// The operation to replace. An exponential needs no mask of its own if a maximum has masked its exponent already.
-  std::pair<OpId, Exponential> with_mask(Exponential of) const {
-    const std::pair unmasked(kernel_[of.result].def, of);
-    const auto masks = [&](OpId id, ValueId kept, double otherwise) {
-      const Op& op = kernel_[id];
-      return op.code == Opcode::Select && op.operands[1] == kept &&
-             constant_of(kernel_, op.operands[2]) == Number(otherwise) &&
-             kernel_.type(op.result()) == kernel_.type(kept) &&
-             structure_.block(id) == structure_.block(unmasked.first);
-    };
-    const std::span<const OpId> users = structure_.users(of.result);
-    if (users.size() != 1 || !masks(users[0], of.result, 0)) return unmasked;
-    if (!keeps_order(kernel_, known_, of.inner) || !keeps_order(kernel_, known_, of.outer)) return unmasked;
-    of.mask = kernel_[users[0]].operands[0];
-    for (const OpId user : structure_.users(of.inner.base)) {
-      if (!masks(user, of.inner.base, -HUGE_VAL) || kernel_[user].operands[0] != of.mask) continue;
-      of.inner.base = kernel_[user].result();
-      return {users[0], of};
+  /// Whether `id` selects between `kept` and that constant, beside the exponential.
+  bool masks(const Exponential& of, OpId id, ValueId kept, int side, double otherwise) const {
+    const Op& op = kernel_[id];
+    return op.code == Opcode::Select && op.operands[side] == kept &&
+           constant_of(kernel_, op.operands[3 - side]) == Number(otherwise) &&
+           kernel_.type(op.result()) == kernel_.type(kept) &&
+           structure_.block(id) == structure_.block(kernel_[of.result].def);
+  }
+
+  /// The operation to replace. An exponential needs no mask of its own if a maximum has masked its exponent already, or
+  /// if the mask only takes rows that the guard takes too.
+  std::pair<OpId, Exponential> with_masks(const Exponential& of, ValueId last) const {
+    const std::pair so_far(kernel_[last].def, of);
+    const std::span<const OpId> users = structure_.users(last);
+    if (users.size() != 1) return so_far;
+    const bool keeps = masks(of, users[0], last, 1, 0);
+    if (!keeps && !masks(of, users[0], last, 2, 0)) return so_far;
+    const Op& select = kernel_[users[0]];
+    Exponential masked = of;
+    std::vector<ValueId> rest;
+    for (const ValueId each : keeps ? conjuncts_of(kernel_, select.operands[0]) : std::vector{select.operands[0]}) {
+      means_lowest(kernel_, each, !keeps, of.offset) ? masked.empty_rows.push_back({each, !keeps})
+                                                     : rest.push_back(each);
     }
-    return unmasked;
+    if (rest.empty()) return with_masks(masked, select.result());
+    if (!keeps || of.mask || !keeps_order(kernel_, known_, of.inner) || !keeps_order(kernel_, known_, of.outer))
+      return so_far;
+    for (const OpId user : structure_.users(of.inner.base)) {
+      if (!masks(of, user, of.inner.base, 1, -HUGE_VAL) || structure_.position(user) > structure_.position(users[0]) ||
+          !std::ranges::is_permutation(conjuncts_of(kernel_, kernel_[user].operands[0]), rest))
+        continue;
+      masked.mask = kernel_[user].operands[0];
+      masked.inner.base = kernel_[user].result();
+      return with_masks(masked, select.result());
+    }
+    return so_far;
   }
 
   ValueId real(double number) { return b_.constant(Element::F32, number); }
@@ -126,8 +145,27 @@ class Folder {
   }
   ValueId cold(Opcode code, std::vector<ValueId> operands) { return apply(code, std::move(operands), {.cold = true}); }
 
-  ValueId scale(ValueId x, const Scaled& like, const Attributes& attributes) {
-    for (const auto& [by, factor] : like.steps) x = apply(by, {x, b_.current(factor)}, attributes);
+  ValueId scale(ValueId x, const Scaled& like) {
+    for (const auto& [by, factor] : like.steps) x = apply(by, {x, b_.current(factor)});
+    return x;
+  }
+
+  /// The same for the safe path, where divisions would take long code and many registers. A product with the reciprocal
+  /// in `f64` rounds to the same `f32`, but for a tie between subnormals, which no exponential can tell apart.
+  ValueId scale_seldom(ValueId x, const Scaled& like) {
+    const auto convert = [&](ValueId value, Element element) {
+      const Type type{element, kernel_.type(value).dims};
+      return in_registers(kernel_, b_.value(Opcode::Convert, {value}, type, {.cold = true}), layout_);
+    };
+    for (const auto& [by, factor] : like.steps) {
+      if (by == Opcode::Mul) {
+        x = cold(by, {x, b_.current(factor)});
+        continue;
+      }
+      const ValueId divisor = b_.convert(b_.current(factor), Element::F64);
+      const ValueId inverse = b_.apply(Opcode::Div, {b_.constant(Element::F64, 1.0), divisor});
+      x = convert(cold(Opcode::Mul, {convert(x, Element::F64), inverse}), Element::F32);
+    }
     return x;
   }
 
@@ -160,8 +198,12 @@ class Folder {
     const ValueId limit = apply(Opcode::Select, {usable, largest, real(-1)});
 
     ValueId offset = b_.current(of.offset);
-    ValueId exact = scale(cold(Opcode::Sub, {scale(x, of.inner, {.cold = true}), offset}), of.outer, {.cold = true});
-    offset = scale(offset, of.outer, {});
+    ValueId exact = scale_seldom(cold(Opcode::Sub, {scale_seldom(x, of.inner), offset}), of.outer);
+    offset = scale(offset, of.outer);
+    for (const auto& [condition, outcome] : of.empty_rows) {
+      const ValueId lowest = real(-HUGE_VAL);
+      exact = cold(Opcode::Select, {b_.current(condition), outcome ? lowest : exact, outcome ? exact : lowest});
+    }
     exact = cold(Opcode::Mul, {exact, undone});
     if (of.mask) exact = cold(Opcode::Select, {b_.current(of.mask), exact, real(-HUGE_VAL)});
     const ValueId unsafe = apply(Opcode::Not, {apply(Opcode::Le, {apply(Opcode::Abs, {offset}), limit})});
