@@ -23,6 +23,8 @@
 #include <algorithm>
 #include <array>
 #include <tuple>
+#include <utility>
+#include <vector>
 
 #include "compiler/lower/optimise.h"
 #include "compiler/support/internal_error.h"
@@ -36,6 +38,7 @@ constexpr const char* kTriple = "nvptx64-nvidia-cuda";
 /// Code generation passes that only repeat what `ptxas` does with better knowledge of the registers, or that would
 /// undo a decision of ours: vector widths, and what is hoisted or sunk.
 constexpr auto kSkippedPasses = std::to_array<std::string_view>({
+    "separate-const-offset-from-gep",
     "speculative-execution",
     "slsr",
     "nary-reassociate",
@@ -56,14 +59,46 @@ constexpr auto kSkippedPasses = std::to_array<std::string_view>({
     "stack-slot-coloring",
 });
 
+/// Instruction selection builds one graph for a basic block, and slows down once that outgrows the processor's caches.
+/// So a long block is cut into pieces, which fall through to each other and are one block again in the PTX.
+struct CutLongBlocks : llvm::FunctionPass {
+  static inline char id = 0;
+
+  CutLongBlocks() : FunctionPass(id) {}
+
+  bool runOnFunction(llvm::Function& function) override {
+    constexpr size_t kLongBlock = 4096;
+    constexpr size_t kPiece = 512;
+    std::vector<llvm::Instruction*> cuts;
+    for (llvm::BasicBlock& block : function) {
+      if (block.size() <= kLongBlock) continue;
+      size_t count = 0;
+      for (llvm::Instruction& instruction : llvm::make_range(block.getFirstNonPHIOrDbgOrAlloca(), block.end())) {
+        if (++count % kPiece == 0) cuts.push_back(&instruction);
+      }
+    }
+    // From the end, so that each instruction moves once.
+    for (llvm::Instruction* cut : llvm::reverse(cuts)) cut->getParent()->splitBasicBlock(cut);
+    return !cuts.empty();
+  }
+};
+
 class CodegenPasses : public llvm::legacy::PassManager {
  public:
   void add(llvm::Pass* pass) override {
     std::unique_ptr<llvm::Pass> owned(pass);
     const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
-    if (info != nullptr && std::ranges::count(kSkippedPasses, std::string_view(info->getPassArgument())) != 0) return;
+    const std::string_view name = info != nullptr ? std::string_view(info->getPassArgument()) : "";
+    if (std::ranges::count(kSkippedPasses, name) != 0) return;
+    // Of LLVM's three runs, only the first finds anything in our code.
+    if (name == "early-cse" && std::exchange(has_cse_, true)) return;
     PassManager::add(owned.release());
+    // That one would join the pieces.
+    if (name == "codegenprepare") PassManager::add(new CutLongBlocks);
   }
+
+ private:
+  bool has_cse_ = false;
 };
 
 /// Thrown through LLVM's frames in place of ending the process.

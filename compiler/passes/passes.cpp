@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "compiler/ir/compact.h"
 #include "compiler/ir/verifier.h"
 
 namespace tkw::passes {
@@ -72,9 +73,15 @@ std::span<const Pass> all_passes() {
 void run_pipeline(Kernel& kernel, Context& context, std::string_view last, bool verify) {
   const std::span<const Pass> all = all_passes();
   Progress& progress = kernel.progress;
+  int compact_size = kernel.ops.size();
   const auto done = std::ranges::find(all, progress.after, &Pass::name);
   for (const Pass& pass : std::span(done == all.end() ? all.begin() : done + 1, all.end())) {
     if (!last.empty() && progress.after == last) return;
+    // Each pass that rebuilds the kernel leaves a dropped copy of it.
+    if (2 * kernel.ops.size() > 3 * compact_size) {
+      compact(kernel);
+      compact_size = kernel.ops.size();
+    }
     pass.run(kernel, context);
     progress.after = pass.name;
     progress.phase = pass.reaches.value_or(progress.phase);

@@ -49,10 +49,10 @@ class Interleaver {
                                [&](OpId user) { return kernel_[user].code == Opcode::Yield; });
   }
   Place next_product(Place from) const {
-    const auto end = std::find_if(from, ops_.end(), [&](OpId id) { return ends_run(id); });
-    const auto found =
-        std::find_if(from, end, [&](OpId id) { return is_async_product(kernel_[id]) && !placed_.contains(id); });
-    return found == end ? ops_.end() : found;
+    const auto found = std::find_if(from, ops_.end(), [&](OpId id) {
+      return ends_run(id) || (is_async_product(kernel_[id]) && !placed_.contains(id));
+    });
+    return found == ops_.end() || ends_run(*found) ? ops_.end() : found;
   }
 
   bool is_kept_back(Place id) const {
