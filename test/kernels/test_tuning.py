@@ -266,9 +266,9 @@ def test_an_interrupted_search_keeps_the_best_so_far():
 @pytest.mark.skipif(not os.environ.get("TKW_MOCK_CUDA"), reason="the mock needs cuda.h to build")
 def test_tuning_times_launches_on_the_gpu():
     # The mock then charges for each block, so the longest tile wins, though it runs the most instructions.
-    Path("scale.tkw").write_text(SCALE.replace("128, 64, 32", "512, 2048, 32").replace("out y", "inout y"))
+    Path("scale.tkw").write_text(SCALE.replace("128, 64, 32", "1024, 2048, 32").replace("out y", "inout y"))
     mock = {"LD_LIBRARY_PATH": os.environ["TKW_MOCK_CUDA"], "MOCK_CUDA_BLOCK_MICROSECONDS": "10"}
-    succeed("tune", "scale.tkw", "--size", "N=1000", "--budget", 600, env={**os.environ, **mock})
+    succeed("tune", "scale.tkw", "--size", "N=2000", "--budget", 600, env={**os.environ, **mock})
     [entry] = entries()
     assert (entry["gpu"], entry["settings"], entry["microseconds"]) == ("Mock GPU", {"BN": 2048}, 15)
 
