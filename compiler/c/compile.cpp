@@ -3,6 +3,7 @@
 #include "compiler/c/errors.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/programs.h"
+#include "compiler/jit/splits.h"
 #include "runtime/cuda/gpu.h"
 #include "tkw/compiler.h"
 
@@ -31,21 +32,25 @@ void compile_ahead_of_time(tkw_module& module, const Compilation& compilation, c
   add_kernels(module, std::move(code.text));
 }
 
+/// Its errors keep their diagnostics.
+program::Compile reporting(program::Compile compile) {
+  return
+      [compile = std::move(compile)](const program::Stage& stage, program::Expansion& expansion, const Device& device) {
+        return with_diagnostics([&] { return compile(stage, expansion, device); });
+      };
+}
+
 void compile_just_in_time(tkw_module& module, Compilation compilation, JitOptions options) {
   options.report(compilation.diagnostics());
   const auto jit = std::make_shared<Jit>(std::move(compilation), std::move(options));
   for (const ir::Kernel& kernel : jit->compilation().own_kernels()) {
     const size_t index = module.kernels.size();
-    add_kernel(module, pinned_signature(kernel), [jit, index](const Device& device, const Binding& binding) {
-      return with_diagnostics([&] { return jit->compile(index, device, binding); });
-    });
+    add_kernel(module, pinned_signature(kernel), reporting(compile_with(jit, index)));
     module.kernels.back().jit = jit;
     module.kernels.back().index = index;
   }
   for (program::Callable& callable : callables_of(jit)) {
-    callable.compile = [compile = callable.compile](const program::Stage& stage, const Device& device) {
-      return with_diagnostics([&] { return compile(stage, device); });
-    };
+    callable.compile = reporting(std::move(callable.compile));
     add_program(module, std::move(callable));
     module.kernels.back().jit = jit;
   }

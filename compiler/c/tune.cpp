@@ -51,8 +51,8 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& kernel, const tkw_argu
       &kernel.recent, [](RecentLaunches* recent) { recent->clear(); });
   Jit& jit = *static_cast<Jit*>(kernel.jit.get());
   const auto search = [&] {
-    return kernel.program ? tune::tune_program(jit, kernel.program->program, *bench, binding, options)
-                          : tune::tune(jit, kernel.index, *bench, binding, options);
+    return kernel.program ? tune::tune_program(jit, *kernel.program, *bench, binding, options)
+                          : tune::tune_kernel(jit, kernel.index, *bench, binding, options);
   };
   return describe(with_diagnostics(search), *bench);
 }

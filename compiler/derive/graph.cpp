@@ -15,31 +15,6 @@
 namespace tkw::derive {
 namespace {
 
-/// Any operation but an effect is safe to run on the side not taken: a load checks its bounds, and nothing traps.
-void remove_branches(Kernel& kernel) {
-  ir::Rewriter b(kernel);
-  ValueId guard;
-  const auto guarded = [&](ValueId condition) { return guard ? b.apply(Opcode::And, {guard, condition}) : condition; };
-  const auto splice_under = [&](ValueId condition, ir::BlockId region) {
-    const ValueId outer = std::exchange(guard, guarded(condition));
-    std::vector<ValueId> yielded = b.splice(region);
-    guard = outer;
-    return yielded;
-  };
-  b.run([&](OpId id) {
-    Op& op = kernel[id];
-    if (ir::writes_global(op.code)) op.operands[ir::kMaskOperand] = guarded(op.operands[ir::kMaskOperand]);
-    if (op.code == Opcode::Assert && guard)
-      op.operands[0] = b.apply(Opcode::Or, {b.apply(Opcode::Not, {guard}), op.operands[0]});
-    if (op.code != Opcode::If) return b.keep(id);
-    const ValueId condition = op.operands[0];
-    const std::vector<ValueId> then = splice_under(condition, op.regions[0]);
-    const std::vector<ValueId> otherwise = splice_under(b.apply(Opcode::Not, {condition}), op.regions[1]);
-    for (size_t i = 0; i < op.results.size(); ++i)
-      b.replace(op.results[i], b.apply(Opcode::Select, {condition, then[i], otherwise[i]}));
-  });
-}
-
 /// Each mention of a tensor is a load of its own, whereas the algebra must see that `x - amax(x, N)` has one `x`.
 void merge_repeats(Kernel& kernel) {
   std::map<ir::ParamId, int64_t> versions;  // How many writes so far may have changed each tensor.
@@ -87,6 +62,31 @@ std::optional<Note> obstacle_in(const Kernel& kernel) {
     if (reason != nullptr && !obstacle) obstacle = Note{kernel[id].loc, reason};
   });
   return obstacle;
+}
+
+// Any operation but an effect is safe to run on the side not taken: a load checks its bounds, and nothing traps.
+void remove_branches(Kernel& kernel) {
+  ir::Rewriter b(kernel);
+  ValueId guard;
+  const auto guarded = [&](ValueId condition) { return guard ? b.apply(Opcode::And, {guard, condition}) : condition; };
+  const auto splice_under = [&](ValueId condition, ir::BlockId region) {
+    const ValueId outer = std::exchange(guard, guarded(condition));
+    std::vector<ValueId> yielded = b.splice(region);
+    guard = outer;
+    return yielded;
+  };
+  b.run([&](OpId id) {
+    Op& op = kernel[id];
+    if (ir::writes_global(op.code)) op.operands[ir::kMaskOperand] = guarded(op.operands[ir::kMaskOperand]);
+    if (op.code == Opcode::Assert && guard)
+      op.operands[0] = b.apply(Opcode::Or, {b.apply(Opcode::Not, {guard}), op.operands[0]});
+    if (op.code != Opcode::If) return b.keep(id);
+    const ValueId condition = op.operands[0];
+    const std::vector<ValueId> then = splice_under(condition, op.regions[0]);
+    const std::vector<ValueId> otherwise = splice_under(b.apply(Opcode::Not, {condition}), op.regions[1]);
+    for (size_t i = 0; i < op.results.size(); ++i)
+      b.replace(op.results[i], b.apply(Opcode::Select, {condition, then[i], otherwise[i]}));
+  });
 }
 
 Kernel graph_of(Kernel kernel) {

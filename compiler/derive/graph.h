@@ -26,6 +26,9 @@ bool is_unconstrained(const Kernel& kernel);
 /// What in such a kernel shows that it runs as one workgroup, so that it must.
 std::optional<Note> obstacle_in(const Kernel& kernel);
 
+/// Turns branches into selections and masks.
+void remove_branches(Kernel& kernel);
+
 /// The *graph* of a kernel that has no obstacle: one block, with branches as selections and masks, each value computed
 /// once, every matrix product an `Mma`, and nothing dead.
 Kernel graph_of(Kernel kernel);

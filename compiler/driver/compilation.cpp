@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "compiler/derive/split.h"
 #include "compiler/driver/derivation.h"
 #include "compiler/driver/fallback.h"
 #include "compiler/driver/record_checks.h"
@@ -48,6 +49,15 @@ solve::Pins take_program_pins(solve::Pins& pins) {
   return taken;
 }
 
+/// Moves the pin on the number of a fold's parts out of `pins`. Any other pin is for a kernel as it is written.
+int64_t take_parts(solve::Pins& pins) {
+  const auto pin = pins.extract("parts");
+  if (pin && (pin.mapped() < 1 || pin.mapped() > derive::kMostParts))
+    throw Error(
+        fmt::format("`-D {}parts` is from 1 to {}, not {}", solve::kKeyPrefix, derive::kMostParts, pin.mapped()));
+  return pin && pins.empty() ? pin.mapped() : pins.empty() ? 0 : 1;
+}
+
 sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
   if (!input.path.ends_with(".tkir")) return sema::check(input, diagnostics);
   if (!input.defines.empty()) throw Error("-D does not apply to printed IR");
@@ -77,14 +87,28 @@ Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
     sema::mark_overwritten(kernel);
   }
   add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
+  parts_ = take_parts(pins_);
   for (const ir::Kernel& kernel : kernels_)
-    derivers_.push_back(std::make_shared<derive::Deriver>(kernel, !pins_.empty()));
+    units_->all.push_back({&kernel, units_->all.size(), std::make_unique<derive::Deriver>(kernel, !pins_.empty())});
+}
+
+const Compilation::Unit& Compilation::unit(size_t index) const {
+  const std::scoped_lock lock(units_->mutex);
+  return units_->all.at(index);
+}
+
+size_t Compilation::add_kernel(ir::Kernel kernel, size_t origin) const {
+  auto deriver = std::make_unique<derive::Deriver>(kernel, /*is_pinned=*/false);
+  const std::scoped_lock lock(units_->mutex);
+  units_->all.push_back(
+      {&units_->added.emplace_back(std::move(kernel)), units_->all.at(origin).origin, std::move(deriver)});
+  return units_->all.size() - 1;
 }
 
 size_t Compilation::index_of(const ir::Kernel& kernel) const {
   size_t index = 0;
-  while (&kernels_.at(index) != &kernel && !derivers_[index]->owns(kernel)) ++index;
-  return index;
+  while (unit(index).kernel != &kernel && !deriver(index).owns(kernel)) ++index;
+  return unit(index).origin;
 }
 
 void Compilation::add_programs(sema::Checked& checked, const solve::Pins& pins) {
@@ -126,6 +150,7 @@ Code Compilation::generate(const CodeOptions& options) const {
   Code code = generate(all, options, library_->programs);
   if (!options.tuning) return code;
   check_entries(*options.tuning, kernels_, code.diagnostics);
+  check_none_is_split(*options.tuning, code.diagnostics);
   // A program calls one kernel in several ways, and its record need not have them all.
   if (!library_->programs.empty()) return code;
   for (const KernelJob& job : all) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -48,10 +50,18 @@ class Compilation {
   const std::shared_ptr<const program::Library>& library() const { return library_; }
   /// The stage that fills a vector of `i32`, if there are programs.
   int counter_fill() const { return counter_fill_; }
-  /// The cuts of one of `kernels()`. Each may stand for that kernel below.
-  derive::Deriver& deriver(size_t kernel) const { return *derivers_[kernel]; }
+  /// One of `kernels()`, or one that `add_kernel` has numbered.
+  const ir::Kernel& kernel(size_t index) const { return *unit(index).kernel; }
+  /// The one of `kernels()` that it is made from.
+  const ir::Kernel& origin_of(size_t index) const { return kernels_[unit(index).origin]; }
+  /// Its cuts. Each may stand for that kernel below.
+  derive::Deriver& deriver(size_t index) const { return *unit(index).deriver; }
+  /// Takes in a kernel that was made from `origin`, and gives its index.
+  size_t add_kernel(ir::Kernel kernel, size_t origin) const;
 
   const solve::Pins& pins() const { return pins_; }
+  /// Into how many parts every fold is split that can be, or 0 to leave that to the cost model.
+  int64_t parts() const { return parts_; }
   /// Those that one of its kernels was checked with.
   const std::map<std::string, std::string>& defines_of(const ir::Kernel& kernel) const {
     return defines_[index_of(kernel)];
@@ -72,7 +82,20 @@ class Compilation {
   Diagnostics infer(const std::function<void(Diagnostics&)>& work) const;
 
  private:
-  /// Of one of its kernels, or of the one that it is a cut of.
+  struct Unit {
+    const ir::Kernel* kernel = nullptr;
+    size_t origin = 0;  ///< Among `kernels()`.
+    std::unique_ptr<derive::Deriver> deriver;
+  };
+  /// It grows as threads launch, but what is in it stays put.
+  struct Units {
+    std::mutex mutex;
+    std::deque<Unit> all;
+    std::deque<ir::Kernel> added;
+  };
+
+  const Unit& unit(size_t index) const;
+  /// Of the one among `kernels()` that it is, or is made from.
   size_t index_of(const ir::Kernel& kernel) const;
   void add_programs(sema::Checked& checked, const solve::Pins& pins);
   Code generate(std::span<const KernelJob> jobs, const CodeOptions& options,
@@ -80,9 +103,10 @@ class Compilation {
 
   Diagnostics diagnostics_;
   solve::Pins pins_;
+  int64_t parts_ = 0;
   std::vector<ir::Kernel> kernels_;
   std::vector<std::map<std::string, std::string>> defines_;  ///< For each kernel.
-  std::vector<std::shared_ptr<derive::Deriver>> derivers_;   ///< Likewise.
+  std::unique_ptr<Units> units_ = std::make_unique<Units>();
   size_t first_stage_ = 0;
   std::shared_ptr<const program::Library> library_;
   int counter_fill_ = 0;

@@ -71,7 +71,7 @@ void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const
 
 KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const Sizes& sizes,
                             const CodeOptions& options) {
-  const ir::Kernel& source = compilation.kernels()[kernel];
+  const ir::Kernel& source = compilation.kernel(kernel);
   if (stops_after_checking(options) || !derive::is_unconstrained(source))
     return compilation.job_for(source, variants_ahead_of_time(source));
   check_target(options.target);

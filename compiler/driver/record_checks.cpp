@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "compiler/derive/split.h"
 #include "compiler/driver/settings.h"
 #include "compiler/support/spelling.h"
 
@@ -104,10 +105,11 @@ void check_options(solve::Solver& solver, const solve::Choice& choice, const Tun
 void check_entries(const Record& record, std::span<const ir::Kernel> kernels, Diagnostics& diagnostics) {
   bool is_for_any = false;
   for (const Tuned& entry : record.entries) {
-    const auto kernel = std::ranges::find(kernels, entry.subject.kernel, &ir::Kernel::name);
+    const std::string& name = entry.subject.kernel;
+    const auto kernel = std::ranges::find(kernels, name.substr(0, name.find(derive::kHalfMark)), &ir::Kernel::name);
     if (kernel == kernels.end()) continue;
     is_for_any = true;
-    check_entry(entry, *kernel, diagnostics);
+    if (kernel->name == name) check_entry(entry, *kernel, diagnostics);
     if (const Tuned* first = record.find(entry.subject, entry.extents, entry.gpu); first != &entry) {
       warn(entry, Diag::Redefinition,
            fmt::format("this entry is never used: the one on line {} is for the same launches", first->line),
@@ -120,6 +122,14 @@ void check_entries(const Record& record, std::span<const ir::Kernel> kernels, Di
        fmt::format("the tuning record has no entry for `{}`: this one is for `{}`", kernels.front().name,
                    first.subject.kernel),
        kTuneAgain, diagnostics);
+}
+
+void check_none_is_split(const Record& record, Diagnostics& diagnostics) {
+  for (const Tuned& entry : record.entries) {
+    if (entry.subject.kernel.find(derive::kHalfMark) == std::string::npos) continue;
+    warn(entry, Diag::NoKernel, "this entry is not used ahead of time, where no fold is split",
+         fmt::format("tune the kernel again with `-D {}parts=1`", solve::kKeyPrefix), diagnostics);
+  }
 }
 
 void check_relevant(const Record& record, std::span<const Tunable> subjects, Diagnostics& diagnostics) {

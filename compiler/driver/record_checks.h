@@ -13,6 +13,9 @@ namespace tkw {
 /// Warns of entries for these kernels that no launch could ever take, and of a record that is for none of them.
 void check_entries(const Record& record, std::span<const ir::Kernel> kernels, Diagnostics& diagnostics);
 
+/// Warns of the entries for the halves of split kernels, which a module never has.
+void check_none_is_split(const Record& record, Diagnostics& diagnostics);
+
 /// Warns if `record` has entries for the kernel of these `subjects`, but none for any way in which they compile it.
 void check_relevant(const Record& record, std::span<const Tunable> subjects, Diagnostics& diagnostics);
 

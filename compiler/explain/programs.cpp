@@ -40,9 +40,11 @@ Section launches_of(const program::Library& library, const Plan& plan) {
           {.cells = {number, start_of(plan, index), "fill", "", "the counters of joined launches", prefetch_of(step)}});
     for (int i = 0; i < step.stage_count; ++i) {
       const program::Stage& stage = plan.expansion.stages[step.first_stage + i];
-      const Signature& kernel = library.kernels.at(stage.kernel);
-      section.rows.push_back({.cells = {number, i == 0 ? start_of(plan, index) : "joined", kernel.name, stage.place,
-                                        extents_of(kernel, stage.binding), i == 0 ? prefetch_of(step) : ""}});
+      const bool is_joined = step.stage_count > 1;
+      const Signature& kernel = is_joined ? library.kernels.at(stage.kernel) : step.signature();
+      section.rows.push_back(
+          {.cells = {number, i == 0 ? start_of(plan, index) : "joined", kernel.name, stage.place,
+                     extents_of(kernel, is_joined ? stage.binding : step.binding), i == 0 ? prefetch_of(step) : ""}});
     }
   }
   section.note =
@@ -65,7 +67,8 @@ Section workspace_of(const Plan& plan) {
 
 }  // namespace
 
-ProgramReport report_on(const program::Callable& callable, const Plan& plan, const std::string& target) {
+ProgramReport report_on(const std::string& name, const program::Library& library, const Plan& plan,
+                        const std::string& target) {
   int64_t apart = 0;
   for (const program::Allocation& temp : plan.expansion.temps) apart += temp.bytes;
   Section summary;
@@ -73,9 +76,7 @@ ProgramReport report_on(const program::Callable& callable, const Plan& plan, con
                                                           plan.steps.size(), plan.steps.size() == 1 ? "" : "es")}});
   summary.rows.push_back({.cells = {"workspace", fmt::format("{}, for temps of {}", bytes_text(plan.workspace_bytes),
                                                              bytes_text(apart))}});
-  return {callable.definition().signature.name,
-          "on " + target,
-          {summary, launches_of(*callable.library, plan), workspace_of(plan)}};
+  return {name, "on " + target, {summary, launches_of(library, plan), workspace_of(plan)}};
 }
 
 ProgramReport report_on(const program::Callable& callable, const std::string& target) {

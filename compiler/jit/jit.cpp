@@ -65,9 +65,9 @@ std::string Jit::target_of(const Device& device) const {
 }
 
 VariantSet& Jit::variant_set(size_t kernel, const Device& device, const Binding& binding) {
-  // Only compiling shows which cut fits.
+  // Only solving shows which cut fits.
   if (compilation_.deriver(kernel).may_cut()) return *select(kernel, device, binding).variants;
-  return variant_set(compilation_.kernels()[kernel], device, binding);
+  return variant_set(compilation_.kernel(kernel), device, binding);
 }
 
 VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding) {
@@ -91,7 +91,7 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const 
 
 Selection Jit::select(size_t kernel, const Device& device, const Binding& binding) {
   derive::Deriver& deriver = compilation_.deriver(kernel);
-  const ir::Kernel& source = compilation_.kernels()[kernel];
+  const ir::Kernel& source = compilation_.kernel(kernel);
   if (!derive::is_unconstrained(source)) return select(variant_set(source, device, binding), device, binding);
   Selection selection;
   const auto select_for = [&](const derive::Derived& cut) {
@@ -118,18 +118,30 @@ Selection Jit::select(VariantSet& variants, const Device& device, const Binding&
 
   const std::optional<Tuned> entry = find_tuned(variants, device, binding);
   Selection selection{&variants, variants.choose(shape_of(device, binding), entry ? &*entry : nullptr)};
-  selection.code = variants.code(selection.choice);
   lock.lock();
   if (launched_.size() >= kMostShapesKept) launched_.clear();
   if (revision == revision_) launched_.emplace(std::move(key), selection);
   return selection;
 }
 
+const Halves* Jit::halves_of(size_t kernel, const ir::Kernel& cut, DimId dim) {
+  const std::scoped_lock lock(halves_mutex_);
+  const auto [entry, is_new] = halves_.try_emplace({&cut, dim});
+  std::optional<Halves>& halves = entry->second;
+  if (std::optional<derive::Split> split = is_new ? derive::split_fold(cut, dim) : std::nullopt) {
+    const size_t parts = compilation_.add_kernel(std::move(split->parts.kernel), kernel);
+    const size_t rest = compilation_.add_kernel(std::move(split->rest.kernel), kernel);
+    halves = {std::move(*split), parts, rest};
+  }
+  return halves ? &*halves : nullptr;
+}
+
 std::string Jit::generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const {
   std::deque<solve::Plan> plans;
   std::vector<lower::JoinedStage> members;
   for (const Selection& stage : stages)
-    members.push_back({plans.emplace_back(stage.variants->joinable_plan(stage.choice)), stage.code.kernel->signature});
+    members.push_back(
+        {plans.emplace_back(stage.variants->joinable_plan(stage.choice)), stage.code().kernel->signature});
   const CodeOptions& options = stages[0].variants->options();
   const Target& target = *find_target(options.target);
   std::string text;
@@ -146,7 +158,7 @@ std::string Jit::generate_joined(std::span<const Selection> stages, const std::v
 
 Compiled Jit::join(std::span<const Selection> stages, const std::vector<lower::Link>& links) {
   std::vector<const Module*> apart;
-  for (const Selection& stage : stages) apart.push_back(stage.code.module.get());
+  for (const Selection& stage : stages) apart.push_back(stage.code().module.get());
   const std::scoped_lock lock(joined_mutex_);
   std::shared_ptr<const Module>& module = joined_[{std::move(apart), links}];
   if (!module) {

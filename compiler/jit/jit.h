@@ -7,16 +7,25 @@
 #include <tuple>
 #include <vector>
 
+#include "compiler/derive/split.h"
 #include "compiler/driver/specialise.h"
 #include "compiler/jit/variant_set.h"
 
 namespace tkw {
 
-/// The code that a launch gets, and where it comes from.
+/// The variant that a launch gets.
 struct Selection {
   VariantSet* variants = nullptr;
   solve::Choice choice;
-  Compiled code;
+
+  Compiled code() const { return variants->code(choice); }
+};
+
+/// A split fold, and the indices of its two kernels among the compilation's.
+struct Halves {
+  derive::Split split;
+  size_t parts = 0;
+  size_t rest = 0;
 };
 
 /// Compiles kernels for the arguments that launches bring. The extents of a launch only select among a few
@@ -30,9 +39,12 @@ class Jit {
   /// `kernel` is an index into the compilation's.
   Selection select(size_t kernel, const Device& device, const Binding& binding);
   Compiled compile(size_t kernel, const Device& device, const Binding& binding) {
-    return select(kernel, device, binding).code;
+    return select(kernel, device, binding).code();
   }
   VariantSet& variant_set(size_t kernel, const Device& device, const Binding& binding);
+
+  /// The halves of a cut of `kernel`, if its fold along `dim` can be split. Each is made once.
+  const Halves* halves_of(size_t kernel, const ir::Kernel& cut, DimId dim);
 
   /// The stages of a program as one kernel: see `lower::lower_joined`.
   Compiled join(std::span<const Selection> stages, const std::vector<lower::Link>& links);
@@ -59,6 +71,9 @@ class Jit {
   std::map<std::tuple<const ir::Kernel*, int, ir::Facts>, VariantSet> variant_sets_;  ///< By cut, capability and facts.
   std::map<const VariantSet*, CompileError> refused_;  ///< So that a launch goes straight on to the next cut.
   std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
+
+  std::mutex halves_mutex_;
+  std::map<std::pair<const ir::Kernel*, DimId>, std::optional<Halves>> halves_;
 
   std::mutex joined_mutex_;
   /// By the code that the stages have apart.

@@ -5,6 +5,7 @@
 
 #include "compiler/cost/costs.h"
 #include "compiler/jit/links.h"
+#include "compiler/jit/splits.h"
 #include "compiler/support/arithmetic.h"
 
 namespace tkw {
@@ -30,10 +31,10 @@ class Joiner {
   Joiner(Jit& jit, Plan& plan, const Device& device, Joining joining)
       : jit_(jit), plan_(plan), device_(device), joining_(joining) {
     for (const Step& step : plan.steps) {
-      const size_t kernel = jit.compilation().index_of_stage(plan.expansion.stages[step.first_stage].kernel);
-      const Selection& selection = selections_.emplace_back(jit.select(kernel, device, step.binding));
+      const Selection& selection = selections_.emplace_back(jit.select(step.kernel, device, step.binding));
       const cost::Shape shape = shape_of(device, step.binding);
-      costs_.push_back(selection.variants->join_costs(selection.choice, shape));
+      const bool is_piece = step.kernel >= jit.compilation().kernels().size();
+      costs_.push_back(is_piece ? std::nullopt : selection.variants->join_costs(selection.choice, shape));
       kernels_.push_back({selection.variants->kernel(), step.binding});
       multiprocessors_ = shape.multiprocessors > 0 ? shape.multiprocessors : costs_of(target()).multiprocessors;
     }
@@ -158,8 +159,8 @@ class Joiner {
 }  // namespace
 
 std::vector<program::Callable> callables_of(const std::shared_ptr<Jit>& jit) {
-  const auto compile = [jit](const program::Stage& stage, const Device& device) {
-    return jit->compile(jit->compilation().index_of_stage(stage.kernel), device, stage.binding);
+  const auto compile = [jit](const program::Stage& stage, program::Expansion& expansion, const Device& device) {
+    return steps_of(*jit, jit->compilation().index_of_stage(stage.kernel), device, stage.binding, expansion);
   };
   const auto join = [jit](Plan& plan, const Device& device, Joining joining) {
     if (plan.steps.size() > 1) Joiner(*jit, plan, device, joining).run();

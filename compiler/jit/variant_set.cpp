@@ -5,6 +5,7 @@
 
 #include <sstream>
 
+#include "compiler/derive/split.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
 #include "compiler/jit/cache_key.h"
@@ -53,6 +54,7 @@ VariantSet::VariantSet(const Compilation& compilation, const ir::Kernel& kernel,
       facts_(std::move(facts)),
       options_(std::move(options)),
       subject_(tunable_of(kernel, compilation.defines_of(kernel), facts_, options_.target)),
+      long_folds_(derive::long_folds(kernel)),
       key_(jit.cache ? cache_key(compilation, kernel, facts_, options_) : std::nullopt) {}
 
 std::optional<std::string> VariantSet::find_cached(const std::string& detail) const {
@@ -129,19 +131,30 @@ std::optional<JoinCosts> VariantSet::estimate_join(const solve::Choice& choice, 
   return costs;
 }
 
+cost::Estimate VariantSet::estimate(const cost::Shape& shape) {
+  cost::Estimate best;
+  with_solver([&](solve::Solver& solver, Diagnostics&) {
+    best = solver.rank(shape, solver.usual_effort()).front().estimate.value();
+  });
+  return best;
+}
+
+std::string VariantSet::recall(const std::string& question, const std::function<std::string()>& answer) {
+  constexpr size_t kMostKept = 1 << 12;
+  std::unique_lock lock(slots_mutex_);
+  if (const auto found = answers_.find(question); found != answers_.end()) return found->second;
+  lock.unlock();
+  std::optional<std::string> text = find_cached(question);
+  if (!text) cache(question, text.emplace(answer()));
+  lock.lock();
+  if (answers_.size() >= kMostKept) answers_.clear();
+  return answers_[question] = *text;
+}
+
 std::optional<JoinCosts> VariantSet::join_costs(const solve::Choice& choice, const cost::Shape& shape) {
-  constexpr size_t kMostKept = 1 << 10;
   const std::string question =
       fmt::format("\njoining {} for {} on {}\n", spell(choice), fmt::join(shape.extents, " "), shape.multiprocessors);
-  std::unique_lock lock(slots_mutex_);
-  if (const auto found = join_costs_.find(question); found != join_costs_.end()) return found->second;
-  lock.unlock();
-  const std::optional<std::string> answer = find_cached(question);
-  const std::optional<JoinCosts> costs = answer ? parse_join_costs(*answer) : estimate_join(choice, shape);
-  if (!answer) cache(question, spell(costs));
-  lock.lock();
-  if (join_costs_.size() >= kMostKept) join_costs_.clear();
-  return join_costs_[question] = costs;
+  return parse_join_costs(recall(question, [&] { return spell(estimate_join(choice, shape)); }));
 }
 
 solve::Plan VariantSet::joinable_plan(const solve::Choice& choice) {

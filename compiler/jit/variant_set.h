@@ -41,10 +41,17 @@ class VariantSet {
 
   const ir::Kernel& kernel() const { return kernel_; }
   const Tunable& subject() const { return subject_; }
+  /// See `derive::long_folds`.
+  DimSet long_folds() const { return long_folds_; }
 
   /// That of `entry` if there is one and it still fits, and otherwise the cost model's.
   solve::Choice choose(const cost::Shape& shape, const Tuned* entry);
   Compiled code(const solve::Choice& choice);
+
+  /// What the cost model expects of its own choice.
+  cost::Estimate estimate(const cost::Shape& shape);
+  /// Works out the answer only if neither this set nor the disk cache remembers one.
+  std::string recall(const std::string& question, const std::function<std::string()>& answer);
 
   /// Nothing if the kernel cannot be joined with that choice.
   std::optional<JoinCosts> join_costs(const solve::Choice& choice, const cost::Shape& shape);
@@ -75,6 +82,7 @@ class VariantSet {
   ir::Facts facts_;
   CodeOptions options_;
   Tunable subject_;
+  DimSet long_folds_;
   std::optional<std::string> key_;  ///< What all its entries in the disk cache start with.
 
   std::mutex solver_mutex_;
@@ -83,7 +91,7 @@ class VariantSet {
   size_t runs_ = 0;  ///< Of inference, as of the last choice.
   std::mutex slots_mutex_;
   std::map<solve::Choice, Slot> slots_;
-  std::map<std::string, std::optional<JoinCosts>> join_costs_;  ///< By question.
+  std::map<std::string, std::string> answers_;  ///< By question.
 };
 
 }  // namespace tkw

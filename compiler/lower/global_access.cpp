@@ -11,11 +11,11 @@ namespace {
 
 /// In a joined launch another stage may write what this one only reads.
 const char* coherence_of(const Emitter& e, const Op& load) {
-  return is_constant(e.kernel, load.attributes.param) && !e.is_joined() ? ".nc" : "";
+  // Where launches overlap, the kernel before may still write the tensor after this one has started, and `ptxas` is
+  // free to move such a load above the wait for it.
+  const bool may_change = e.is_joined() || (e.target.overlaps_launches && std::getenv("TKW_NC") == nullptr);
+  return is_constant(e.kernel, load.attributes.param) && !may_change ? ".nc" : "";
 }
-
-}  // namespace
-namespace {
 
 constexpr int64_t kLargestOffset = 1 << 23;
 

@@ -57,16 +57,33 @@ bool is_constant(const Formula& formula) {
   return !mentions(formula, Kind::Extent) && !mentions(formula, Kind::Position) && !mentions(formula, Kind::Scalar);
 }
 
+/// The host computes with 64 bits. This keeps those of a narrower type.
+Formula wrapped(Formula x, Element type) {
+  const int64_t modulus = int64_t{1} << bits_of(type);
+  const Formula bias = Formula::integer(is_unsigned(type) ? 0 : modulus / 2);
+  const Formula biased = Formula::apply(Kind::Add, {std::move(x), bias});
+  return Formula::apply(Kind::Sub, {Formula::apply(Kind::Mod, {biased, Formula::integer(modulus)}), bias});
+}
+
+bool is_narrow_integer(Element type) { return !is_float(type) && type != Element::Bool && bits_of(type) < 64; }
+
 Formula converted(Formula x, Element from, Element to) {
   if (to == Element::Bool) return Formula::apply(Kind::Ne, {std::move(x), Formula::integer(0)});
   if (is_float(from) != is_float(to)) {
-    return Formula::apply(is_float(to) ? Kind::ToReal : Kind::ToInteger, {std::move(x)});
+    x = Formula::apply(is_float(to) ? Kind::ToReal : Kind::ToInteger, {std::move(x)});
+    if (!is_narrow_integer(to)) return x;
+    x = Formula::apply(Kind::Max, {std::move(x), Formula::constant(ir::identity_of(Opcode::Max, to))});
+    return Formula::apply(Kind::Min, {std::move(x), Formula::constant(ir::identity_of(Opcode::Min, to))});
   }
   if (is_float(to) || from == Element::Bool || holds_all(to, from) || is_constant(x)) return x;
-  const int64_t modulus = int64_t{1} << bits_of(to);
-  const Formula bias = Formula::integer(is_unsigned(to) ? 0 : modulus / 2);
-  const Formula biased = Formula::apply(Kind::Add, {std::move(x), bias});
-  return Formula::apply(Kind::Sub, {Formula::apply(Kind::Mod, {biased, Formula::integer(modulus)}), bias});
+  return wrapped(std::move(x), to);
+}
+
+/// As a kernel would compute it in that type.
+Formula narrow_arithmetic(Kind kind, std::vector<Formula> operands, Element type) {
+  if (kind == Kind::Shl || kind == Kind::Shr)
+    operands[1] = Formula::apply(Kind::BitAnd, {std::move(operands[1]), Formula::integer(bits_of(type) - 1)});
+  return wrapped(Formula::apply(kind, std::move(operands)), type);
 }
 
 class Reader {
@@ -99,6 +116,8 @@ class Reader {
     }
     if (!kind && op.code != Opcode::Convert) return inexact(op.code, operands);
     if (!kind) return converted(std::move(operands[0]), kernel_.type(op.operands[0]).element, element);
+    if (context_.is_on_host && is_narrow_integer(element))
+      return narrow_arithmetic(*kind, std::move(operands), element);
     // Sema swaps `x > 0`; a message about it reads better swapped back.
     if ((kind == Kind::Lt || kind == Kind::Le) && operands[0].kind == Kind::Constant) {
       return Formula::apply(kind == Kind::Lt ? Kind::Gt : Kind::Ge, {operands[1], operands[0]});

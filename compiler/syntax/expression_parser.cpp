@@ -194,6 +194,11 @@ Expr parse_expression(Cursor& cursor) {
   return conditional;
 }
 
+Expr parse_sum(Cursor& cursor) {
+  constexpr int kLevelOfSums = 9;
+  return parse_binary(cursor, kLevelOfSums);
+}
+
 Expr parse_value(Cursor& cursor) { return cursor.at("atomic") ? parse_atomic(cursor) : parse_expression(cursor); }
 
 TypeExpr parse_type(Cursor& cursor) {

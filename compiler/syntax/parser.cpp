@@ -101,7 +101,7 @@ Kernel parse_kernel(Cursor& cursor) {
     cursor.list(">", [&] {
       Constant& constant = kernel.constants.emplace_back(Constant{cursor.name("a name")});
       if (!cursor.accept("=")) cursor.fail_expected("`=`", "give a default, as in `<T = bf16>`");
-      constant.value = parse_unary(cursor);
+      constant.value = parse_sum(cursor);
     });
   }
   kernel.settings = kernel.constants.size();

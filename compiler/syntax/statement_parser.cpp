@@ -102,7 +102,7 @@ bool at_invocation(const Cursor& cursor) {
 
 Invocation parse_invocation(Cursor& cursor) {
   Invocation call{cursor.name("a kernel")};
-  if (cursor.accept("<")) call.settings = parse_arguments(cursor, ">", parse_unary);
+  if (cursor.accept("<")) call.settings = parse_arguments(cursor, ">", parse_sum);
   cursor.expect("(");
   call.arguments = parse_arguments(cursor, ")", parse_expression);
   cursor.expect(";");

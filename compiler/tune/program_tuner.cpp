@@ -6,6 +6,8 @@
 #include <chrono>
 #include <set>
 
+#include "compiler/driver/symbols.h"
+#include "compiler/jit/splits.h"
 #include "compiler/tune/scratch.h"
 #include "runtime/program/plan.h"
 
@@ -25,10 +27,13 @@ struct Kind {
 
 class ProgramTuner {
  public:
-  ProgramTuner(Jit& jit, int program, TestBench& bench, const Binding& binding, const Options& options)
+  using Planner = std::function<program::Plan(const Binding&)>;
+
+  ProgramTuner(Jit& jit, Signature signature, Planner planner, TestBench& bench, const Binding& binding,
+               const Options& options)
       : jit_(jit),
-        library_(*jit.compilation().library()),
-        program_(program),
+        signature_(std::move(signature)),
+        planner_(std::move(planner)),
         bench_(bench),
         binding_(binding),
         options_(options) {}
@@ -37,7 +42,7 @@ class ProgramTuner {
     run_on_copies([&](Kind& kind, size_t kernel, const Binding& binding) {
       if (kind.count++ > 0) return;
       const Selection untuned = jit_.select(kernel, *bench_.device(), binding);
-      kind.best.cost = Scratch(bench_, *untuned.variants, binding).cost(untuned.code, kBurst);
+      kind.best.cost = Scratch(bench_, *untuned.variants, binding).cost(untuned.code(), kBurst);
       untuned.variants->with_solver([&](solve::Solver& solver, Diagnostics&) {
         kind.best.estimate =
             solver.consider(untuned.choice, shape_of(*bench_.device(), binding)).estimate.value().seconds;
@@ -65,9 +70,8 @@ class ProgramTuner {
     const std::shared_ptr<Device> device = bench_.device();
     DeviceChecks checks(bench_, default_target(device->capability()));
     Binding copy = binding_;
-    const Signature& signature = library_.programs[program_]->signature;
-    for (int i = 0; i < std::ssize(signature.parameters); ++i) {
-      if (signature.parameters[i].access == Access::In || binding_.tensor(i).empty()) continue;
+    for (int i = 0; i < std::ssize(signature_.parameters); ++i) {
+      if (signature_.parameters[i].access == Access::In || binding_.tensor(i).empty()) continue;
       uint64_t& address = std::get<TensorView>(copy.arguments[i]).address;
       const auto [begin, end] = byte_range(binding_.tensor(i)).value();
       const uint64_t from = address + begin;
@@ -75,15 +79,11 @@ class ProgramTuner {
       bench_.run(checks.copy(from, to, end - begin));
       address = to - begin;
     }
-    const auto compile = [&](const program::Stage& stage, const Device&) {
-      return jit_.compile(jit_.compilation().index_of_stage(stage.kernel), *device, stage.binding);
-    };
-    const program::Plan plan = program::make_plan({jit_.compilation().library(), program_, compile}, *device, copy);
+    const program::Plan plan = planner_(copy);
     const uint64_t workspace = allocate(plan.workspace_bytes + 1);
     for (const program::Step& step : plan.steps) {
-      const size_t kernel = jit_.compilation().index_of_stage(plan.expansion.stages[step.first_stage].kernel);
       const Binding binding = plan.binding_in(step, workspace);
-      visit(kind_of(kernel, binding), kernel, binding);
+      visit(kind_of(step.kernel, binding), step.kernel, binding);
       bench_.run(step.code.prepare(device, binding));
     }
   }
@@ -133,8 +133,8 @@ class ProgramTuner {
 
   Clock::time_point start_ = Clock::now();
   Jit& jit_;
-  const program::Library& library_;
-  int program_;
+  Signature signature_;
+  Planner planner_;
   TestBench& bench_;
   const Binding& binding_;
   const Options& options_;
@@ -148,8 +148,20 @@ class ProgramTuner {
 
 }  // namespace
 
-Tuning tune_program(Jit& jit, int program, TestBench& bench, const Binding& binding, const Options& options) {
-  return ProgramTuner(jit, program, bench, binding, options).run();
+Tuning tune_program(Jit& jit, program::Callable program, TestBench& bench, const Binding& binding,
+                    const Options& options) {
+  program.join = nullptr;
+  const auto planner = [&](const Binding& copy) { return make_plan(program, *bench.device(), copy); };
+  return ProgramTuner(jit, program.definition().signature, planner, bench, binding, options).run();
+}
+
+Tuning tune_kernel(Jit& jit, size_t kernel, TestBench& bench, const Binding& binding, const Options& options) {
+  const auto compile = [&](const program::Stage& stage, program::Expansion& expansion, const Device& device) {
+    return steps_of(jit, kernel, device, stage.binding, expansion);
+  };
+  const auto planner = [&](const Binding& copy) { return program::make_plan(compile, *bench.device(), copy); };
+  if (planner(binding).steps.size() == 1) return tune(jit, kernel, bench, binding, options);
+  return ProgramTuner(jit, pinned_signature(jit.compilation().kernel(kernel)), planner, bench, binding, options).run();
 }
 
 }  // namespace tkw::tune

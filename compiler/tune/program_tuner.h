@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/tune/tuner.h"
-#include "runtime/program/expansion.h"
+#include "runtime/program/plan.h"
 
 namespace tkw::tune {
 
@@ -10,6 +10,10 @@ namespace tkw::tune {
 ///
 /// A trial is of the whole program: its cost is the sum of the stages', and its settings name their kernels, as in
 /// `gemm.BM`, or `gemm#2.BM` for the second of that name. The last trial has every stage's winner, and is the best.
-Tuning tune_program(Jit& jit, int program, TestBench& bench, const Binding& binding, const Options& options);
+Tuning tune_program(Jit& jit, program::Callable program, TestBench& bench, const Binding& binding,
+                    const Options& options);
+
+/// As `tune` does, unless the launch splits a fold. Its pieces are then tuned as the stages of a program are.
+Tuning tune_kernel(Jit& jit, size_t kernel, TestBench& bench, const Binding& binding, const Options& options);
 
 }  // namespace tkw::tune

@@ -53,10 +53,10 @@ tkw_error* current_error() noexcept {
   }
 }
 
-void add_kernel(tkw_module& module, Signature signature, tkw_kernel::Resolve resolve) {
+void add_kernel(tkw_module& module, Signature signature, program::Compile compile) {
   tkw_kernel& kernel = module.kernels.emplace_back();
   kernel.signature = std::move(signature);
-  kernel.resolve = std::move(resolve);
+  kernel.compile = std::move(compile);
   for (const Parameter& parameter : kernel.signature.parameters) {
     std::vector<const char*>& dims = kernel.dim_names.emplace_back();
     for (const int dim : parameter.dims) dims.push_back(kernel.signature.dims[dim].name.c_str());
@@ -81,10 +81,7 @@ void add_program(tkw_module& module, program::Callable callable) {
 void add_kernels(tkw_module& module, std::string text) {
   module.compiled = std::make_shared<const Module>(std::move(text));
   for (const KernelManifest& kernel : module.compiled->manifest().kernels) {
-    if (kernel.stage) continue;
-    const Compiled compiled{module.compiled, &kernel};
-    add_kernel(module, kernel.signature,
-               [compiled](const Device& device, const Binding&) { return compiled.on(device); });
+    if (!kernel.stage) add_kernel(module, kernel.signature, program::compile_as({module.compiled, &kernel}));
   }
   for (program::Callable& callable : program::callables_of(module.compiled)) add_program(module, std::move(callable));
 }

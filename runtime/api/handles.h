@@ -53,11 +53,8 @@ struct tkw_error {
 };
 
 struct tkw_kernel {
-  /// Finds or makes the code for a launch.
-  using Resolve = std::function<tkw::Compiled(const tkw::Device&, const tkw::Binding&)>;
-
   tkw::Signature signature;
-  Resolve resolve;                                ///< Of a kernel.
+  tkw::program::Compile compile;                  ///< Of a kernel.
   std::optional<tkw::program::Callable> program;  ///< Of a program.
   mutable tkw::api::RecentLaunches recent;        ///< On GPUs.
   std::shared_ptr<void> jit;                      ///< The `tkw::Jit` behind it, if it compiles just in time,
@@ -117,7 +114,7 @@ Options read_options(const Options* given) {
   return options;
 }
 
-void add_kernel(tkw_module& module, Signature signature, tkw_kernel::Resolve resolve);
+void add_kernel(tkw_module& module, Signature signature, program::Compile compile);
 void add_program(tkw_module& module, program::Callable callable);
 /// Adds every kernel and program of a compiled module.
 void add_kernels(tkw_module& module, std::string text);

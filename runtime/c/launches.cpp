@@ -11,7 +11,8 @@ struct tkw_prepared {
   tkw::Compiled compiled;
   std::shared_ptr<tkw::cuda::Gpu> gpu;  ///< Null on the simulator.
   tkw::Launch launch;
-  std::shared_ptr<const tkw::api::ProgramLaunch> program;  ///< In place of the code and the launch of a kernel.
+  std::shared_ptr<const tkw::api::ProgramLaunch>
+      program;  ///< In place of the code and the launch, if there are several.
 };
 
 namespace tkw::api {
@@ -24,15 +25,18 @@ const std::shared_ptr<Device>& simulator() {
 }
 
 tkw_prepared prepare(const tkw_kernel& kernel, const tkw_argument* arguments, size_t count) {
-  const Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments, count));
+  Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments, count));
   const int place = common_place(kernel.signature, {arguments, count});
   tkw_prepared prepared{.gpu = place == kHost ? nullptr : cuda::Gpu::get(place)};
   const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
-  if (kernel.program) {
-    prepared.program = std::make_shared<ProgramLaunch>(*kernel.program, device, prepared.gpu, binding);
+  program::Plan plan =
+      kernel.program ? make_plan(*kernel.program, *device, binding) : make_plan(kernel.compile, *device, binding);
+  if (kernel.program || plan.steps.size() > 1) {
+    prepared.program =
+        std::make_shared<ProgramLaunch>(kernel.signature, std::move(binding), std::move(plan), device, prepared.gpu);
     return prepared;
   }
-  prepared.compiled = kernel.resolve(*device, binding);
+  prepared.compiled = std::move(plan.steps[0].code);
   prepared.launch = prepared.compiled.prepare(device, binding);
   return prepared;
 }
@@ -86,8 +90,8 @@ tkw_error* tkw_launch(const tkw_kernel* kernel, const tkw_argument* arguments, s
 tkw_error* tkw_workspace_size(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count, size_t* size) {
   return guarded([&] {
     *required(size, "size") = 0;
-    if (required(kernel, "kernel")->program)
-      *size = tkw_prepared_workspace_size(tkw::api::recall_or_prepare(*kernel, arguments, count).get());
+    *size =
+        tkw_prepared_workspace_size(tkw::api::recall_or_prepare(*required(kernel, "kernel"), arguments, count).get());
   });
 }
 

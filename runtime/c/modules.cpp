@@ -85,8 +85,6 @@ tkw_error* tkw_module_find(const tkw_module* module, const char* name, const tkw
 
 const char* tkw_kernel_name(const tkw_kernel* kernel) { return kernel->signature.name.c_str(); }
 
-int32_t tkw_kernel_is_program(const tkw_kernel* kernel) { return kernel->program ? 1 : 0; }
-
 const tkw_parameter* tkw_kernel_parameter(const tkw_kernel* kernel, size_t index) {
   return item_at(kernel->parameters, index);
 }

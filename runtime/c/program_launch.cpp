@@ -27,13 +27,13 @@ void run_all(const std::vector<Launch>& launches, void* stream) {
 
 }  // namespace
 
-ProgramLaunch::ProgramLaunch(const program::Callable& callable, std::shared_ptr<Device> device,
-                             std::shared_ptr<cuda::Gpu> gpu, Binding binding)
+ProgramLaunch::ProgramLaunch(Signature signature, Binding binding, program::Plan plan, std::shared_ptr<Device> device,
+                             std::shared_ptr<cuda::Gpu> gpu)
     : device_(std::move(device)),
       gpu_(std::move(gpu)),
-      definition_(callable.library->programs[callable.program]),
+      signature_(std::move(signature)),
       binding_(std::move(binding)),
-      plan_(program::make_plan(callable, *device_, binding_)) {}
+      plan_(std::move(plan)) {}
 
 size_t ProgramLaunch::workspace_bytes() const {
   return plan_.workspace_bytes > 0 ? plan_.workspace_bytes + program::kAlignment : 0;
@@ -51,16 +51,15 @@ const std::string& ProgramLaunch::text() const {
 }
 
 void ProgramLaunch::check(Workspace workspace) const {
-  const Signature& signature = definition_->signature;
   if (workspace.bytes < workspace_bytes()) {
     throw ArgumentError(fmt::format("the workspace has {} bytes, but with these arguments {} needs {}", workspace.bytes,
-                                    signature.name, workspace_bytes()));
+                                    signature_.name, workspace_bytes()));
   }
   const auto used = TensorView::dense(reinterpret_cast<uint64_t>(workspace.address), Element::U8,
                                       std::array{static_cast<int64_t>(workspace_bytes())});
-  for (int i = 0; i < std::ssize(signature.parameters); ++i) {
-    if (signature.parameters[i].is_tensor && overlap(binding_.tensor(i), used) != Overlap::No)
-      refuse_argument(signature, i, "overlaps the workspace");
+  for (int i = 0; i < std::ssize(signature_.parameters); ++i) {
+    if (signature_.parameters[i].is_tensor && overlap(binding_.tensor(i), used) != Overlap::No)
+      refuse_argument(signature_, i, "overlaps the workspace");
   }
 }
 

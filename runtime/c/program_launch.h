@@ -19,12 +19,13 @@ struct Workspace {
   size_t bytes = 0;
 };
 
-/// A launch of a program, with its checks done and its code found. It may run any number of times, from any thread.
+/// A launch of a program or of a split fold, with its checks done and its code found. It may run any number of times,
+/// from any thread.
 class ProgramLaunch {
  public:
   /// `gpu` is `device`, or null for the simulator.
-  ProgramLaunch(const program::Callable& callable, std::shared_ptr<Device> device, std::shared_ptr<cuda::Gpu> gpu,
-                Binding binding);
+  ProgramLaunch(Signature signature, Binding binding, program::Plan plan, std::shared_ptr<Device> device,
+                std::shared_ptr<cuda::Gpu> gpu);
 
   /// With room to align it.
   size_t workspace_bytes() const;
@@ -48,7 +49,7 @@ class ProgramLaunch {
 
   std::shared_ptr<Device> device_;
   std::shared_ptr<cuda::Gpu> gpu_;
-  std::shared_ptr<const program::Definition> definition_;
+  Signature signature_;
   Binding binding_;
   program::Plan plan_;
 

@@ -214,10 +214,11 @@ void check_overlaps(const Signature& signature, const Binding& binding, int writ
     if (other == written || !signature.parameters[other].is_tensor) continue;
     if (is_in_place(signature, binding, written, other)) continue;
     if (const Overlap found = overlap(binding.tensor(written), binding.tensor(other)); found != Overlap::No) {
-      refuse_argument(signature, written,
-                      fmt::format("is written, and {} '{}': they may share memory only as the same view, with the same "
-                                  "dimensions and no subscript",
-                                  verb(found), signature.parameters[other].name));
+      refuse_argument(
+          signature, written,
+          fmt::format("is written, and {} '{}': they may share memory only as the same view, with the same "
+                      "dimensions and no subscript, and if a program reads one only before it writes the other",
+                      verb(found), signature.parameters[other].name));
     }
   }
 }

@@ -118,16 +118,10 @@ class Expander {
   void execute(Frame& frame, const Declare& declare) {
     count_step();
     const Temp& temp = frame.program.temps[declare.temp];
-    const int size = storage_bytes(temp.element);
     std::vector<int64_t> extents;
     for (const Formula& extent : declare.extents)
       extents.push_back(std::clamp<int64_t>(frame.integer(extent), 0, kExtentLimit));
-    std::vector<int64_t> padded = extents;
-    if (!temp.is_dense && extents.size() > 1 && extents.back() * size > kLongRow)
-      padded.back() = round_up(extents.back(), kRowAlignment / size);
-    TensorView view = TensorView::dense(0, temp.element, padded);
-    view.address = expansion_.allocate(temp.name, std::min(size_of(view), kMostBytes) * size);
-    std::ranges::copy(extents, view.extents.begin());
+    const TensorView view = expansion_.add_temp(temp, extents);
     frame.tensors[frame.program.signature.parameters.size() + declare.temp] = {view, add_blank(temp.name, view)};
   }
 
@@ -182,10 +176,13 @@ class Expander {
   static void note_accesses(const Signature& callee, const Binding& binding, const std::vector<Blank*>& blanks) {
     for (int i = 0; i < std::ssize(blanks); ++i) {
       if (blanks[i] == nullptr || callee.parameters[i].access == Access::Out) continue;
-      const WriteLog::Answer answer = blanks[i]->log.ask(binding.tensor(i));
+      const WriteLog::Answer answer = blanks[i]->log.ask(binding.tensor(i), !callee.parameters[i].subscripted);
       blanks[i]->needs_clearing |= answer == WriteLog::Answer::Unsure;
       if (answer == WriteLog::Answer::Unwritten)
-        refuse_argument(callee, i, fmt::format("reads elements of '{}' that nothing has written", blanks[i]->name));
+        refuse_argument(
+            callee, i,
+            fmt::format("reads elements of '{0}' that nothing has written; for zeros, start with `{0} = 0;`",
+                        blanks[i]->name));
     }
     for (int i = 0; i < std::ssize(blanks); ++i) {
       const Parameter& parameter = callee.parameters[i];
@@ -212,6 +209,17 @@ uint64_t Expansion::allocate(std::string name, int64_t bytes) {
     throw ArgumentError(fmt::format("the temp '{}' is larger than any memory", name));
   temps.push_back({std::move(name), address, round_up(bytes, kAlignment)});
   return address;
+}
+
+TensorView Expansion::add_temp(const Temp& temp, std::span<const int64_t> extents) {
+  const int size = storage_bytes(temp.element);
+  std::vector<int64_t> padded(extents.begin(), extents.end());
+  if (!temp.is_dense && extents.size() > 1 && extents.back() * size > kLongRow)
+    padded.back() = round_up(extents.back(), kRowAlignment / size);
+  TensorView view = TensorView::dense(0, temp.element, padded);
+  view.address = allocate(temp.name, std::min(size_of(view), kMostBytes) * size);
+  std::ranges::copy(extents, view.extents.begin());
+  return view;
 }
 
 std::optional<int> Expansion::temp_of(const TensorView& view) const {

@@ -18,15 +18,23 @@ std::vector<Launch> Plan::launches(const std::shared_ptr<Device>& device, uint64
   return all;
 }
 
+Compile compile_as(Compiled code) {
+  return [code = std::move(code)](const Stage& stage, Expansion&, const Device& device) {
+    return std::vector<Step>{{code.on(device), stage.binding}};
+  };
+}
+
 std::vector<Callable> callables_of(const std::shared_ptr<const Module>& module) {
   const auto library = std::make_shared<Library>(Library{module->manifest().programs});
-  std::map<int, Compiled> code;
+  std::map<int, Compile> code;
   for (const KernelManifest& kernel : module->manifest().kernels) {
     if (!kernel.stage) continue;
     library->kernels[*kernel.stage] = kernel.signature;
-    code[*kernel.stage] = {module, &kernel};
+    code[*kernel.stage] = compile_as({module, &kernel});
   }
-  const auto compile = [code](const Stage& stage, const Device& device) { return code.at(stage.kernel).on(device); };
+  const auto compile = [code](const Stage& stage, Expansion& expansion, const Device& device) {
+    return code.at(stage.kernel)(stage, expansion, device);
+  };
   std::vector<Callable> callables;
   for (int program = 0; program < std::ssize(library->programs); ++program) {
     if (library->programs[program]->is_exported) callables.push_back({library, program, compile});
@@ -38,11 +46,12 @@ Plan make_plan(const Callable& callable, const Device& device, const Binding& bi
   const Definition& definition = callable.definition();
   Plan plan{expand(*callable.library, callable.program, binding)};
   for (int index = 0; index < std::ssize(plan.expansion.stages); ++index) {
-    const Stage& stage = plan.expansion.stages[index];
-    Compiled code = callable.compile(stage, device);
-    // A step that launched nothing could not pass on what the ones round it wait for.
-    if (stage.binding.evaluate_integer(choose_variant(*code.kernel, stage.binding).clusters) != 0)
-      plan.steps.push_back({std::move(code), stage.binding, index});
+    for (Step& step : callable.compile(plan.expansion.stages[index], plan.expansion, device)) {
+      step.first_stage = index;
+      // A step that launched nothing could not pass on what the ones round it wait for.
+      if (step.binding.evaluate_integer(choose_variant(*step.code.kernel, step.binding).clusters) != 0)
+        plan.steps.push_back(std::move(step));
+    }
   }
   if (callable.join && definition.joining != Joining::Never) callable.join(plan, device, definition.joining);
   if (definition.overlaps) {
@@ -51,6 +60,14 @@ Plan make_plan(const Callable& callable, const Device& device, const Binding& bi
     mark_streamed_inputs(plan);
   }
   lay_out_workspace(plan);
+  return plan;
+}
+
+Plan make_plan(const Compile& compile, const Device& device, Binding binding) {
+  Plan plan;
+  const Stage& stage = plan.expansion.stages.emplace_back(Stage{.binding = std::move(binding)});
+  plan.steps = compile(stage, plan.expansion, device);
+  if (!plan.expansion.temps.empty()) lay_out_workspace(plan);
   return plan;
 }
 

@@ -10,13 +10,14 @@
 
 namespace tkw::program {
 
-/// One launch of a program: a stage, or several that are joined.
+/// One launch: a stage, several that are joined, or a piece of one whose fold is split.
 struct Step {
   Compiled code;
   Binding binding;  ///< With the imaginary addresses of temps.
   int first_stage = 0;
   int stage_count = 1;  ///< 0 for the one that zeroes the counters of joined steps.
   Neighbourhood neighbourhood;
+  size_t kernel = 0;  ///< If a compiler made it and it is not joined: the number by which that knows the kernel.
 
   const Signature& signature() const { return code.kernel->signature; }
 };
@@ -28,7 +29,7 @@ struct Placement {
   int last_step = -1;
 };
 
-/// All about a launch of a program but the address of its workspace.
+/// All about a launch of a program or a kernel but the address of its workspace.
 struct Plan {
   Expansion expansion;
   std::vector<Step> steps;
@@ -40,11 +41,17 @@ struct Plan {
   std::vector<Launch> launches(const std::shared_ptr<Device>& device, uint64_t workspace) const;
 };
 
+/// Finds or makes the code of a stage. That may take several steps, and more temps.
+using Compile = std::function<std::vector<Step>(const Stage&, Expansion&, const Device&)>;
+
+/// For one that was compiled ahead of time.
+Compile compile_as(Compiled code);
+
 /// A program, and where the code of its stages comes from.
 struct Callable {
   std::shared_ptr<const Library> library;
   int program = 0;
-  std::function<Compiled(const Stage&, const Device&)> compile;
+  Compile compile;
   /// May replace runs of steps, each of one stage, by joined ones. Only a compiler has it.
   std::function<void(Plan&, const Device&, Joining)> join;
 
@@ -56,6 +63,8 @@ std::vector<Callable> callables_of(const std::shared_ptr<const Module>& module);
 
 /// Checks every stage and finds its code. Throws as `expand` does, and whatever compiling throws.
 Plan make_plan(const Callable& callable, const Device& device, const Binding& binding);
+/// The same for a kernel alone.
+Plan make_plan(const Compile& compile, const Device& device, Binding binding);
 
 /// Whether one writes memory that the other uses.
 bool conflicts(const Parameter& first, const TensorView& a, const Parameter& second, const TensorView& b);

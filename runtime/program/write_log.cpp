@@ -34,7 +34,7 @@ void WriteLog::add(const TensorView& view, bool complete) {
   writes_.push_back({view, complete});
 }
 
-WriteLog::Answer WriteLog::ask(const TensorView& view) const {
+WriteLog::Answer WriteLog::ask(const TensorView& view, bool all) const {
   if (missing_ <= 0 || view.empty()) return Answer::Written;
   if (writes_.size() == kMostWrites) return Answer::Unsure;
   // Repeats do not count, and a view whose positions share addresses otherwise is known only to have some element.
@@ -42,7 +42,7 @@ WriteLog::Answer WriteLog::ask(const TensorView& view) const {
   for (int axis = 0; axis < view.rank; ++axis) {
     if (view.strides[axis] == 0) distinct.extents[axis] = 1;
   }
-  int64_t wanted = self_overlap(distinct) == Overlap::No ? size_of(distinct) : 1;
+  int64_t wanted = all && self_overlap(distinct) == Overlap::No ? size_of(distinct) : 1;
   for (const Write& write : writes_) {
     if (overlap(write.view, view) == Overlap::No) continue;
     if (write.complete && surely_holds(write.view, view)) return Answer::Written;

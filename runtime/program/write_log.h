@@ -16,8 +16,8 @@ class WriteLog {
 
   /// Unless it is `complete`, the stage may have left some of the view's elements as they were.
   void add(const TensorView& view, bool complete);
-  /// `Unwritten` if that is so of any element.
-  Answer ask(const TensorView& view) const;
+  /// `Unwritten` if that is surely so of an element that is read. Unless it reads `all`, which those are is not known.
+  Answer ask(const TensorView& view, bool all) const;
 
  private:
   struct Write {

@@ -74,6 +74,54 @@ def test_what_no_stage_writes_keeps_its_starting_value(device, start, odd):
     np.testing.assert_array_equal(y, x if odd is None else np.where(x % 2, odd, x))
 
 
+@pytest.mark.parametrize("rows", [3, 600])
+@pytest.mark.parametrize(
+    "turn", ["scale(x, t); if @L == L - 2 { y = last; }", "if @L == L - 2 { y = last; } scale(x, t);"]
+)
+def test_a_loop_that_fills_a_temp_reads_zeros_ahead_of_itself(sim, turn, rows):
+    program = f"""program p(x: f32[L, N], out y: f32[L2]) {{
+      dim L2 = L;
+      temp t: f32[L, N];
+      let last = t[L: @L2, N: 0];
+      for L {{ {turn} }}
+    }}"""
+    y = run(sim, program, x=np.ones((rows, 4), np.float32))
+    assert (y[0], y[-1]) == (2, 0)
+
+
+def test_a_subscript_may_read_just_the_part_that_is_written(device):
+    program = """kernel head(x: f32[Q], out y: f32[N]) { workgroup N by 64; y = x[Q: @N]; }
+    program p(x: f32[N], out y: f32[N]) { dim Q = 512; temp t: f32[Q] = undefined; t[Q: @N] = x; head(t, y); }"""
+    np.testing.assert_array_equal(run(device, program, x=counting(100)), counting(100))
+
+
+@pytest.mark.parametrize(
+    ("declared", "value", "expression", "expected"),
+    [
+        ("u32", 123456789, "(a * 1664525 + 1013904223) >> 16", 14043),
+        ("u32", 3, "(a - 5) % 7", 2),
+        ("i32", 100000, "a * a % 1000", 408),
+        ("i32", 1, "a << 33", 2),
+        ("f32", 1e20, "i32(a)", 2**31 - 1),
+    ],
+)
+def test_integer_scalars_are_those_of_a_kernel(ref, declared, value, expression, expected):
+    for keyword in "kernel", "program":
+        assert ref.run(f"{keyword} p(a: {declared}, out y: i64[]) {{ y = {expression}; }}", a=value) == expected
+
+
+def test_a_program_works_in_place_if_it_reads_before_it_writes(device):
+    stacked = "program p(inout y: f32[N]) { dim L = 2; for L { chain(y, y); } }"
+    np.testing.assert_array_equal(run(device, CHAIN + stacked, y=counting(100)), 256 * counting(100))
+    with pytest.raises(KernelError, match="reads one only before it writes the other"):
+        run(device, CHAIN.replace("scale(a, b);", "y = a; scale(x, b);") + stacked, y=counting(100))
+
+
+def test_a_copy_converts_between_any_types(device):
+    program = "program p(x: f32[N], out y: f32[N]) { temp i: i32[N] = x; temp b: bool[N] = i; y = b; }"
+    np.testing.assert_array_equal(run(device, program, x=np.float32([0.5, -1.5, 3])), [0, 1, 1])
+
+
 def test_a_temp_is_zeroed_only_if_it_must_be(tmp_path):
     def stages(writer, start=""):
         program = f"program p(x: f32[N], out y: f32[N]) {{ temp t: f32[N] {start}; {writer}(x, t); scale(t, y); }}"

@@ -48,11 +48,13 @@ def test_a_program_is_called_as_a_kernel_is(module):
     assert module.affine(x[:0]).shape == (0,)
 
 
-def test_a_written_tensor_shares_memory_with_no_other(module):
+def test_a_written_tensor_shares_memory_only_as_the_same_view(module):
     x = np.ones(10, np.float32)
     with pytest.raises(tkw.ArgumentError, match="overlaps"):
-        module.affine(x, x)
+        module.affine(x[1:], x[:-1])
     assert (x == 1).all()
+    module.affine(x, x)
+    assert (x == 4).all()
 
 
 def test_a_saved_module_keeps_its_programs(tmp_path):

@@ -128,8 +128,10 @@ Symbols::value_type interpret_stage(const ir::Kernel& kernel, const Binding& bin
 
 Symbols symbols_of(const LoadedKernel& loaded, const program::Plan& plan, const Device& device) {
   Symbols symbols;
-  for (const program::Stage& stage : plan.expansion.stages)
-    symbols.push_back(choose_variant(*loaded.compile(stage, device).kernel, stage.binding).symbols);
+  for (const program::Stage& stage : plan.expansion.stages) {
+    const program::Step step = loaded.first_step(stage, device);
+    symbols.push_back(choose_variant(*step.code.kernel, step.binding).symbols);
+  }
   return symbols;
 }
 

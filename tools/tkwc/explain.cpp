@@ -7,6 +7,7 @@
 #include "compiler/driver/symbols.h"
 #include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
+#include "compiler/jit/splits.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/sim/simulator.h"
 #include "tools/tkwc/commands.h"
@@ -16,13 +17,6 @@
 
 namespace tkw::tool {
 namespace {
-
-/// What compiling ahead of time would make, or `run` if the command line describes arguments.
-KernelJob job_of(const Compilation& compilation, size_t kernel, const Options& options, const CodeOptions& code) {
-  if (options.sizes.empty() && options.views.empty()) return job_ahead_of_time(compilation, kernel, {}, code);
-  return job_for_launch(compilation, kernel, imagine_tensors(pinned_signature(compilation.kernels()[kernel]), options),
-                        code);
-}
 
 /// Scalars without a default are 1.
 Binding imagine_arguments(const Signature& signature, const Options& options) {
@@ -41,25 +35,47 @@ bool has_every_extent(const Signature& signature, const Options& options) {
                              [&](const Dimension& dim) { return dim.extent || options.sizes.contains(dim.name); });
 }
 
-/// Reports on a launch, and gives a job for each different stage of it.
-std::vector<KernelJob> explain_launch(Jit& jit, const program::Callable& program, const Options& options,
-                                      const CodeOptions& code, explain::Report& report) {
-  const std::unique_ptr<Device> device = sim::make_device();
-  const program::Plan plan = make_plan(program, *device, imagine_arguments(program.definition().signature, options));
-  report.programs.push_back(explain::report_on(program, plan, code.target));
+/// One for each different step of a plan that joins none.
+std::vector<KernelJob> jobs_of(const Compilation& compilation, const program::Plan& plan, const CodeOptions& code) {
   std::vector<KernelJob> jobs;
-  std::set<std::pair<int, std::vector<int64_t>>> seen;
-  for (const program::Stage& stage : plan.expansion.stages) {
-    if (!seen.emplace(stage.kernel, stage.binding.extents).second) continue;
-    const size_t index = jit.compilation().index_of_stage(stage.kernel);
-    KernelJob& job = jobs.emplace_back(job_for_launch(jit.compilation(), index, stage.binding, code));
+  std::set<std::pair<size_t, std::vector<int64_t>>> seen;
+  for (const program::Step& step : plan.steps) {
+    if (!seen.emplace(step.kernel, step.binding.extents).second) continue;
+    KernelJob& job = jobs.emplace_back(job_for_launch(compilation, step.kernel, step.binding, code));
     const ir::Kernel& kernel = *job.kernel;
     for (const DimId dim : kernel.dims.ids()) {
       if (!kernel[dim].extent && !kernel[dim].twin_of)
-        job.sizes[kernel[dim].name] = {std::max<int64_t>(stage.binding.extents[dim.index], 1)};
+        job.sizes[kernel[dim].name] = {std::max<int64_t>(step.binding.extents[dim.index], 1)};
     }
   }
   return jobs;
+}
+
+/// Reports on a launch, and gives the jobs of its stages.
+std::vector<KernelJob> explain_launch(Jit& jit, program::Callable program, const Options& options,
+                                      const CodeOptions& code, explain::Report& report) {
+  const std::unique_ptr<Device> device = sim::make_device();
+  const Signature& signature = program.definition().signature;
+  const Binding binding = imagine_arguments(signature, options);
+  report.programs.push_back(
+      explain::report_on(signature.name, *program.library, make_plan(program, *device, binding), code.target));
+  program.join = nullptr;
+  return jobs_of(jit.compilation(), make_plan(program, *device, binding), code);
+}
+
+/// What compiling ahead of time would make, or `run` if the command line describes arguments.
+std::vector<KernelJob> explain_kernel(const std::shared_ptr<Jit>& jit, size_t kernel, const Options& options,
+                                      const CodeOptions& code, explain::Report& report) {
+  const Compilation& compilation = jit->compilation();
+  if (options.sizes.empty() && options.views.empty()) return {job_ahead_of_time(compilation, kernel, {}, code)};
+  const Signature signature = pinned_signature(compilation.kernel(kernel));
+  const Binding binding = imagine_tensors(signature, options);
+  KernelJob whole = job_for_launch(compilation, kernel, binding, code);
+  if (derive::long_folds(*whole.kernel).empty()) return {std::move(whole)};
+  const program::Plan plan = make_plan(compile_with(jit, kernel), *sim::make_device(), binding);
+  if (plan.steps.size() == 1) return {std::move(whole)};
+  report.programs.push_back(explain::report_on(signature.name, *compilation.library(), plan, code.target));
+  return jobs_of(compilation, plan, code);
 }
 
 }  // namespace
@@ -81,7 +97,7 @@ void explain(const Options& options) {
     jobs = explain_launch(*jit, *main, options, request.code, report);
   } else if (programs.empty()) {
     for (size_t kernel = 0; kernel < compilation.kernels().size(); ++kernel)
-      jobs.push_back(job_of(compilation, kernel, options, request.code));
+      std::ranges::move(explain_kernel(jit, kernel, options, request.code, report), std::back_inserter(jobs));
   } else {
     for (const program::Callable& program : programs)
       report.programs.push_back(explain::report_on(program, request.code.target));

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "compiler/driver/symbols.h"
+#include "compiler/jit/splits.h"
 #include "runtime/module/files.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/output.h"
@@ -61,7 +62,9 @@ const program::Callable* main_program(const std::vector<program::Callable>& prog
 
 LoadedKernel::LoadedKernel(const Options& options) : path_(options.input.path) {
   path_.ends_with(".ptx") ? load_module(options) : load_source(options);
-  if (program_) signature_ = program_->definition().signature;
+  if (!program_) return;
+  signature_ = program_->definition().signature;
+  compile_ = program_->compile;
 }
 
 void LoadedKernel::load_module(const Options& options) {
@@ -76,14 +79,15 @@ void LoadedKernel::load_module(const Options& options) {
   }
   const std::vector<program::Callable> programs = program::callables_of(module);
   if (const size_t chosen = choose(names, programs, options.input); chosen < kernels.size()) {
-    given_ = for_target({module, kernels[chosen]}, options.target, path_);
-    signature_ = given_.kernel->signature;
+    compile_ = program::compile_as(for_target({module, kernels[chosen]}, options.target, path_));
+    signature_ = kernels[chosen]->signature;
   } else {
     program_ = programs[chosen - kernels.size()];
-    program_->compile = [own = program_->compile, target = options.target, path = path_](const program::Stage& stage,
-                                                                                         const Device& device) {
-      const Compiled code = own(stage, device);
-      return device.capability() == 0 ? for_target(code, target, path) : code;
+    program_->compile = [own = program_->compile, target = options.target, path = path_](
+                            const program::Stage& stage, program::Expansion& expansion, const Device& device) {
+      std::vector<program::Step> steps = own(stage, expansion, device);
+      if (device.capability() == 0) steps[0].code = for_target(steps[0].code, target, path);
+      return steps;
     };
   }
 }
@@ -100,6 +104,7 @@ void LoadedKernel::load_source(const Options& options) {
   index_ = choose(names, programs, options.input);
   if (index_ < names.size()) {
     signature_ = pinned_signature(compilation.kernels()[index_]);
+    compile_ = compile_with(jit_, index_);
   } else {
     program_ = programs[index_ - names.size()];
   }
@@ -116,15 +121,12 @@ program::Expansion LoadedKernel::expand(const Binding& binding) const {
 }
 
 program::Plan LoadedKernel::plan(const Device& device, const Binding& binding) const {
-  if (program_) return program::make_plan(*program_, device, binding);
-  program::Plan plan{expand(binding)};
-  plan.steps.push_back({compile(plan.expansion.stages[0], device), binding});
-  return plan;
+  return program_ ? make_plan(*program_, device, binding) : make_plan(compile_, device, binding);
 }
 
-Compiled LoadedKernel::compile(const program::Stage& stage, const Device& device) const {
-  if (program_) return program_->compile(stage, device);
-  return jit_ ? jit_->compile(index_, device, stage.binding) : given_.on(device);
+program::Step LoadedKernel::first_step(const program::Stage& stage, const Device& device) const {
+  program::Expansion scratch;
+  return compile_(stage, scratch, device).front();
 }
 
 const ir::Kernel& LoadedKernel::source(const program::Stage& stage) const {

@@ -25,7 +25,8 @@ class LoadedKernel {
   program::Expansion expand(const Binding& binding) const;
   /// Source is compiled for these arguments on this device.
   program::Plan plan(const Device& device, const Binding& binding) const;
-  Compiled compile(const program::Stage& stage, const Device& device) const;
+  /// The first launch of a stage, when it is joined to no other.
+  program::Step first_step(const program::Stage& stage, const Device& device) const;
   /// Throws `Error` if the file was a module.
   const ir::Kernel& source(const program::Stage& stage) const;
 
@@ -36,7 +37,7 @@ class LoadedKernel {
   std::string path_;
   std::shared_ptr<Jit> jit_;  ///< For source.
   size_t index_ = 0;
-  Compiled given_;  ///< For a kernel of a module.
+  program::Compile compile_;
   std::optional<program::Callable> program_;
   Signature signature_;
 };

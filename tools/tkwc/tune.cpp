@@ -36,7 +36,8 @@ void show_trial(const tune::Tuning& tuning, const tune::TestBench& bench) {
   const std::string outcome = trial.fault.empty() ? describe_cost(trial, bench) : "left out: " + trial.fault;
   const char* note = tuning.trials.size() == 1 ? ", untuned" : tuning.best + 1 == tuning.trials.size() ? ", best" : "";
   print_message("note", fmt::format("[{}/{}] {}: {} (estimated {:.2f} us){}", tuning.trials.size(), tuning.planned,
-                                    to_string(trial.settings), outcome, trial.estimate * 1e6, note));
+                                    trial.settings.empty() ? "the model's choices" : to_string(trial.settings), outcome,
+                                    trial.estimate * 1e6, note));
 }
 
 }  // namespace
@@ -63,9 +64,8 @@ void tune_kernel(const Options& options) {
   };
   const Binding binding = bind_arguments(loaded.signature(), on_gpu ? on_gpu->arguments() : workload.arguments());
   const tune::Options search{options.budget, options.candidates, path, progress};
-  const tune::Tuning tuning = loaded.program()
-                                  ? tune::tune_program(jit, loaded.program()->program, *bench, binding, search)
-                                  : tune::tune(jit, loaded.index(), *bench, binding, search);
+  const tune::Tuning tuning = loaded.program() ? tune::tune_program(jit, *loaded.program(), *bench, binding, search)
+                                               : tune::tune_kernel(jit, loaded.index(), *bench, binding, search);
 
   const tune::Trial& best = tuning.trials[tuning.best];
   const char* ending = interruption != 0 ? "interrupted after " : tuning.complete ? "" : "out of time after ";

@@ -65,8 +65,21 @@ void execute(Host& host, const syntax::Invocation& call, const syntax::Statement
   for (TensorState& tensor : host.tensors) tensor.contents = Contents::Other;
 }
 
+/// A kernel's results go to its arguments.
+void refuse_call_as_value(Host& host, const Expr& value) {
+  if (value.kind != Expr::Kind::Call || host.context.scope->find(value.operands[0].text) != nullptr) return;
+  const std::string& name = value.operands[0].text;
+  for (const syntax::File& file : host.context.session.parsed.files) {
+    if (std::ranges::none_of(file.kernels, [&](const syntax::Kernel& kernel) { return kernel.name.text == name; }))
+      continue;
+    host.context.fail(Diag::WrongKind, value.loc, fmt::format("a call of `{}` has no value", name),
+                      fmt::format("pass the tensor that it is to write, as in `{}(x, y);`", name));
+  }
+}
+
 void execute(Host& host, const syntax::Binding& binding, const syntax::Statement& statement) {
   Context& context = host.context;
+  if (!is_view(context, binding.value)) refuse_call_as_value(host, binding.value);
   if (binding.is_variable) refuse(host, "`var`", "name a scalar or a view with `let`, and a tensor with `temp`");
   if (binding.names.size() > 1 || !is_view(context, binding.value)) return execute_statement(context, statement);
   declare_tensor(host, binding.names[0], [&] {
@@ -85,6 +98,7 @@ void execute(Host& host, const syntax::Binding& binding, const syntax::Statement
 void execute(Host& host, const syntax::Assignment& assignment, const syntax::Statement& statement) {
   if (!assignment.combiner.empty() || assignment.condition)
     refuse(host, "arithmetic on tensors", "it can only fill or copy one; call a kernel for anything else");
+  if (!is_view(host.context, assignment.value)) refuse_call_as_value(host, assignment.value);
   assign(host, evaluate_view(host, assignment.target), assignment.value, statement.loc);
 }
 
@@ -99,6 +113,8 @@ void execute_loops(Host& host, const syntax::For& loop, size_t level, program::B
   program::Loop result{dim.index, context.kernel[dim].step_by.value_or(Formula::integer(1)).as_integer().value(),
                        loop.reversed};
   execute_loops(host, loop, level + 1, result.body);
+  for (TensorState& tensor : host.tensors) tensor.unfinished = tensor.unfinished - DimSet{dim};
+  context.spend(host.tensors.size() / 16, name.loc);
   statements.push_back({std::move(result)});
 }
 
@@ -223,10 +239,9 @@ void read_schedule(Context& context, const syntax::Kernel& source, program::Defi
 void declare_parameters(Host& host, const syntax::Kernel& source) {
   for (int i = 0; i < std::ssize(source.params); ++i) {
     const syntax::Param& param = source.params[i];
-    Parameter& declared = host.definition.signature.parameters[i];
+    const Parameter& declared = host.definition.signature.parameters[i];
     host.tensors.push_back({declared.access, declared.access == Access::Out ? Contents::Unwritten : Contents::Other});
     if (!declared.is_tensor) continue;
-    declared.subscripted = true;  // So that a launch lets no written tensor share memory with another.
     const TensorRef tensor{{i}, declared.element, axes_named(host, *param.type.dims)};
     host.context.scope->names[param.name.text].meaning = std::make_shared<const TensorRef>(tensor);
   }

@@ -30,7 +30,7 @@ std::string assignment_source(size_t rank, bool from_tensor) {
   std::ranges::reverse(dims);
   if (rank > 0) dims[0] += rank > 1 ? " by ROW" : " by 2048";
   if (rank > 1) dims[1] += " by 2048 / ROW";
-  return fmt::format("kernel {}<S = f32, T = f32>(x: {}, out y: T{}) {{\n{}{}  y = x;\n}}\n",
+  return fmt::format("kernel {}<S = f32, T = f32>(x: {}, out y: T{}) {{\n{}{}  y = T(x);\n}}\n",
                      from_tensor ? "copy" : "fill", from_tensor ? "S" + shape : "T", shape,
                      rank > 1 ? "  tune ROW in {128, 2048, 512, 32, 8};\n" : "",
                      rank > 0 ? fmt::format("  workgroup {};\n", fmt::join(dims, ", ")) : "");

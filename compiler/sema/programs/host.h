@@ -39,7 +39,9 @@ struct TensorState {
 
   Access access = Access::InOut;
   Contents contents = Contents::Other;
-  DimSet loops;  ///< Those round its declaration.
+  DimSet loops;       ///< Those round its declaration.
+  DimSet unfinished;  ///< If it is `Overwritten`, that holds only once these loops have ended.
+  bool is_read_in_loop = false;
 };
 
 /// The state of checking one program.
@@ -51,6 +53,7 @@ struct Host {
   std::vector<TensorState> tensors;  ///< By `View::tensor`.
   std::vector<Formula> known;        ///< The assumptions, and the conditions of the enclosing branches.
   int branches = 0;
+  bool has_written_parameter = false;
 };
 
 }  // namespace tkw::sema

@@ -74,6 +74,12 @@ std::vector<const Expr*> match(Context& context, std::span<const Given> given,
   return values;
 }
 
+/// Whether it is all of what these loops have in hand, along the tensor's own dimensions, and nothing else.
+bool is_this_turns_part(const TensorRef& tensor, DimSet loops) {
+  const auto splits = [](const program::ViewStep& step) { return std::holds_alternative<program::Split>(step); };
+  return tensor.is_whole && tensor.cut_by.contains(loops) && std::ranges::none_of(tensor.view.steps, splits);
+}
+
 /// One call, from its evaluated arguments to its statement.
 class CallBuilder {
  public:
@@ -116,6 +122,12 @@ class CallBuilder {
     if (kind != program::Call::Kind::Clear) {
       for (const Passed& passed : tensors_) check_access(parameters[passed.parameter], passed);
       for (const Passed& passed : tensors_) note_use(parameters[passed.parameter], passed.tensor);
+      for (const bool reads : {true, false}) {
+        for (const Passed& passed : tensors_) {
+          if ((parameters[passed.parameter].access == Access::In) == reads)
+            note_order(parameters[passed.parameter], passed.tensor);
+        }
+      }
     }
     host_.block->push_back({std::move(call)});
   }
@@ -147,10 +159,13 @@ class CallBuilder {
       context_.fail(Diag::BadAccess, passed.loc, fmt::format("`{}` is read-only, but this writes it", name),
                     "declare it `out` or `inout`");
     }
-    // A later statement of a loop's earlier turn may have written it.
-    const bool may_skip_first_turn = host_.branches > 0 && context_.loops != state.loops;
-    if (parameter.access == Access::Out || state.contents != Contents::Unwritten || may_skip_first_turn) return;
+    if (parameter.access == Access::Out) return;
+    if (!state.unfinished.empty() && !is_this_turns_part(passed.tensor, state.unfinished))
+      state.contents = Contents::Other;
+    if (state.contents != Contents::Unwritten) return;
     state.contents = Contents::Other;
+    // A later statement of a loop's earlier turn may have written it.
+    if (host_.branches > 0 && context_.loops != state.loops) return;
     context_.fail(Diag::BadAccess, passed.loc, fmt::format("`{}` is read before anything writes it", name),
                   state.access == Access::Out ? fmt::format("declare it `inout`, or first write `{} = 0;`", name)
                                               : "give it a starting value, as in `temp t: f32[M] = 0;`");
@@ -162,7 +177,26 @@ class CallBuilder {
     TensorState& state = host_.tensors[tensor.view.tensor];
     if (parameter.access == Access::In || state.contents != Contents::Unwritten) return;
     const bool is_complete = parameter.overwritten && tensor.is_whole && tensor.cut_by == context_.loops - state.loops;
-    state.contents = is_complete ? Contents::Overwritten : Contents::Other;
+    const bool is_known = tensor.cut_by.empty() || is_this_turns_part(tensor, tensor.cut_by);
+    state.contents = is_complete && is_known ? Contents::Overwritten : Contents::Other;
+    state.unfinished = tensor.cut_by;
+  }
+
+  /// An input may be the same view as a written parameter only if all its reads come first. `Parameter::subscripted`
+  /// tells a launch to refuse that.
+  void note_order(const Parameter& parameter, const TensorRef& tensor) {
+    std::vector<Parameter>& own = host_.definition.signature.parameters;
+    if (tensor.view.tensor >= std::ssize(own)) return;
+    const bool is_in_loop = !context_.loops.empty();
+    if (parameter.access == Access::In) {
+      own[tensor.view.tensor].subscripted |=
+          host_.has_written_parameter && own[tensor.view.tensor].access == Access::In;
+      host_.tensors[tensor.view.tensor].is_read_in_loop |= is_in_loop;
+      return;
+    }
+    host_.has_written_parameter = true;
+    for (size_t i = 0; i < own.size() && is_in_loop; ++i)
+      own[i].subscripted |= host_.tensors[i].is_read_in_loop && own[i].access == Access::In;
   }
 
   Host& host_;
@@ -214,8 +248,19 @@ void invoke(Host& host, const syntax::Invocation& call) {
 
 void assign(Host& host, const TensorRef& target, const Expr& value, SourceLoc loc) {
   Context& context = host.context;
-  if (!is_view(context, value))
-    return fill(host, target, evaluate_tile(context, value), loc, program::Call::Kind::Kernel);
+  if (!is_view(context, value)) {
+    const Tile scalar = evaluate_tile(context, value);
+    substitute(host_formula(host, scalar.value, scalar.loc, "this value"),
+               [&](const Formula& leaf) -> std::optional<Formula> {
+                 if (leaf.kind != Formula::Kind::Position || !context.kernel[DimId(leaf.index)].step_by)
+                   return std::nullopt;
+                 context.fail(Diag::DimensionMismatch, scalar.loc,
+                              fmt::format("a fill takes one value, but `@{}` has a whole tile of them",
+                                          context.kernel[DimId(leaf.index)].name),
+                              "pass it to a kernel, which gets the first position of the tile");
+               });
+    return fill(host, target, scalar, loc, program::Call::Kind::Kernel);
+  }
   TensorRef source = evaluate_view(host, value);
   // A joined dimension has no name to go by, so then they go by position.
   const auto has_names = [](const TensorRef& tensor) {

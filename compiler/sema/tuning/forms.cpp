@@ -21,6 +21,12 @@ Weight Weight::inverse() const {
   return inverse;
 }
 
+std::vector<std::pair<ir::ValueId, Weight>> Shift::terms() const {
+  std::vector<std::pair<ir::ValueId, Weight>> all;
+  for (const auto& [key, number] : terms_) all.emplace_back(key.first, Weight{number, key.second});
+  return all;
+}
+
 DimSet Shift::dims(const ir::Kernel& kernel) const {
   DimSet dims;
   for (const auto& [key, number] : terms_) {

@@ -12,6 +12,7 @@
 
 #include <map>
 #include <optional>
+#include <vector>
 
 #include "compiler/ir/kernel.h"
 
@@ -33,6 +34,7 @@ class Shift {
   explicit Shift(ir::ValueId atom) : terms_{{{atom, {}}, 1.0}} {}
 
   bool empty() const { return terms_.empty(); }
+  std::vector<std::pair<ir::ValueId, Weight>> terms() const;
   /// Those of its atoms and weights.
   DimSet dims(const ir::Kernel& kernel) const;
   /// With each atom replaced. There is no answer if one has no replacement.

@@ -36,11 +36,21 @@ class Prover {
     for (int round = 0; round < kMostRounds; ++round) {
       const size_t assumed = unsteady_.size() + unstable_.size();
       doubtful_.clear();
+      merges_.clear();
       visit(kernel_.body, {});
-      if (unsteady_.size() + unstable_.size() == assumed) return doubtful_;
+      is_settled_ = unsteady_.size() + unstable_.size() == assumed;
+      if (is_settled_) return doubtful_;
     }
     const std::vector<OpId> all = ir::Structure(kernel_).global_writes();
     return {all.begin(), all.end()};
+  }
+
+  Invariance invariance() {
+    const std::set<OpId> doubtful = doubtful_writes();
+    const auto is_where = [&](OpId op) { return kernel_[op].code == Opcode::Where; };
+    Invariance found{doubtful.empty(), is_settled_ && std::ranges::none_of(doubtful, is_where), {}, merges_};
+    for (const ValueId value : kernel_.values.ids()) found.of_values.push_back(is_settled_ && forms_[value].is(Free));
+    return found;
   }
 
  private:
@@ -140,6 +150,7 @@ class Prover {
     std::map<ValueId, Shift> after_step;
     std::map<ValueId, Shift> at_end;
     const auto settle = [&](const Carried& carried) {
+      merges_.erase(carried.result);
       const Form& next = forms_[next_of(carried)];
       const Form& first = forms_[first_of(carried)];
       if (next_of(carried) == carried.arguments[0]) return first;
@@ -154,6 +165,7 @@ class Prover {
                                  ? first.combiner == next.combiner && !first.past
                                  : is_whole;
       if (!is_empty && (!continues || before.substitute(at_start) != first.shift)) return kOpaque;
+      merges_[carried.result] = {*next.combiner, before};
       return shares_move_ ? Form{.kind = Folded, .shift = *last, .combiner = next.combiner}
                           : form_with(Scaled, *last, false);
     };
@@ -178,6 +190,8 @@ class Prover {
   std::set<ValueId> unsteady_;      ///< The results of other loops whose steps change a form.
   std::set<ir::ParamId> unstable_;  ///< The tensors in which one tile may read what another wrote.
   std::set<OpId> doubtful_;
+  std::map<ValueId, Merge> merges_;
+  bool is_settled_ = false;
 };
 
 bool asks_for_parts(const ir::Kernel& kernel, OpId write, DimId dim) {
@@ -200,6 +214,15 @@ bool is_proved(const ir::Kernel& kernel, const TunedCuts& cuts, DimId dim) {
       cuts.steps.contains(dim) ? Prover(kernel, cuts, dim, false).doubtful_writes() : std::set<OpId>();
   return std::ranges::all_of(
       doubtful, [&](OpId write) { return asks_for_parts(kernel, write, dim) && !in_each_share.contains(write); });
+}
+
+Invariance invariance_along(const ir::Kernel& kernel, DimId dim) {
+  TunedCuts cuts(kernel);
+  const bool is_tiled = !is_unit(kernel, dim);
+  const bool shares_move = kernel[dim].split && is_tiled;
+  if (kernel[dim].stepped && is_tiled) cuts.steps.insert(dim);
+  if (shares_move) cuts.counts.insert(dim);
+  return Prover(kernel, cuts, dim, shares_move).invariance();
 }
 
 }  // namespace tkw::sema

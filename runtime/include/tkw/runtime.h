@@ -105,8 +105,6 @@ TKW_API const tkw_kernel* tkw_module_kernel(const tkw_module* module, size_t ind
 TKW_API tkw_error* tkw_module_find(const tkw_module* module, const char* name, const tkw_kernel** kernel);
 
 TKW_API const char* tkw_kernel_name(const tkw_kernel* kernel);
-/* 1 for a program, and 0 for a plain kernel. */
-TKW_API int32_t tkw_kernel_is_program(const tkw_kernel* kernel);
 /* NULL past the last. */
 TKW_API const tkw_parameter* tkw_kernel_parameter(const tkw_kernel* kernel, size_t index);
 /* Writes the `rank` extents that tensor `parameter` must have to go with `arguments`, of which any may be omitted.
@@ -123,14 +121,14 @@ typedef struct tkw_launch_options {
   size_t size;  /* sizeof(tkw_launch_options) */
   void* stream; /* A CUstream or cudaStream_t. */
   int64_t wait; /* Return only when the work in that stream has finished. */
-  /* Memory on the tensors' device for a program's temps, with any alignment and contents. Nothing else may use it until
+  /* Memory on the tensors' device for temporary tensors, with any alignment and contents. Nothing else may use it until
    * the launch has finished. If it is NULL, the runtime takes some from a pool, in the order of the stream. */
   void* workspace;
   size_t workspace_size;
 } tkw_launch_options;
 
-/* The bytes of workspace that a launch with these arguments needs, which for a plain kernel is 0. It checks and
- * compiles as a launch does. */
+/* The bytes of workspace that a launch with these arguments needs. For a kernel that is 0, unless it compiles just in
+ * time and splits a long fold. It checks and compiles as a launch does. */
 TKW_API tkw_error* tkw_workspace_size(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
                                       size_t* size);
 
@@ -145,7 +143,7 @@ TKW_API tkw_error* tkw_prepare(const tkw_kernel* kernel, const tkw_argument* arg
                                tkw_prepared** prepared);
 TKW_API tkw_error* tkw_prepared_launch(const tkw_prepared* prepared, const tkw_launch_options* options);
 TKW_API size_t tkw_prepared_workspace_size(const tkw_prepared* prepared);
-/* The module that it runs, which `tkw_module_load` takes. For a program, those of its stages, one after another. */
+/* The module that it runs, which `tkw_module_load` takes. If it takes several launches, theirs, one after another. */
 TKW_API const char* tkw_prepared_text(const tkw_prepared* prepared);
 TKW_API void tkw_prepared_free(tkw_prepared* prepared);
 

@@ -85,20 +85,15 @@ struct PythonKernel {
   nb::object parameters;
 };
 
-size_t workspace_size(const PythonKernel& self, const Call& call) {
-  size_t bytes = 0;
-  if (tkw_kernel_is_program(self.kernel.get()) == 0) return bytes;
-  const nb::gil_scoped_release unlocked;
-  check(tkw_workspace_size(self.kernel.get(), call.arguments(), call.count(), &bytes));
-  return bytes;
-}
-
 void launch(const PythonKernel& self, Call& call, void* stream, bool wait) {
-  const size_t bytes = workspace_size(self, call);
-  const Workspace workspace = bytes > 0 ? call.allocate(bytes, stream) : Workspace();
-  const tkw_launch_options options = {sizeof options, stream, wait ? 1 : 0, workspace.data, workspace.size};
+  tkw_launch_options options = {.size = sizeof options, .stream = stream, .wait = wait ? 1 : 0};
   try {
     const nb::gil_scoped_release unlocked;
+    check(tkw_workspace_size(self.kernel.get(), call.arguments(), call.count(), &options.workspace_size));
+    if (options.workspace_size > 0) {
+      const nb::gil_scoped_acquire locked;
+      options.workspace = call.allocate(options.workspace_size, stream).data;
+    }
     check(tkw_launch(self.kernel.get(), call.arguments(), call.count(), &options));
   } catch (const Error& error) {
     // A kernel that failed as it ran may have written a part of its results.

@@ -1,0 +1,228 @@
+#include "compiler/derive/lift.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "compiler/ir/aliasing.h"
+#include "compiler/ir/dead_code.h"
+#include "compiler/ir/rewriter.h"
+#include "compiler/sema/sweep.h"
+#include "compiler/sema/tuning/proof.h"
+
+namespace tkw::derive {
+namespace {
+
+using Proofs = std::map<DimId, sema::Invariance>;
+
+/// The steps of a loop over a unit dimension become positions of a tile, so they must not depend on each other.
+bool has_independent_steps(const Kernel& kernel, const ir::Structure& structure, OpId loop,
+                           const sema::Invariance& proof) {
+  const auto is_plain_fold = [&](ValueId result) {
+    return proof.merges.contains(result) && proof.merges.at(result).shift.empty();
+  };
+  bool is_apart = true;
+  ir::walk(kernel, loop, [&](OpId id) {
+    if (!ir::writes_global(kernel[id].code)) return;
+    const auto meets = [&](const Op& other) {
+      return &other != &kernel[id] && is_access(other.code) &&
+             ir::may_alias(kernel, other.attributes.param, kernel[id].attributes.param);
+    };
+    is_apart = is_apart && !ir::holds_any(kernel, loop, meets) &&
+               (kernel[id].code == Opcode::Atomic || ir::has_own_tile_each_step(kernel, structure, id));
+  });
+  return is_apart && std::ranges::all_of(kernel[loop].results, is_plain_fold);
+}
+
+std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proofs) {
+  for (const auto& [dim, proof] : proofs) {
+    if (!is_unit(kernel, dim) && !proof.of_writes)
+      return Note{kernel[dim].loc, fmt::format("its results may depend on where `{}` is cut", kernel[dim].name)};
+  }
+  const ir::Structure structure(kernel);
+  for (const OpId id : structure.ops()) {
+    const Op& op = kernel[id];
+    if (op.code == Opcode::Symbol && kernel.symbols[op.attributes.symbol].domain.size() > 1)
+      return Note{op.loc, "it computes with a `tune` symbol"};
+    for (const DimId dim : op.attributes.dims) {
+      if (op.code == Opcode::For && is_unit(kernel, dim) &&
+          !has_independent_steps(kernel, structure, id, proofs.at(dim)))
+        return Note{op.loc, fmt::format("a step along `{}` may depend on the earlier ones", kernel[dim].name)};
+    }
+  }
+  return std::nullopt;
+}
+
+class Lifter {
+ public:
+  Lifter(Kernel& kernel, const Proofs& proofs) : kernel_(kernel), proofs_(proofs), b_(kernel) {
+    for (const DimId dim : kernel.dims.ids()) {
+      if (is_unit(kernel, dim)) units_.insert(dim);
+      if (kernel[dim].split && !kernel[dim].stepped) around_.insert(dim);
+    }
+  }
+
+  void run() {
+    b_.run([&](OpId id) {
+      const Op& op = kernel_[id];
+      if (op.code == Opcode::For) return take_one_step(id);
+      if (op.code == Opcode::Where) return;
+      if (op.code == Opcode::Symbol)
+        return b_.replace(op.result(), b_.i64(kernel_.symbols[op.attributes.symbol].domain[0]));
+      if (const ValueId same = without_empty_state(op)) return b_.replace(op.result(), same);
+      ir::has_effect(op) ? repeat_as_before(id) : add_unit_dims(id);
+      b_.keep(id);
+    });
+  }
+
+ private:
+  ValueId has_positions(DimSet dims) {
+    ValueId all = b_.boolean(true);
+    for (const DimId dim : dims)
+      all = b_.apply(Opcode::And, {all, b_.apply(Opcode::Lt, {b_.i64(0), b_.leaf(Opcode::Extent, dim)})});
+    return all;
+  }
+
+  bool is_identity(ValueId value, Opcode combiner) const {
+    return ir::constant_of(kernel_, value) == ir::identity_of(combiner, kernel_.type(value).element);
+  }
+
+  void take_one_step(OpId id) {
+    const std::vector<ir::Carried> all = carried_by(kernel_, id);
+    DimSet dims;
+    for (const DimId dim : kernel_[id].attributes.dims) dims.insert(dim);
+    const DimSet units = dims & units_;
+    const std::map<ValueId, sema::Merge>& merges = proofs_.at(*(units.empty() ? dims : units).begin()).merges;
+    const std::vector<ValueId> starts = kernel_[id].operands;
+    for (size_t i = 0; i < all.size(); ++i) {
+      const auto merge = merges.find(all[i].result);
+      const ir::Type type = kernel_.type(starts[i]);
+      ValueId start = starts[i];
+      if (merge != merges.end() && (!units.empty() || is_identity(start, merge->second.combiner))) {
+        start = b_.constant(type.element, ir::identity_of(merge->second.combiner, type.element));
+        empty_.insert(start = b_.broadcast(start, type.dims));
+      }
+      b_.replace(all[i].arguments[0], start);
+    }
+    const DimSet outer = std::exchange(around_, around_ | dims);
+    const std::vector<ValueId> yielded = b_.splice(kernel_[id].regions[0]);
+    around_ = outer;
+    for (size_t i = 0; i < all.size(); ++i) {
+      ValueId result = yielded[i];
+      if (!merges.contains(all[i].result)) {
+        result = b_.apply(Opcode::Select, {has_positions(dims), result, starts[i]});
+      } else if (!units.empty()) {
+        const Opcode combiner = merges.at(all[i].result).combiner;
+        result = fold(combiner, result, units);
+        if (!is_identity(starts[i], combiner)) result = b_.apply(combiner, {starts[i], result});
+      }
+      b_.replace(all[i].result, result);
+    }
+  }
+
+  /// A sum of products is one product.
+  ValueId fold(Opcode combiner, ValueId terms, DimSet dims) {
+    const Op op = kernel_.def(terms);
+    const auto has_dims = [&](ValueId operand) { return kernel_.type(operand).dims.contains(dims); };
+    if (op.code != Opcode::Mma || combiner != Opcode::Add || !has_dims(op.operands[0]) || !has_dims(op.operands[1]) ||
+        !is_identity(op.operands[ir::kAccumulatorOperand], Opcode::Add))
+      return b_.reduce(combiner, b_.broadcast(terms, dims), dims);
+    const ir::Type type{kernel_.type(terms).element, kernel_.type(terms).dims - dims};
+    std::vector<ValueId> operands = op.operands;
+    operands[ir::kAccumulatorOperand] = b_.broadcast(b_.constant(type.element, int64_t{0}), type.dims);
+    return b_.value(Opcode::Mma, std::move(operands), type);
+  }
+
+  /// What an operation comes to if an operand is a fold that nothing has gone into, and that makes it idle.
+  ValueId without_empty_state(const Op& op) {
+    for (size_t i = 0; op.operands.size() == 2 && i < 2; ++i) {
+      if (!empty_.contains(op.operands[i])) continue;
+      if (op.code == Opcode::Mul && is_identity(op.operands[i], Opcode::Add)) {
+        return *empty_.insert(b_.broadcast(op.operands[i], kernel_.type(op.result()).dims)).first;
+      }
+      const bool combines = op.code == Opcode::Add || op.code == Opcode::Mul || op.code == Opcode::Min ||
+                            op.code == Opcode::Max || op.code == Opcode::And || op.code == Opcode::Or;
+      if (combines && is_identity(op.operands[i], op.code))
+        return b_.broadcast(op.operands[1 - i], kernel_.type(op.result()).dims);
+    }
+    return {};
+  }
+
+  /// A value that differed between workgroups or steps now has their dimension.
+  void add_unit_dims(OpId id) {
+    DimSet gained;
+    if (kernel_[id].code == Opcode::Position) gained.insert(kernel_[id].attributes.dims[0]);
+    for (const ValueId operand : kernel_[id].operands) gained |= kernel_.type(operand).dims;
+    for (const ValueId result : kernel_[id].results) kernel_[result].type.dims |= gained & units_;
+    if (kernel_[id].code != Opcode::Mma) return;
+    const ValueId start = b_.broadcast(kernel_[id].operands[ir::kAccumulatorOperand], gained & units_);
+    const DimSet kept = kernel_.type(kernel_[id].result()).dims;
+    const bool is_zero = is_identity(kernel_[id].operands[ir::kAccumulatorOperand], Opcode::Add);
+    kernel_[id].operands[ir::kAccumulatorOperand] =
+        is_zero ? b_.broadcast(b_.constant(kernel_.type(start).element, int64_t{0}), kept) : start;
+  }
+
+  /// An effect was done by each workgroup and step, and so not at all if there was none.
+  void repeat_as_before(OpId id) {
+    if (kernel_[id].code == Opcode::Atomic) {
+      for (const DimId dim : (around_ & units_) - span_of(kernel_, kernel_[id]))
+        kernel_[id].attributes.dims.push_back(dim);
+    }
+    const DimSet lacking = around_ - span_of(kernel_, kernel_[id]);
+    if (lacking.empty()) return;
+    const bool asserts = kernel_[id].code == Opcode::Assert;
+    const int operand = asserts ? 0 : ir::kMaskOperand;
+    const ValueId runs = has_positions(lacking);
+    const ValueId old = kernel_[id].operands[operand];
+    const ValueId both =
+        asserts ? b_.apply(Opcode::Or, {old, b_.apply(Opcode::Not, {runs})}) : b_.apply(Opcode::And, {old, runs});
+    kernel_[id].operands[operand] = both;
+  }
+
+  Kernel& kernel_;
+  const Proofs& proofs_;
+  ir::Rewriter b_;
+  DimSet units_;
+  DimSet around_;            ///< What the workgroups, and the loops around the operation in hand, go through.
+  std::set<ValueId> empty_;  ///< Folds that nothing has gone into.
+};
+
+void remove_constraints(Kernel& kernel) {
+  const auto fix_symbols = [&](Formula& formula) {
+    formula = substitute(formula, [&](const Formula& leaf) {
+      return leaf.kind == Formula::Kind::Symbol ? Formula::integer(kernel.symbols[ir::SymbolId(leaf.index)].domain[0])
+                                                : leaf;
+    });
+  };
+  for (ir::Condition& assumption : kernel.assumptions) fix_symbols(assumption.formula);
+  for (ir::Dim& dim : kernel.dims) {
+    dim = {.name = dim.name, .loc = dim.loc, .extent = dim.extent, .twin_of = dim.twin_of};
+    if (dim.extent) fix_symbols(*dim.extent);
+  }
+  kernel.symbols = {};
+  kernel.grid.clear();
+  kernel.requirements.clear();
+  kernel.schedule.clear();
+}
+
+}  // namespace
+
+std::variant<Kernel, Note> lift(Kernel kernel) {
+  if (const std::optional<Note> obstacle = obstacle_in(kernel)) return *obstacle;
+  Proofs proofs;
+  for (const DimId dim : kernel.dims.ids()) {
+    if (kernel[dim].split || kernel[dim].stepped) proofs[dim] = sema::invariance_along(kernel, dim);
+  }
+  if (const std::optional<Note> obstacle = obstacle_to_lifting(kernel, proofs)) return *obstacle;
+  remove_branches(kernel);
+  Lifter(kernel, proofs).run();
+  remove_constraints(kernel);
+  ir::remove_dead_code(kernel);
+  sema::sweep(kernel);
+  return kernel;
+}
+
+}  // namespace tkw::derive

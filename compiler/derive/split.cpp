@@ -1,0 +1,295 @@
+#include "compiler/derive/split.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "compiler/derive/lift.h"
+#include "compiler/ir/dead_code.h"
+#include "compiler/ir/rewriter.h"
+#include "compiler/sema/sweep.h"
+#include "compiler/sema/tuning/proof.h"
+#include "compiler/support/limits.h"
+
+namespace tkw::derive {
+namespace {
+
+using ir::ParamId;
+
+/// Whether anything in the kernel shows its workgroups, or says how they are to run.
+bool has_own_plan(const Kernel& kernel) {
+  const auto is_dealt_out = [](const ir::Dim& dim) { return dim.split && dim.stepped; };
+  return obstacle_in(kernel) || !kernel.schedule.empty() || std::ranges::any_of(kernel.dims, is_dealt_out);
+}
+
+/// The loops of the body that can come first.
+std::vector<OpId> leading_loops(const Kernel& kernel) {
+  std::vector<OpId> loops;
+  std::set<ValueId> late;  // These need a loop.
+  for (const OpId id : kernel[kernel.body].ops) {
+    const auto is_late = [&](const Op& op) {
+      return std::ranges::any_of(op.operands, [&](ValueId operand) { return late.contains(operand); });
+    };
+    if (ir::holds_any(kernel, id, [](const Op& op) { return ir::writes_global(op.code) || op.code == Opcode::Assert; }))
+      break;
+    const bool needs_loop = ir::holds_any(kernel, id, is_late);
+    if (kernel[id].code == Opcode::For && !kernel[id].results.empty() && !needs_loop) loops.push_back(id);
+    if (needs_loop || ir::holds_any(kernel, id, ir::is(Opcode::For)))
+      late.insert(kernel[id].results.begin(), kernel[id].results.end());
+  }
+  return loops;
+}
+
+/// Drops the tensors that it does not use.
+Half with_used_parameters(Kernel kernel) {
+  ir::remove_dead_code(kernel);
+  std::set<ParamId> used;
+  ir::walk(kernel, kernel.body, [&](OpId id) { used.insert(kernel[id].attributes.param); });
+  std::vector<int> origins;
+  std::map<ParamId, ParamId> numbers;
+  const auto all = std::exchange(kernel.params, {});
+  for (const ParamId id : all.ids()) {
+    if (all[id].declared.is_tensor && !used.contains(id)) continue;
+    numbers[id] = kernel.params.add(all[id]);
+    origins.push_back(id.index);
+  }
+  ir::walk(kernel, kernel.body, [&](OpId id) {
+    if (ParamId& param = kernel[id].attributes.param; param) param = numbers.at(param);
+  });
+  const auto renumber = [&](Formula& formula) {
+    formula = substitute(formula, [&](const Formula& leaf) {
+      return leaf.kind == Formula::Kind::Scalar ? Formula::leaf(leaf.kind, numbers.at(ParamId(leaf.index)).index)
+                                                : leaf;
+    });
+  };
+  for (ir::Condition& assumption : kernel.assumptions) renumber(assumption.formula);
+  for (ir::Dim& dim : kernel.dims) {
+    if (dim.extent) renumber(*dim.extent);
+  }
+  sema::sweep(kernel);
+  return {std::move(kernel), std::move(origins)};
+}
+
+class Splitter {
+ public:
+  Splitter(const Kernel& source, OpId loop, DimId dim)
+      : source_(source), loop_(loop), dim_(dim), carried_(carried_by(source, loop)) {}
+
+  std::optional<Split> run() {
+    if (!can_merge()) return std::nullopt;
+    Split split{.count = count_, .bound = bound_};
+    Kernel both = source_;
+    both.dims.add({.name = fresh_name(both, "PARTS"), .loc = source_[loop_].loc});
+    both.dims.add({.name = fresh_name(both, "PART"), .loc = source_[loop_].loc});
+    for (const ir::Carried& carried : carried_) {
+      const Parameter& temp = split.temps.emplace_back(temp_for(both, carried.result));
+      if (temp.dims.size() > limits::kRank) return std::nullopt;
+      both.params.add({temp, source_[loop_].loc});
+    }
+    std::optional<Kernel> merging = merge_parts(both);
+    std::variant<Kernel, Note> rest = merging ? lift(std::move(*merging)) : Note();
+    if (std::holds_alternative<Note>(rest)) return std::nullopt;
+    split.parts = with_used_parameters(write_parts(std::move(both)));
+    split.rest = with_used_parameters(std::get<Kernel>(std::move(rest)));
+    split.parts.kernel.name += kHalfMark + std::string("parts");
+    split.rest.kernel.name += kHalfMark + std::string("rest");
+    return split;
+  }
+
+ private:
+  static std::string fresh_name(const Kernel& kernel, std::string name) {
+    const auto is_taken = [&] {
+      return std::ranges::count(kernel.dims, name, &ir::Dim::name) > 0 ||
+             std::ranges::any_of(kernel.params, [&](const ir::Param& param) { return param.declared.name == name; });
+    };
+    while (is_taken()) name += '_';
+    return name;
+  }
+
+  bool can_merge() {
+    const sema::Invariance proof = sema::invariance_along(source_, dim_);
+    merges_ = proof.merges;
+    const auto is_mergeable = [&](const ir::Carried& carried) {
+      const ir::Type type = source_.type(carried.result);
+      return merges_.contains(carried.result) && (bits_of(type.element) >= 32 || type.element == Element::Bool) &&
+             sema::originals(source_, type.dims) == type.dims;
+    };
+    // A part is stored by position, so it must not depend on the tile that computes it.
+    const auto is_by_position = [&](DimId dim) {
+      if (is_unit(source_, dim)) return true;
+      const std::vector<bool> is_free = sema::invariance_along(source_, dim).of_values;
+      return std::ranges::all_of(source_[loop_].results, [&](ValueId result) { return is_free[result.index]; });
+    };
+    return source_.dims.size() + 2 <= ir::kMaxDeclaredDims &&
+           source_.params.size() + std::ssize(carried_) <= limits::kParameters && proof.of_skipped_steps &&
+           std::ranges::all_of(carried_, is_mergeable) && std::ranges::all_of(source_.grid, is_by_position);
+  }
+
+  /// Its dimensions are in the order of the tensors that are written, so that both kernels move whole rows.
+  Parameter temp_for(const Kernel& kernel, ValueId result) const {
+    DimSet left = source_.type(result).dims;
+    for (const DimId dim : source_.grid) left |= is_unit(source_, dim) ? DimSet{dim} : DimSet{};
+    std::vector<int> inner_first;
+    const auto take = [&](int dim) {
+      if (left.contains(DimId(dim))) inner_first.push_back(dim);
+      left = left - DimSet{DimId(dim)};
+    };
+    for (const ir::Param& param : source_.params) {
+      if (param.declared.access != Access::In)
+        std::for_each(param.declared.dims.rbegin(), param.declared.dims.rend(), take);
+    }
+    for (const DimId dim : DimSet(left)) take(dim.index);
+    inner_first.push_back(count_.index);
+    const std::string& name = source_[result].name;
+    return {.name = fresh_name(kernel, (name.empty() ? "fold" : name) + "_parts"),
+            .element = source_.type(result).element,
+            .dims = {inner_first.rbegin(), inner_first.rend()},
+            .subscripted = true};
+  }
+
+  ParamId temp_of(size_t carried) const { return ParamId(static_cast<int>(source_.params.size() + carried)); }
+
+  ValueId identity_for(ir::Builder& b, size_t carried) const {
+    const Element element = source_.type(carried_[carried].result).element;
+    return b.constant(element, ir::identity_of(merges_.at(carried_[carried].result).combiner, element));
+  }
+
+  /// Those of an access to one part of a temp.
+  std::vector<ValueId> operands_for(ir::Builder& b, size_t carried, ValueId data, ValueId part) const {
+    std::vector<ValueId> operands = {data, b.boolean(true), part};
+    for (const int dim : std::span(b.kernel[temp_of(carried)].dims).subspan(1))
+      operands.push_back(b.leaf(Opcode::Position, DimId(dim)));
+    return operands;
+  }
+
+  Kernel write_parts(Kernel kernel) const {
+    for (const ParamId id : kernel.params.ids())
+      kernel.params[id].declared.access = id < temp_of(0) ? Access::In : Access::Out;
+    for (ir::Param& param : kernel.params) param.declared.overwritten = false;
+    kernel[dim_].split = true;
+    kernel[dim_].split_into = Formula::leaf(Formula::Kind::Extent, count_.index);
+    kernel.grid.push_back(dim_);
+
+    std::vector<OpId>& ops = kernel[kernel.body].ops;
+    ops.erase(std::ranges::find(ops, loop_), ops.end());
+    ir::Builder b(kernel, kernel.body);
+    b.loc = source_[loop_].loc;
+    const ValueId part = b.leaf(Opcode::Group, dim_);
+    // What a sum or a product starts from goes into the first part alone.
+    for (size_t i = 0; i < carried_.size(); ++i) {
+      const Opcode combiner = merges_.at(carried_[i].result).combiner;
+      const ValueId start = source_[loop_].operands[i];
+      const ValueId identity = identity_for(b, i);
+      if ((combiner != Opcode::Add && combiner != Opcode::Mul) ||
+          constant_of(kernel, start) == constant_of(kernel, identity))
+        continue;
+      const ValueId chosen = b.apply(Opcode::Select, {b.apply(Opcode::Eq, {part, b.i64(0)}), start, identity});
+      kernel[loop_].operands[i] = chosen;
+    }
+    b.append(loop_);
+    for (size_t i = 0; i < carried_.size(); ++i)
+      b.add(Opcode::Store, operands_for(b, i, carried_[i].result, part), {}, {.param = temp_of(i)});
+    return kernel;
+  }
+
+  /// A free value of the loop, computed outside it. There is none if it differs from step to step.
+  ValueId outside_loop(ir::Cloner& cloner, ValueId value) const {
+    bool varies = false;
+    const ValueId copy = cloner.clone_slice(value, [&](ValueId each) {
+      if (!structure_.defined_inside(each, loop_)) return false;
+      const Op& op = source_.def(each);
+      const auto is_stepped = [&](DimId dim) { return source_[source_.original(dim)].stepped; };
+      varies = varies || !op.regions.empty() ||
+               (op.code != Opcode::Extent && std::ranges::any_of(op.attributes.dims, is_stepped));
+      return !varies;
+    });
+    return varies ? ValueId() : copy;
+  }
+
+  /// What brings a part from its own running values to the merged ones, as an exponent.
+  ValueId repair(ir::Builder& b, const sema::Shift& shift, const std::map<ValueId, std::pair<ValueId, ValueId>>& atoms,
+                 Element element) const {
+    ir::Cloner cloner(b);
+    ValueId exponent;
+    for (const auto& [atom, weight] : shift.terms()) {
+      if (!atoms.contains(atom)) return {};
+      const ValueId own = b.convert(atoms.at(atom).first, element);
+      const ValueId merged = b.convert(atoms.at(atom).second, element);
+      // Both are minus infinity where nothing is present.
+      ValueId term = b.apply(Opcode::Select, {b.apply(Opcode::Eq, {own, merged}), b.constant(element, 0.0),
+                                              b.apply(Opcode::Sub, {own, merged})});
+      if (weight.number != -1) term = b.apply(Opcode::Mul, {term, b.constant(element, -weight.number)});
+      for (const auto& [factor, power] : weight.powers) {
+        const ValueId value = outside_loop(cloner, factor);
+        if (!value) return {};
+        for (int i = 0; i < std::abs(power); ++i)
+          term = b.apply(power > 0 ? Opcode::Mul : Opcode::Div, {term, b.convert(value, element)});
+      }
+      exponent = exponent ? b.apply(Opcode::Add, {exponent, term}) : term;
+    }
+    return exponent;
+  }
+
+  /// The source, with merged parts in place of the loop.
+  std::optional<Kernel> merge_parts(Kernel kernel) const {
+    ir::Rewriter b(kernel);
+    std::map<ValueId, std::pair<ValueId, ValueId>> atoms;  // Each part's value, and the merged one.
+    bool is_repaired = true;
+    const auto merge = [&](size_t i) {
+      const sema::Merge& rule = merges_.at(carried_[i].result);
+      const ir::Type type = source_.type(carried_[i].result);
+      ValueId parts = b.value(Opcode::Load, operands_for(b, i, identity_for(b, i), b.leaf(Opcode::Position, bound_)),
+                              {type.element, type.dims | DimSet{bound_}}, {.param = temp_of(i)});
+      if (!rule.shift.empty()) {
+        const ValueId exponent = type.element == Element::F32 ? repair(b, rule.shift, atoms, type.element) : ValueId();
+        is_repaired = is_repaired && exponent;
+        if (exponent) parts = b.apply(Opcode::Mul, {parts, b.apply(Opcode::Exp, {exponent})});
+      }
+      const ValueId merged = b.reduce(rule.combiner, parts, {bound_});
+      if (rule.combiner == Opcode::Max || rule.combiner == Opcode::Min)
+        atoms[carried_[i].arguments[0]] = {parts, merged};
+      b.replace(carried_[i].result, merged);
+    };
+    b.run([&](OpId id) {
+      if (id != loop_) return b.keep(id);
+      for (const bool shifted : {false, true}) {
+        for (size_t i = 0; i < carried_.size(); ++i) {
+          if (merges_.at(carried_[i].result).shift.empty() != shifted) merge(i);
+        }
+      }
+    });
+    return is_repaired ? std::optional(std::move(kernel)) : std::nullopt;
+  }
+
+  const Kernel& source_;
+  OpId loop_;
+  DimId dim_;
+  std::vector<ir::Carried> carried_;
+  ir::Structure structure_{source_};
+  DimId count_{static_cast<int>(source_.dims.size())};
+  DimId bound_{count_.index + 1};
+  std::map<ValueId, sema::Merge> merges_;
+};
+
+}  // namespace
+
+DimSet long_folds(const Kernel& kernel) {
+  DimSet dims;
+  for (const OpId loop : has_own_plan(kernel) ? std::vector<OpId>() : leading_loops(kernel)) {
+    for (const DimId dim : kernel[loop].attributes.dims) dims.insert(dim);
+  }
+  return dims;
+}
+
+std::optional<Split> split_fold(const Kernel& kernel, DimId dim) {
+  Kernel source = kernel;
+  ir::remove_dead_code(source);
+  for (const OpId loop : leading_loops(source)) {
+    if (std::ranges::count(source[loop].attributes.dims, dim) > 0) return Splitter(source, loop, dim).run();
+  }
+  return std::nullopt;
+}
+
+}  // namespace tkw::derive

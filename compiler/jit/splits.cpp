@@ -1,0 +1,193 @@
+#include "compiler/jit/splits.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "compiler/cost/costs.h"
+#include "compiler/support/arithmetic.h"
+
+namespace tkw {
+namespace {
+
+using program::Expansion;
+using program::Step;
+
+/// A launch that is shorter than this has less to gain than a second one costs.
+constexpr double kLeastSeconds = 6e-6;
+constexpr int64_t kLeastSteps = 4;
+/// More workgroups than so many times the multiprocessors keep them busy as they are.
+constexpr int64_t kMostRounds = 4;
+/// The model is no surer than this.
+constexpr double kMargin = 0.92;
+/// The rate at which parts are read again from the L2 cache, in bytes a second.
+constexpr double kMergeRate = 3e12;
+/// Up to this many parts, the second kernel holds them all in a tile, and is compiled for a power of two.
+constexpr int64_t kMostInTile = 32;
+constexpr int64_t kFewestInTile = 4;
+
+struct Launches {
+  Binding parts;
+  Binding rest;
+};
+
+Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t count, Expansion& expansion) {
+  Binding both = whole;
+  both.extents.push_back(count);
+  const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, kFewestInTile))));
+  both.extents.push_back(count <= kMostInTile ? rounded : count);
+  for (const Parameter& temp : split.temps) {
+    std::vector<int64_t> extents;
+    extents.reserve(temp.dims.size());
+    for (const int dim : temp.dims) extents.push_back(both.extents[dim]);
+    both.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents));
+  }
+  const auto bind = [&](const derive::Half& half) {
+    Binding binding{.extents = both.extents};
+    for (const int origin : half.origins) binding.arguments.push_back(both.arguments[origin]);
+    return binding;
+  };
+  return {bind(split.parts), bind(split.rest)};
+}
+
+/// Decides how one launch of one kernel is split.
+class Splitter {
+ public:
+  Splitter(Jit& jit, size_t kernel, const Device& device, const Binding& binding)
+      : jit_(jit), kernel_(kernel), device_(device), binding_(binding), whole_(jit.select(kernel, device, binding)) {
+    const ir::Kernel& cut = whole_.variants->kernel();
+    if (jit.compilation().parts() == 1 || jit.find_tuned(*whole_.variants, device, binding)) return;
+    for (const DimId dim : whole_.variants->long_folds()) {
+      const Number size = evaluate(cut[dim].step_by.value_or(Formula::integer(1)),
+                                   [&](const Formula& symbol) { return whole_.choice.symbols.at(symbol.index); });
+      const int64_t steps = ceil_div(binding.extents[dim.index], std::max<int64_t>(std::get<int64_t>(size), 1));
+      if (!dim_ || steps > steps_) std::tie(dim_, steps_) = std::pair(dim, steps);
+    }
+  }
+
+  void add_steps(Expansion& expansion, std::vector<Step>& steps) {
+    const int64_t count = parts();
+    const Halves* split = count > 1 ? halves() : nullptr;
+    if (split == nullptr) return steps.push_back({.code = whole_.code(), .binding = binding_, .kernel = kernel_});
+    const Launches launches = bind_halves(split->split, binding_, count, expansion);
+    steps.push_back({.code = jit_.compile(split->parts, device_, launches.parts),
+                     .binding = launches.parts,
+                     .kernel = split->parts});
+    Splitter(jit_, split->rest, device_, launches.rest).add_steps(expansion, steps);
+  }
+
+ private:
+  struct Verdict {
+    int64_t parts = 1;
+    double seconds = 0;
+  };
+
+  const Halves* halves() const { return jit_.halves_of(kernel_, whole_.variants->kernel(), dim_); }
+
+  int64_t parts() {
+    const Compilation& compilation = jit_.compilation();
+    // A pin is for the folds of the source, and not for those over parts.
+    if (dim_ && compilation.parts() > 0)
+      return dim_.index < compilation.origin_of(kernel_).dims.size() ? compilation.parts() : 1;
+    return steps_ >= kLeastSteps ? verdict().parts : 1;
+  }
+
+  Verdict verdict() {
+    const cost::Shape shape = shape_of(device_, binding_);
+    const std::string question =
+        fmt::format("\nparts for {} on {}\n", fmt::join(shape.extents, " "), shape.multiprocessors);
+    std::istringstream words(whole_.variants->recall(question, [&] {
+      const Verdict best = search(shape);
+      return fmt::format("{} {}", best.parts, best.seconds);
+    }));
+    words.imbue(std::locale::classic());
+    Verdict known;
+    words >> known.parts >> known.seconds;
+    return known;
+  }
+
+  Verdict search(const cost::Shape& shape) {
+    const cost::Estimate unsplit = whole_.variants->estimate(shape);
+    const Verdict none{1, unsplit.seconds};
+    const int64_t multiprocessors =
+        shape.multiprocessors > 0
+            ? shape.multiprocessors
+            : static_cast<int64_t>(costs_of(*find_target(whole_.variants->options().target)).multiprocessors);
+    const bool may_gain = steps_ >= kLeastSteps && unsplit.seconds >= kLeastSeconds &&
+                          unsplit.workgroups <= kMostRounds * multiprocessors;
+    if (!may_gain || halves() == nullptr) return none;
+    try {
+      Verdict best = best_count(multiprocessors);
+      if (best.seconds > kMargin * none.seconds) return none;
+      Expansion scratch;
+      const Launches launches = bind_halves(halves()->split, binding_, best.parts, scratch);
+      best.seconds =
+          estimate_parts(launches).seconds + Splitter(jit_, halves()->rest, device_, launches.rest).verdict().seconds;
+      return best.seconds < kMargin * none.seconds ? best : none;
+    } catch (const CompileError&) {
+      return none;  // No plan of a half fits.
+    }
+  }
+
+  cost::Estimate estimate_parts(const Launches& launches) const {
+    return jit_.variant_set(halves()->parts, device_, launches.parts).estimate(shape_of(device_, launches.parts));
+  }
+
+  /// Tries powers of two, and beside each the counts that just fill the GPU with the tiles that the solver then picks.
+  /// Its seconds leave out the second launch, but for reading the parts.
+  Verdict best_count(int64_t multiprocessors) const {
+    Verdict best{1, HUGE_VAL};
+    std::set<int64_t> tried;
+    const auto consider = [&](int64_t count) {
+      Expansion scratch;
+      const cost::Estimate estimate = estimate_parts(bind_halves(halves()->split, binding_, count, scratch));
+      double seconds = estimate.seconds;
+      for (const program::Allocation& temp : scratch.temps) seconds += static_cast<double>(temp.bytes) / kMergeRate;
+      if (seconds < best.seconds) best = {count, seconds};
+      return estimate;
+    };
+    const int64_t most = std::min(steps_, derive::kMostParts);
+    for (int64_t count = 2; count <= most; count *= 2) {
+      const cost::Estimate estimate = consider(count);
+      const int64_t tiles = std::max<int64_t>(estimate.workgroups / count, 1);
+      for (const int64_t blocks : {multiprocessors, multiprocessors * estimate.resident}) {
+        const int64_t filling = std::max<int64_t>(estimate.workgroups / blocks, 1) * blocks / tiles;
+        if (filling > 2 && filling <= most && !std::has_single_bit(static_cast<uint64_t>(filling)) &&
+            tried.insert(filling).second)
+          consider(filling);
+      }
+      if (estimate.workgroups >= kMostRounds * multiprocessors) break;
+    }
+    return best;
+  }
+
+  Jit& jit_;
+  size_t kernel_;
+  const Device& device_;
+  const Binding& binding_;
+  Selection whole_;
+  DimId dim_;  ///< Of the fold with the most steps, if any may be split.
+  int64_t steps_ = 0;
+};
+
+}  // namespace
+
+std::vector<Step> steps_of(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
+                           Expansion& expansion) {
+  std::vector<Step> steps;
+  Splitter(jit, kernel, device, binding).add_steps(expansion, steps);
+  return steps;
+}
+
+program::Compile compile_with(std::shared_ptr<Jit> jit, size_t kernel) {
+  return [jit = std::move(jit), kernel](const program::Stage& stage, Expansion& expansion, const Device& device) {
+    return steps_of(*jit, kernel, device, stage.binding, expansion);
+  };
+}
+
+}  // namespace tkw
