@@ -104,15 +104,9 @@ class Reducer {
     const Type type = kernel_.type(select.operands[1]);
     if (!is_zero(kernel_, select.operands[2]) || !is_float(type.element) || type != kernel_.type(select.result()))
       return {};
-    const ValueId rounded = widened_from(select.operands[1]);
-    const Op& def = kernel_.def(rounded);
-    const auto keeps_it_unmasked = [&](OpId user) {
-      return kernel_[user].code == Opcode::Convert &&
-             !std::ranges::all_of(structure_.users(kernel_[user].result()), [&](OpId each) {
-               return kernel_[each].code == Opcode::Select && kernel_[each].operands[0] == select.operands[0];
-             });
-    };
-    if (def.code != Opcode::Convert || std::ranges::any_of(structure_.users(rounded), keeps_it_unmasked)) return {};
+    const Op& def = kernel_.def(select.operands[1]);
+    const auto widens_it = [&](OpId user) { return kernel_[user].code == Opcode::Convert; };
+    if (def.code != Opcode::Convert || std::ranges::any_of(structure_.users(select.operands[1]), widens_it)) return {};
     const ValueId wide = def.operands[0];
     if (kernel_.type(wide).element != Element::F32 || kernel_.def(wide).code == Opcode::Load) return {};
     const auto masked = [&](ValueId tile) {
@@ -121,13 +115,7 @@ class Reducer {
     const Scaled scaled = as_scaled(kernel_, wide);
     const bool is_constant = scaled.steps.size() == 1 && scaled.steps[0].by == Opcode::Mul &&
                              constant_of(kernel_, scaled.steps[0].factor) && keeps_order(kernel_, known_, scaled);
-    const ValueId x = is_constant ? scale(masked(scaled.base), scaled) : masked(wide);
-    return b_.convert(b_.convert(x, kernel_.type(rounded).element), type.element);
-  }
-
-  ValueId widened_from(ValueId value) const {
-    const bool widens = kernel_.def(value).code == Opcode::Convert && kernel_.type(value).element == Element::F32;
-    return widens ? kernel_.def(value).operands[0] : value;
+    return b_.convert(is_constant ? scale(masked(scaled.base), scaled) : masked(wide), type.element);
   }
 
   Kernel& kernel_;
