@@ -46,7 +46,8 @@ kernel k(q: bf16[B, H, M, D], k: bf16[B, H, N, D], v: bf16[B, H, N, E], out o: b
   var acc: f32[M, E] = 0;
   for N where «@N <= @M + N - M‖!(@N > @M + N - M)‖@M - M >= @N - N‖sees(@M + N - M, @N)‖@N < @M + N - M + 1
               ‖(@N > @M + N - M) == false‖@N < min(@M + N - M + 1, N)‖i32(@M) + i32(N) - i32(M) - i32(@N) >= 0» {
-    let raw = «dot(q, k, D) * scale‖scale * dot(k, q, D)‖sum(q * k, D) * scale‖sum(q * k * scale, D)‖dot(q, k, D) / (1 / scale)»;
+    let raw = «dot(q, k, D) * scale‖scale * dot(k, q, D)‖sum(q * k, D) * scale‖sum(q * k * scale, D)
+              ‖dot(q, k, D) / (1 / scale)»;
     let s = «raw‖@N <= @M + N - M ? raw : -inf‖@N - N > @M - M ? -inf : raw
             ‖raw + (@N <= @M + N - M ? 0 : -inf)»;
     let new_top = «max(top, amax(s, N))‖max(amax(s, N), top)»;
