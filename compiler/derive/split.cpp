@@ -127,21 +127,22 @@ class Splitter {
            std::ranges::all_of(carried_, is_mergeable) && std::ranges::all_of(source_.grid, is_by_position);
   }
 
-  /// Its dimensions are in the order of the tensors that are written, so that both kernels move whole rows.
+  /// Its dimensions are in the order of the tensors that are written, so that both kernels move whole rows. If it lacks
+  /// their rows, its own are the parts.
   Parameter temp_for(const Kernel& kernel, ValueId result) const {
     DimSet left = source_.type(result).dims;
     for (const DimId dim : source_.grid) left |= is_unit(source_, dim) ? DimSet{dim} : DimSet{};
     std::vector<int> inner_first;
-    const auto take = [&](int dim) {
-      if (left.contains(DimId(dim))) inner_first.push_back(dim);
-      left = left - DimSet{DimId(dim)};
-    };
     for (const ir::Param& param : source_.params) {
       if (param.declared.access != Access::In)
-        std::for_each(param.declared.dims.rbegin(), param.declared.dims.rend(), take);
+        inner_first.insert(inner_first.end(), param.declared.dims.rbegin(), param.declared.dims.rend());
     }
-    for (const DimId dim : DimSet(left)) take(dim.index);
-    inner_first.push_back(count_.index);
+    const bool has_rows = !inner_first.empty() && left.contains(DimId(inner_first[0]));
+    for (const DimId dim : left) inner_first.push_back(dim.index);
+    inner_first.insert(has_rows ? inner_first.end() : inner_first.begin(), count_.index);
+    left.insert(count_);
+    std::erase_if(inner_first,
+                  [&](int dim) { return !std::exchange(left, left - DimSet{DimId(dim)}).contains(DimId(dim)); });
     const std::string& name = source_[result].name;
     return {.name = fresh_name(kernel, (name.empty() ? "fold" : name) + "_parts"),
             .element = source_.type(result).element,
@@ -158,9 +159,9 @@ class Splitter {
 
   /// Those of an access to one part of a temp.
   std::vector<ValueId> operands_for(ir::Builder& b, size_t carried, ValueId data, ValueId part) const {
-    std::vector<ValueId> operands = {data, b.boolean(true), part};
-    for (const int dim : std::span(b.kernel[temp_of(carried)].dims).subspan(1))
-      operands.push_back(b.leaf(Opcode::Position, DimId(dim)));
+    std::vector<ValueId> operands = {data, b.boolean(true)};
+    for (const int dim : b.kernel[temp_of(carried)].dims)
+      operands.push_back(dim == count_.index ? part : b.leaf(Opcode::Position, DimId(dim)));
     return operands;
   }
 

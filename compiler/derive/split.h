@@ -32,7 +32,7 @@ struct Split {
   Half parts;  ///< It keeps the cut of the source.
   Half rest;   ///< It has no constraint.
   std::vector<Parameter> temps;
-  DimId count;  ///< The first dimension of each temp. Its extent is the number of parts.
+  DimId count;  ///< Each temp has it. Its extent is the number of parts.
   /// What `rest` folds the parts along. Its extent may be greater, so that a few variants serve every count.
   DimId bound;
 };

@@ -117,7 +117,7 @@ std::unique_ptr<solve::Solver> make_solver(const ir::Kernel& kernel, const ir::F
 
 std::vector<PlannedVariant> plan_kernel(const KernelJob& job, const Target& target, const CodeOptions& options,
                                         Diagnostics& diagnostics) {
-  const Sizes& sizes = job.stage ? job.sizes : options.sizes;
+  const Sizes& sizes = job.stage || !job.sizes.empty() ? job.sizes : options.sizes;
   ir::Kernel kernel = *job.kernel;
   std::vector<PlannedVariant> variants;
   for (const ir::Facts& facts : job.variants) {

@@ -85,7 +85,7 @@ std::vector<Passage> ptx_of(const KernelJob& job, const Sources& sources, const 
   for (const FileId file : sources.ids()) numbered.sources.add(std::to_string(file.index), "");
   CodeOptions options = request.code;
   options.line_info = true;
-  if (job.stage) options.sizes.clear();
+  if (job.stage || !job.sizes.empty()) options.sizes.clear();
   std::string module;
   run_inference({job.kernel, 1}, numbered, [&] { module = generate_code({&job, 1}, options, numbered); });
   return passages_of(module, read_manifest(module).kernels[0].variants[request.variant].entry);

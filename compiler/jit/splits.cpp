@@ -45,7 +45,12 @@ Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t c
     std::vector<int64_t> extents;
     extents.reserve(temp.dims.size());
     for (const int dim : temp.dims) extents.push_back(both.extents[dim]);
-    both.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents));
+    // Rows that are always aligned need no further variants.
+    const int64_t row =
+        std::exchange(extents.back(), round_up(extents.back(), kVectorBytes / storage_bytes(temp.element)));
+    TensorView view = expansion.add_temp({temp.name, temp.element}, extents);
+    view.extents[view.rank - 1] = row;
+    both.arguments.emplace_back(view);
   }
   const auto bind = [&](const derive::Half& half) {
     Binding binding{.extents = both.extents};

@@ -28,6 +28,7 @@ FAMILIES = {
     "nests": "nests",
     "rows": "rows",
     "maths": "maths",
+    "shapes": "shapes",
     "attention": "attention",
     "variants": "attention_variants",
     "masks": "masks",

@@ -18,6 +18,8 @@ from timing import Function, Operands
 import tkw
 
 DEVICE = "cuda"
+MOST_SETS = 200
+"""Of operands. Tiny ones stay in the L2 cache."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +116,7 @@ class Race:
     def make_sets(self, case: Case) -> list[Operands]:
         """Enough to overflow the L2 cache three times."""
         first = case.operands()
-        count = math.ceil(3 * self.cache_bytes / sum(operand.nbytes for operand in first))
+        count = min(math.ceil(3 * self.cache_bytes / sum(operand.nbytes for operand in first)), MOST_SETS)
         return [first, *(case.operands() for _ in range(count - 1))]
 
     def run(self, case: Case) -> None:

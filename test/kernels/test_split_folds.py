@@ -1,0 +1,150 @@
+"""A long fold with few results is shared among workgroups, and a second kernel merges the parts."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+from harness import EXAMPLES, KernelError, assert_rows_close, round_to_bf16, tkwc
+
+GEMM = EXAMPLES / "gemm/gemm.tkw"
+DEEP = ["--size=M=64", "--size=N=64", "--size=K=262144"]
+
+# Its total starts from a sink, and its exponentials have a scale that is known only at the launch.
+WEIGHTED_MEAN = """kernel k(s: f32[M, N], v: f32[N], sink: f32[M], out y: f32[M], out lse: f32[M], scale: f32) {
+  workgroup M by 4;
+  tile N by 32;
+  var top = sink;
+  var total: f32[M] = 1;
+  var acc: f32[M] = 0;
+  for N {
+    let new_top = max(top, amax(s, N));
+    let base = new_top == -inf ? 0 : new_top;
+    let (p, decay) = (exp2((s - base) * scale), exp2((top - base) * scale));
+    total = total * decay + sum(p, N);
+    acc = acc * decay + sum(p * v, N);
+    top = new_top;
+  }
+  y = acc / total;
+  lse = top * scale + log2(total);
+}"""
+
+
+def split(device, source, parts, **options):
+    return device.run(source, defines={"schedule.parts": parts}, **options)
+
+
+def launches(source, *flags):
+    result = tkwc("explain", source, "--target=sm_90a", *flags)
+    assert result.returncode == 0, result.stderr
+    return re.findall(r"(?m)^  \d+ +(?:first|on the heels of \d+) +(\S+)", result.stdout)
+
+
+def sizes(**extents):
+    return [f"--size={name}={extent}" for name, extent in extents.items()]
+
+
+@pytest.mark.parametrize("source", [GEMM, EXAMPLES / "maths/matmul.tkw"], ids=["by hand", "derived"])
+@pytest.mark.parametrize(("parts", "terms"), [(2, 700), (5, 130), (40, 3000), (3, 0)])
+def test_a_product(compiled, rng, source, parts, terms):
+    a, b = (rng.integers(-1, 2, (rows, terms)).astype(np.float32) for rows in (33, 70))
+    np.testing.assert_array_equal(split(compiled, source, parts, a=a, b=b), round_to_bf16(a @ b.T))
+
+
+def test_attention_with_parts_that_see_no_key(compiled, rng):
+    q, k, v = (round_to_bf16(rng.standard_normal((1, *shape, 64))) for shape in [(2, 300), (1, 300), (1, 300)])
+    defines = {"CAUSAL": True, "schedule.parts": 3}
+    o = compiled.run(EXAMPLES / "attention/attention.tkw", defines=defines, q=q, k=k, v=v, scale=0.125)
+    p = np.tril(np.exp(q @ k.swapaxes(2, 3) / 8))
+    assert_rows_close(o, p / p.sum(-1, keepdims=True) @ v, 2)
+
+
+def test_a_rescaled_sum_keeps_its_start_and_its_scale(compiled, rng):
+    s, v = 20 * rng.standard_normal((6, 300)), rng.standard_normal(300)
+    s[1, 100:] = s[2] = s[3, :200] = -np.inf
+    sink = np.array([0, 5, 1, -np.inf, 90, 0])
+    assert len(launches(compiled.path_of(WEIGHTED_MEAN), *sizes(M=6, N=300), "-Dschedule.parts=4")) == 2
+    y, lse = split(compiled, WEIGHTED_MEAN, 4, s=s, v=v, sink=sink, scale=0.5)
+    total = np.exp2(s / 2).sum(1) + np.exp2(sink / 2)
+    np.testing.assert_allclose(y, np.exp2(s / 2) @ v / total, rtol=1e-4, atol=1e-30)
+    np.testing.assert_allclose(lse, np.log2(total), rtol=1e-5)
+
+
+def test_each_pass_of_a_long_row_is_split(compiled, rng):
+    source = """kernel k(inout x: f32[M, N]) {
+      workgroup M;
+      tile N by 64;
+      var total = 0.0;
+      for N { total += sum(x, N); }
+      var squares = 0.0;
+      for N { squares += sum((x - total / N) * (x - total / N), N); }
+      for N { x = (x - total / N) * rsqrt(squares / N); }
+    }"""
+    assert len(launches(compiled.path_of(source), *sizes(M=2, N=2**20), "-Dschedule.parts=3")) == 3
+    x = rng.standard_normal((2, 1000)) + 3
+    expected = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+    np.testing.assert_allclose(split(compiled, source, 3, x=x), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "expected"),
+    [
+        ("7", "r += sum(x, N)", lambda x: 7 + x.sum(1)),
+        ("3", "r *= prod(x | 1, N)", lambda x: np.int32(3) * (x | 1).prod(1, dtype=np.int32)),
+        ("-990", "r = min(r, amin(x, N))", lambda x: np.minimum(-990, x.min(1))),
+    ],
+)
+def test_a_starting_value_counts_once(compiled, rng, start, step, expected):
+    source = f"""kernel k(x: i32[M, N], out y: i32[M]) {{
+      workgroup M by 2; tile N by 32;
+      var r: i32[M] = {start};
+      for N {{ {step}; }}
+      y = r;
+    }}"""
+    x = rng.integers(-1000, 1000, (5, 200), np.int32)
+    assert len(launches(compiled.path_of(source), *sizes(M=5, N=200), "-Dschedule.parts=3")) == 2
+    np.testing.assert_array_equal(split(compiled, source, 3, x=x), expected(x))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for N { r = r / 2 + sum(x, N); } y = r;",
+        "for N { r += amax(x, N); } y = r;",
+        "for N { r += sum(x, N); y = r; }",
+        "for N { r += sum(x, N); } y = r - amax(r, M);",
+        "for N { r += sum(x, N); } y = r + group(M);",
+        "for N { r += sum(x, N); } y = r; schedule { waves 2; }",
+    ],
+)
+def test_what_cannot_be_proved_stays_whole(ref, body):
+    source = f"kernel k(x: f32[M, N], out y: f32[M]) {{ workgroup M by 4; tile N by 32; var r: f32[M] = 0; {body} }}"
+    assert not launches(ref.path_of(source), *sizes(M=8, N=2**20), "-Dschedule.parts=4")
+
+
+def test_the_model_splits_only_where_results_are_few():
+    assert launches(GEMM, *DEEP) == ["gemm$parts", "gemm$rest"]
+    assert len(launches(EXAMPLES / "attention/attention.tkw", *sizes(B=1, H=8, HK=8, M=1, N=65536, D=128, E=128))) == 2
+    assert not launches(GEMM, *DEEP, "-Dschedule.parts=1")
+    assert not launches(GEMM, *sizes(M=4096, N=4096, K=4096))
+    assert not launches(GEMM, *sizes(M=64, N=64, K=256))
+
+
+def test_a_stage_of_a_program_is_split(compiled, rng):
+    x, w1, w2 = (round_to_bf16(rng.standard_normal(shape) / 8) for shape in [(9, 300), (400, 300), (24, 400)])
+    inputs = {"x": x, "w1": w1, "bias": np.ones(400), "w2": w2}
+    whole, parted = (split(compiled, EXAMPLES / "programs/mlp.tkw", parts, **inputs) for parts in (1, 3))
+    assert_rows_close(parted, whole, 1)
+
+
+def test_the_tuner_takes_each_half(sim):
+    record, flags = sim.folder / "record.json", [*sizes(M=16, N=16, K=512), "-Dschedule.parts=2", "--device=sim"]
+    sim.call("tune", GEMM, "--candidates=1", "--budget=1", "-o", record, *flags)
+    assert {entry["kernel"] for entry in json.loads(record.read_text())["entries"]} == {"gemm$parts", "gemm$rest"}
+    assert not tkwc("check", GEMM, "--tuning", record, f"--target={sim.target}", *flags).stderr
+    assert "no fold is split" in tkwc(GEMM, "--tuning", record, f"--target={sim.target}", "-o", "-").stderr
+
+
+def test_a_count_out_of_range_is_refused(ref):
+    with pytest.raises(KernelError, match="is from 1 to 1024, not 0"):
+        ref.compile(GEMM, defines={"schedule.parts": 0})
