@@ -3,7 +3,7 @@
 #include "compiler/c/errors.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/programs.h"
-#include "compiler/jit/splits.h"
+#include "compiler/jit/steps.h"
 #include "runtime/cuda/gpu.h"
 #include "tkw/compiler.h"
 

@@ -90,7 +90,7 @@ class Sizer {
     // Several accumulators share the registers. Where one is an operand, the widest that fits is no power of two.
     const auto feeds = [&](const MatrixProduct& other) { return !(other.terms & product.columns).empty(); };
     const bool is_operand = std::ranges::any_of(freedom_.products, feeds);
-    const Sizes columns = freedom_.products.size() == 1 ? Sizes{256, 128, 64} : Sizes{128, 64};
+    const Sizes columns = freedom_.products.size() == 1 ? Sizes{256, 128, 64, 192, 96} : Sizes{128, 64};
     size_side(product.rows, is_operand ? Sizes{128, 192, 64} : Sizes{128, 64});
     size_side(product.columns, is_operand && bytes == 2 ? Sizes{128, 176, 64} : columns);
     // A row of an operand fills the widest swizzle, of 128 bytes.
@@ -148,7 +148,7 @@ class Sizer {
       sizes = {1};
     }
     const int64_t all = padded(extents_.likely[dim.index]);
-    return !outer.empty() && all <= sizes[0] ? Sizes{all} : sizes;
+    return (!outer.empty() || cut_.stepped.contains(dim)) && all <= sizes[0] ? Sizes{all} : sizes;
   }
 
   void offer_small(DimSet tile) {

@@ -127,7 +127,7 @@ void check_entries(const Record& record, std::span<const ir::Kernel> kernels, Di
 void check_none_is_split(const Record& record, Diagnostics& diagnostics) {
   for (const Tuned& entry : record.entries) {
     if (entry.subject.kernel.find(derive::kHalfMark) == std::string::npos) continue;
-    warn(entry, Diag::NoKernel, "this entry is not used ahead of time, where no fold is split",
+    warn(entry, Diag::NoKernel, "this entry is not used ahead of time, where a kernel is always one launch",
          fmt::format("tune the kernel again with `-D {}parts=1`", solve::kKeyPrefix), diagnostics);
   }
 }
@@ -136,7 +136,13 @@ void check_relevant(const Record& record, std::span<const Tunable> subjects, Dia
   const auto applies = [&](const Tuned& entry) { return std::ranges::count(subjects, entry.subject) > 0; };
   const auto is_near = [&](const Tuned& entry) { return entry.subject.kernel == subjects.front().kernel; };
   const auto near = std::ranges::find_if(record.entries, is_near);
-  if (near == record.entries.end() || std::ranges::any_of(record.entries, applies)) return;
+  // Such a launch was tuned on copies of its tensors.
+  const auto is_piece = [&](const Tuned& entry) {
+    return entry.subject.kernel.starts_with(subjects.front().kernel + derive::kHalfMark);
+  };
+  if (near == record.entries.end() || std::ranges::any_of(record.entries, applies) ||
+      std::ranges::any_of(record.entries, is_piece))
+    return;
   warn(*near, Diag::NoKernel,
        fmt::format("the tuning record has no entry for `{}` on {} with these tensors and constants", subjects[0].kernel,
                    subjects[0].target),

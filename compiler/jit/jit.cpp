@@ -5,9 +5,11 @@
 #include <deque>
 #include <numeric>
 
+#include "compiler/derive/copier.h"
 #include "compiler/driver/derivation.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
+#include "compiler/support/arithmetic.h"
 #include "runtime/cuda/gpu.h"
 
 namespace tkw {
@@ -44,6 +46,13 @@ std::optional<std::string> joined_key(std::span<const Selection> stages, std::sp
 }
 
 }  // namespace
+
+int64_t Selection::tiles_along(DimId dim, const Binding& binding) const {
+  const ir::Dim& cut = variants->kernel()[dim];
+  const Number size = evaluate((cut.stepped ? cut.step_by : cut.split_by).value_or(Formula::integer(1)),
+                               [&](const Formula& symbol) { return choice.symbols.at(symbol.index); });
+  return ceil_div(binding.extents[dim.index], std::max<int64_t>(std::get<int64_t>(size), 1));
+}
 
 Jit::Jit(Compilation compilation, JitOptions options)
     : compilation_(std::move(compilation)), options_(std::move(options)) {
@@ -125,7 +134,7 @@ Selection Jit::select(VariantSet& variants, const Device& device, const Binding&
 }
 
 const Halves* Jit::halves_of(size_t kernel, const ir::Kernel& cut, DimId dim) {
-  const std::scoped_lock lock(halves_mutex_);
+  const std::scoped_lock lock(made_mutex_);
   const auto [entry, is_new] = halves_.try_emplace({&cut, dim});
   std::optional<Halves>& halves = entry->second;
   if (std::optional<derive::Split> split = is_new ? derive::split_fold(cut, dim) : std::nullopt) {
@@ -134,6 +143,13 @@ const Halves* Jit::halves_of(size_t kernel, const ir::Kernel& cut, DimId dim) {
     halves = {std::move(*split), parts, rest};
   }
   return halves ? &*halves : nullptr;
+}
+
+size_t Jit::copier_for(size_t kernel, ir::ParamId tensor) {
+  const std::scoped_lock lock(made_mutex_);
+  const auto [entry, is_new] = copiers_.try_emplace({kernel, tensor});
+  if (is_new) entry->second = compilation_.add_kernel(derive::copier_of(compilation_.kernel(kernel), tensor), kernel);
+  return entry->second;
 }
 
 std::string Jit::generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const {

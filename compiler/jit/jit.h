@@ -19,6 +19,8 @@ struct Selection {
   solve::Choice choice;
 
   Compiled code() const { return variants->code(choice); }
+  /// How many steps a loop takes along a dimension, or else how many workgroups share it.
+  int64_t tiles_along(DimId dim, const Binding& binding) const;
 };
 
 /// A split fold, and the indices of its two kernels among the compilation's.
@@ -46,6 +48,9 @@ class Jit {
   /// The halves of a cut of `kernel`, if its fold along `dim` can be split. Each is made once.
   const Halves* halves_of(size_t kernel, const ir::Kernel& cut, DimId dim);
 
+  /// The index of a kernel that copies a tensor like this one of `kernel`. Each is made once.
+  size_t copier_for(size_t kernel, ir::ParamId tensor);
+
   /// The stages of a program as one kernel: see `lower::lower_joined`.
   Compiled join(std::span<const Selection> stages, const std::vector<lower::Link>& links);
 
@@ -72,7 +77,8 @@ class Jit {
   std::map<const VariantSet*, CompileError> refused_;  ///< So that a launch goes straight on to the next cut.
   std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
 
-  std::mutex halves_mutex_;
+  std::mutex made_mutex_;
+  std::map<std::pair<size_t, ir::ParamId>, size_t> copiers_;
   std::map<std::pair<const ir::Kernel*, DimId>, std::optional<Halves>> halves_;
 
   std::mutex joined_mutex_;

@@ -5,7 +5,7 @@
 
 #include "compiler/cost/costs.h"
 #include "compiler/jit/links.h"
-#include "compiler/jit/splits.h"
+#include "compiler/jit/steps.h"
 #include "compiler/support/arithmetic.h"
 
 namespace tkw {

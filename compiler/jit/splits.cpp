@@ -23,6 +23,8 @@ constexpr double kLeastSeconds = 6e-6;
 constexpr int64_t kLeastSteps = 4;
 /// More workgroups than so many times the multiprocessors keep them busy as they are.
 constexpr int64_t kMostRounds = 4;
+/// A launch that keeps global memory busy for this share of its time would gain little from more workgroups.
+constexpr double kBoundByMemory = 0.75;
 /// The model is no surer than this.
 constexpr double kMargin = 0.92;
 /// The rate at which parts are read again from the L2 cache, in bytes a second.
@@ -46,11 +48,7 @@ Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t c
     extents.reserve(temp.dims.size());
     for (const int dim : temp.dims) extents.push_back(both.extents[dim]);
     // Rows that are always aligned need no further variants.
-    const int64_t row =
-        std::exchange(extents.back(), round_up(extents.back(), kVectorBytes / storage_bytes(temp.element)));
-    TensorView view = expansion.add_temp({temp.name, temp.element}, extents);
-    view.extents[view.rank - 1] = row;
-    both.arguments.emplace_back(view);
+    both.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents, kVectorBytes));
   }
   const auto bind = [&](const derive::Half& half) {
     Binding binding{.extents = both.extents};
@@ -65,12 +63,9 @@ class Splitter {
  public:
   Splitter(Jit& jit, size_t kernel, const Device& device, const Binding& binding)
       : jit_(jit), kernel_(kernel), device_(device), binding_(binding), whole_(jit.select(kernel, device, binding)) {
-    const ir::Kernel& cut = whole_.variants->kernel();
     if (jit.compilation().parts() == 1 || jit.find_tuned(*whole_.variants, device, binding)) return;
     for (const DimId dim : whole_.variants->long_folds()) {
-      const Number size = evaluate(cut[dim].step_by.value_or(Formula::integer(1)),
-                                   [&](const Formula& symbol) { return whole_.choice.symbols.at(symbol.index); });
-      const int64_t steps = ceil_div(binding.extents[dim.index], std::max<int64_t>(std::get<int64_t>(size), 1));
+      const int64_t steps = whole_.tiles_along(dim, binding);
       if (!dim_ || steps > steps_) std::tie(dim_, steps_) = std::pair(dim, steps);
     }
   }
@@ -85,6 +80,8 @@ class Splitter {
                      .kernel = split->parts});
     Splitter(jit_, split->rest, device_, launches.rest).add_steps(expansion, steps);
   }
+
+  double seconds() { return verdict().seconds; }
 
  private:
   struct Verdict {
@@ -124,7 +121,8 @@ class Splitter {
             ? shape.multiprocessors
             : static_cast<int64_t>(costs_of(*find_target(whole_.variants->options().target)).multiprocessors);
     const bool may_gain = steps_ >= kLeastSteps && unsplit.seconds >= kLeastSeconds &&
-                          unsplit.workgroups <= kMostRounds * multiprocessors;
+                          unsplit.workgroups <= kMostRounds * multiprocessors &&
+                          unsplit[cost::Term::Memory] < kBoundByMemory * unsplit.seconds;
     if (!may_gain || halves() == nullptr) return none;
     try {
       Verdict best = best_count(multiprocessors);
@@ -182,17 +180,13 @@ class Splitter {
 
 }  // namespace
 
-std::vector<Step> steps_of(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
-                           Expansion& expansion) {
-  std::vector<Step> steps;
+void add_split_steps(Jit& jit, size_t kernel, const Device& device, const Binding& binding, Expansion& expansion,
+                     std::vector<Step>& steps) {
   Splitter(jit, kernel, device, binding).add_steps(expansion, steps);
-  return steps;
 }
 
-program::Compile compile_with(std::shared_ptr<Jit> jit, size_t kernel) {
-  return [jit = std::move(jit), kernel](const program::Stage& stage, Expansion& expansion, const Device& device) {
-    return steps_of(*jit, kernel, device, stage.binding, expansion);
-  };
+double seconds_of_split_steps(Jit& jit, size_t kernel, const Device& device, const Binding& binding) {
+  return Splitter(jit, kernel, device, binding).seconds();
 }
 
 }  // namespace tkw

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <vector>
 
 #include "compiler/jit/jit.h"
@@ -8,12 +7,12 @@
 
 namespace tkw {
 
-/// The launches of a kernel: just one, unless the cost model expects to gain by splitting a long fold with few results.
-/// The temps between them are added to `expansion`.
-std::vector<program::Step> steps_of(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
-                                    program::Expansion& expansion);
+/// Adds the launches of a kernel: just one, unless the cost model expects to gain by splitting a long fold with few
+/// results. The temps between them are added to `expansion`.
+void add_split_steps(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
+                     program::Expansion& expansion, std::vector<program::Step>& steps);
 
-/// The same, for any stage.
-program::Compile compile_with(std::shared_ptr<Jit> jit, size_t kernel);
+/// What the model expects those to take.
+double seconds_of_split_steps(Jit& jit, size_t kernel, const Device& device, const Binding& binding);
 
 }  // namespace tkw

@@ -8,10 +8,17 @@
 #include "compiler/derive/split.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
+#include "compiler/ir/structure.h"
 #include "compiler/jit/cache_key.h"
+#include "compiler/passes/canonical/products.h"
 
 namespace tkw {
 namespace {
+
+bool has_product(ir::Kernel kernel) {
+  passes::find_products(kernel);
+  return any_op(kernel, ir::is(ir::Opcode::Mma));
+}
 
 std::string spell(const solve::Choice& choice) {
   std::string text = fmt::format("{}", fmt::join(choice.symbols, " "));
@@ -54,6 +61,7 @@ VariantSet::VariantSet(const Compilation& compilation, const ir::Kernel& kernel,
       facts_(std::move(facts)),
       options_(std::move(options)),
       subject_(tunable_of(kernel, compilation.defines_of(kernel), facts_, options_.target)),
+      multiplies_(has_product(kernel)),
       long_folds_(derive::long_folds(kernel)),
       key_(jit.cache ? cache_key(compilation, kernel, facts_, options_) : std::nullopt) {}
 

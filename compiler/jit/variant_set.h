@@ -41,6 +41,9 @@ class VariantSet {
 
   const ir::Kernel& kernel() const { return kernel_; }
   const Tunable& subject() const { return subject_; }
+  const ir::Facts& facts() const { return facts_; }
+  /// Whether it has a matrix product.
+  bool multiplies() const { return multiplies_; }
   /// See `derive::long_folds`.
   DimSet long_folds() const { return long_folds_; }
 
@@ -82,6 +85,7 @@ class VariantSet {
   ir::Facts facts_;
   CodeOptions options_;
   Tunable subject_;
+  bool multiplies_;
   DimSet long_folds_;
   std::optional<std::string> key_;  ///< What all its entries in the disk cache start with.
 

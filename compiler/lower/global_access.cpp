@@ -13,7 +13,7 @@ namespace {
 const char* coherence_of(const Emitter& e, const Op& load) {
   // Where launches overlap, the kernel before may still write the tensor after this one has started, and `ptxas` is
   // free to move such a load above the wait for it.
-  const bool may_change = e.is_joined() || (e.target.overlaps_launches && std::getenv("TKW_NC") == nullptr);
+  const bool may_change = e.is_joined() || e.target.overlaps_launches;
   return is_constant(e.kernel, load.attributes.param) && !may_change ? ".nc" : "";
 }
 

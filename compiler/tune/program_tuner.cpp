@@ -7,7 +7,7 @@
 #include <set>
 
 #include "compiler/driver/symbols.h"
-#include "compiler/jit/splits.h"
+#include "compiler/jit/steps.h"
 #include "compiler/tune/scratch.h"
 #include "runtime/program/plan.h"
 

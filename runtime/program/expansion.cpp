@@ -121,7 +121,8 @@ class Expander {
     std::vector<int64_t> extents;
     for (const Formula& extent : declare.extents)
       extents.push_back(std::clamp<int64_t>(frame.integer(extent), 0, kExtentLimit));
-    const TensorView view = expansion_.add_temp(temp, extents);
+    const bool pads = !temp.is_dense && extents.size() > 1 && extents.back() * storage_bytes(temp.element) > kLongRow;
+    const TensorView view = expansion_.add_temp(temp, extents, pads ? kRowAlignment : 1);
     frame.tensors[frame.program.signature.parameters.size() + declare.temp] = {view, add_blank(temp.name, view)};
   }
 
@@ -211,11 +212,10 @@ uint64_t Expansion::allocate(std::string name, int64_t bytes) {
   return address;
 }
 
-TensorView Expansion::add_temp(const Temp& temp, std::span<const int64_t> extents) {
+TensorView Expansion::add_temp(const Temp& temp, std::span<const int64_t> extents, int64_t row_unit) {
   const int size = storage_bytes(temp.element);
   std::vector<int64_t> padded(extents.begin(), extents.end());
-  if (!temp.is_dense && extents.size() > 1 && extents.back() * size > kLongRow)
-    padded.back() = round_up(extents.back(), kRowAlignment / size);
+  if (!padded.empty()) padded.back() = round_up(padded.back() * size, row_unit) / size;
   TensorView view = TensorView::dense(0, temp.element, padded);
   view.address = allocate(temp.name, std::min(size_of(view), kMostBytes) * size);
   std::ranges::copy(extents, view.extents.begin());

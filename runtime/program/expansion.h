@@ -48,8 +48,8 @@ struct Expansion {
 
   /// Gives its imaginary address. Throws an `ArgumentError` if no memory could hold them all.
   uint64_t allocate(std::string name, int64_t bytes);
-  /// The same for a tensor. Unless it `is_dense`, its rows may be padded so that they are aligned.
-  TensorView add_temp(const Temp& temp, std::span<const int64_t> extents);
+  /// The same for a tensor, whose rows are padded to a multiple of `row_unit` bytes.
+  TensorView add_temp(const Temp& temp, std::span<const int64_t> extents, int64_t row_unit);
   /// The one that a view is of, if any.
   std::optional<int> temp_of(const TensorView& view) const;
   /// With the views of temps in real memory. `start` gives the address of each.

@@ -10,14 +10,15 @@
 
 namespace tkw::program {
 
-/// One launch: a stage, several that are joined, or a piece of one whose fold is split.
+/// One launch: a stage, several that are joined, or one of several that do the work of one.
 struct Step {
   Compiled code;
   Binding binding;  ///< With the imaginary addresses of temps.
   int first_stage = 0;
   int stage_count = 1;  ///< 0 for the one that zeroes the counters of joined steps.
   Neighbourhood neighbourhood;
-  size_t kernel = 0;  ///< If a compiler made it and it is not joined: the number by which that knows the kernel.
+  bool is_copy = false;  ///< It only moves an input of its stage to aligned rows.
+  size_t kernel = 0;     ///< If a compiler made it and it is not joined: the number by which that knows the kernel.
 
   const Signature& signature() const { return code.kernel->signature; }
 };

@@ -26,9 +26,9 @@ def softmax(x):
         return e / e.sum(-1, keepdims=True)
 
 
-def cut_of(device, source, **sizes):
+def cut_of(device, source, *flags, **sizes):
     """The lines of the report that say what was derived."""
-    device.call("explain", device.path_of(source), *bindings("--size", sizes))
+    device.call("explain", device.path_of(source), *flags, *bindings("--size", sizes))
     return re.search(r"^Cut\n(.*?)\n\n", device.output, re.DOTALL | re.MULTILINE)[1]
 
 
@@ -226,7 +226,7 @@ def test_workgroups_share_a_fold_only_if_an_atomic_goes_on_with_it(sim, rng, bod
     source = f"kernel k(x: f32[M, N], inout y: f32[N]) {{ {body} }}"
     x = rng.integers(-9, 10, (50_001, 8))
     np.testing.assert_array_equal(sim.run(source, x=x, y=np.ones(8)), expected(x))
-    assert ("share the steps of `M`" in cut_of(sim, source, M=50_001, N=8)) == is_shared
+    assert ("share the steps of `M`" in cut_of(sim, source, "-Dschedule.parts=1", M=50_001, N=8)) == is_shared
     assert bool(re.search(r" SM +(?!1 )\d", sim.output)) == is_shared
 
 

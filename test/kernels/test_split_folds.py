@@ -130,6 +130,13 @@ def test_the_model_splits_only_where_results_are_few():
     assert not launches(GEMM, *sizes(M=64, N=64, K=256))
 
 
+def test_misaligned_rows_that_are_read_many_times_are_copied_first(compiled, rng):
+    assert launches(GEMM, *sizes(M=4000, N=4000, K=4001)) == ["gemm$copy_a", "gemm$copy_b", "gemm"]
+    assert "gemm$copy_b" not in launches(GEMM, *sizes(M=8, N=40000, K=4001))
+    a, b = rng.integers(-1, 2, (131, 801)).astype(np.float32).T, rng.integers(-1, 2, (777, 131)).astype(np.float32)
+    np.testing.assert_array_equal(split(compiled, GEMM, 2, a=a, b=b), round_to_bf16(a @ b.T))
+
+
 def test_a_stage_of_a_program_is_split(compiled, rng):
     x, w1, w2 = (round_to_bf16(rng.standard_normal(shape) / 8) for shape in [(9, 300), (400, 300), (24, 400)])
     inputs = {"x": x, "w1": w1, "bias": np.ones(400), "w2": w2}
@@ -142,7 +149,7 @@ def test_the_tuner_takes_each_half(sim):
     sim.call("tune", GEMM, "--candidates=1", "--budget=1", "-o", record, *flags)
     assert {entry["kernel"] for entry in json.loads(record.read_text())["entries"]} == {"gemm$parts", "gemm$rest"}
     assert not tkwc("check", GEMM, "--tuning", record, f"--target={sim.target}", *flags).stderr
-    assert "no fold is split" in tkwc(GEMM, "--tuning", record, f"--target={sim.target}", "-o", "-").stderr
+    assert "always one launch" in tkwc(GEMM, "--tuning", record, f"--target={sim.target}", "-o", "-").stderr
 
 
 def test_a_count_out_of_range_is_refused(ref):

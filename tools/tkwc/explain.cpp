@@ -7,7 +7,7 @@
 #include "compiler/driver/symbols.h"
 #include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
-#include "compiler/jit/splits.h"
+#include "compiler/jit/steps.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/sim/simulator.h"
 #include "tools/tkwc/commands.h"
@@ -71,7 +71,7 @@ std::vector<KernelJob> explain_kernel(const std::shared_ptr<Jit>& jit, size_t ke
   const Signature signature = pinned_signature(compilation.kernel(kernel));
   const Binding binding = imagine_tensors(signature, options);
   KernelJob whole = job_for_launch(compilation, kernel, binding, code);
-  if (derive::long_folds(*whole.kernel).empty()) return {std::move(whole)};
+  if (!has_every_extent(signature, options)) return {std::move(whole)};
   const program::Plan plan = make_plan(compile_with(jit, kernel), *sim::make_device(), binding);
   if (plan.steps.size() == 1) return {std::move(whole)};
   report.programs.push_back(explain::report_on(signature.name, *compilation.library(), plan, code.target));

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "compiler/driver/symbols.h"
-#include "compiler/jit/splits.h"
+#include "compiler/jit/steps.h"
 #include "runtime/module/files.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/output.h"
@@ -126,7 +126,8 @@ program::Plan LoadedKernel::plan(const Device& device, const Binding& binding) c
 
 program::Step LoadedKernel::first_step(const program::Stage& stage, const Device& device) const {
   program::Expansion scratch;
-  return compile_(stage, scratch, device).front();
+  const std::vector<program::Step> steps = compile_(stage, scratch, device);
+  return *std::ranges::find(steps, false, &program::Step::is_copy);
 }
 
 const ir::Kernel& LoadedKernel::source(const program::Stage& stage) const {

@@ -25,7 +25,7 @@ class LoadedKernel {
   program::Expansion expand(const Binding& binding) const;
   /// Source is compiled for these arguments on this device.
   program::Plan plan(const Device& device, const Binding& binding) const;
-  /// The first launch of a stage, when it is joined to no other.
+  /// The first launch of a stage that runs its source's loops, when it is joined to no other.
   program::Step first_step(const program::Stage& stage, const Device& device) const;
   /// Throws `Error` if the file was a module.
   const ir::Kernel& source(const program::Stage& stage) const;

@@ -99,7 +99,8 @@ class LayoutAssigner {
     // The fragments of a product fill half a sector at worst. That is worth staging only a last store for, in the
     // memory of rings that have drained, and where TMA will not do it.
     const bool ends_kernel = access.code == Opcode::Store && structure_.loop_depth(id) == 0;
-    if (is_fragment_layout(kernel_, structure_, layout) && (context_.target.tma || !ends_kernel)) return false;
+    const bool has_tma = context_.target.tma && context_.known.tensor(access.attributes.param).mappable;
+    if (is_fragment_layout(kernel_, structure_, layout) && (has_tma || !ends_kernel)) return false;
     return wave_run(layout, row) * bits_of(kernel_[access.attributes.param].element) < kSectorBits;
   }
 
