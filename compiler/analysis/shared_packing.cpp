@@ -78,7 +78,7 @@ std::map<BufferId, Lifetimes> find_lifetimes(const Kernel& kernel) {
       if (written_unseen || kernel.buffers[buffer].bytes <= kSmallBuffer || kernel.team.consumer_groups > 1)
         keep_forever(buffer);
     }
-    if (op.code == Opcode::Mma && op.attributes.buffer) keep_forever(op.attributes.buffer);
+    if (op.code != Opcode::Buffer && op.attributes.buffer) keep_forever(op.attributes.buffer);
     if (op.code != Opcode::Wait) continue;
     const Channel& channel = kernel.channels[op.attributes.channel];
     keep_forever(channel.barriers);

@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/derive/folds.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
@@ -18,29 +19,34 @@ namespace {
 
 using Proofs = std::map<DimId, sema::Invariance>;
 
-/// The steps of a loop over a unit dimension become positions of a tile, so they must not depend on each other.
-bool has_independent_steps(const Kernel& kernel, const ir::Structure& structure, OpId loop,
-                           const sema::Invariance& proof) {
-  const auto is_plain_fold = [&](ValueId result) {
-    return proof.merges.contains(result) && proof.merges.at(result).shift.empty();
-  };
+/// The steps of a loop become positions of one tile, so nothing may depend on the order in which they write.
+bool writes_apart(const Kernel& kernel, const ir::Structure& structure, OpId loop) {
   bool is_apart = true;
   ir::walk(kernel, loop, [&](OpId id) {
-    if (!ir::writes_global(kernel[id].code)) return;
+    if (!ir::writes_global(kernel[id].code) || ir::has_own_tile_each_step(kernel, structure, id)) return;
     const auto meets = [&](const Op& other) {
       return &other != &kernel[id] && is_access(other.code) &&
              ir::may_alias(kernel, other.attributes.param, kernel[id].attributes.param);
     };
-    is_apart = is_apart && !ir::holds_any(kernel, loop, meets) &&
-               (kernel[id].code == Opcode::Atomic || ir::has_own_tile_each_step(kernel, structure, id));
+    is_apart = is_apart && kernel[id].code == Opcode::Atomic && !ir::holds_any(kernel, loop, meets);
   });
-  return is_apart && std::ranges::all_of(kernel[loop].results, is_plain_fold);
+  return is_apart;
+}
+
+/// Along a unit dimension, each `var` becomes a reduction.
+bool has_plain_folds(const Op& loop, const sema::Invariance& proof) {
+  return std::ranges::all_of(loop.results, [&](ValueId result) {
+    return proof.merges.contains(result) && proof.merges.at(result).shift.empty();
+  });
 }
 
 std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proofs) {
   for (const auto& [dim, proof] : proofs) {
-    if (!is_unit(kernel, dim) && !proof.of_writes)
-      return Note{kernel[dim].loc, fmt::format("its results may depend on where `{}` is cut", kernel[dim].name)};
+    if (!proof.of_effects)
+      return Note{kernel[dim].loc,
+                  fmt::format("its results may depend on {} `{}`",
+                              is_unit(kernel, dim) ? "the earlier steps along" : "the size of the tiles along",
+                              kernel[dim].name)};
   }
   const ir::Structure structure(kernel);
   for (const OpId id : structure.ops()) {
@@ -48,8 +54,8 @@ std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proo
     if (op.code == Opcode::Symbol && kernel.symbols[op.attributes.symbol].domain.size() > 1)
       return Note{op.loc, "it computes with a `tune` symbol"};
     for (const DimId dim : op.attributes.dims) {
-      if (op.code == Opcode::For && is_unit(kernel, dim) &&
-          !has_independent_steps(kernel, structure, id, proofs.at(dim)))
+      if (op.code == Opcode::For &&
+          (!writes_apart(kernel, structure, id) || (is_unit(kernel, dim) && !has_plain_folds(op, proofs.at(dim)))))
         return Note{op.loc, fmt::format("a step along `{}` may depend on the earlier ones", kernel[dim].name)};
     }
   }
@@ -97,6 +103,7 @@ class Lifter {
     const DimSet units = dims & units_;
     const std::map<ValueId, sema::Merge>& merges = proofs_.at(*(units.empty() ? dims : units).begin()).merges;
     const std::vector<ValueId> starts = kernel_[id].operands;
+    std::vector<ValueId> firsts;  // What the one step starts from.
     for (size_t i = 0; i < all.size(); ++i) {
       const auto merge = merges.find(all[i].result);
       const ir::Type type = kernel_.type(starts[i]);
@@ -105,22 +112,43 @@ class Lifter {
         start = b_.constant(type.element, ir::identity_of(merge->second.combiner, type.element));
         empty_.insert(start = b_.broadcast(start, type.dims));
       }
-      b_.replace(all[i].arguments[0], start);
+      b_.replace(all[i].arguments[0], firsts.emplace_back(start));
     }
     const DimSet outer = std::exchange(around_, around_ | dims);
     const std::vector<ValueId> yielded = b_.splice(kernel_[id].regions[0]);
     around_ = outer;
     for (size_t i = 0; i < all.size(); ++i) {
       ValueId result = yielded[i];
-      if (!merges.contains(all[i].result)) {
-        result = b_.apply(Opcode::Select, {has_positions(dims), result, starts[i]});
-      } else if (!units.empty()) {
+      const bool is_fold = merges.contains(all[i].result);
+      const DimSet tiled = is_fold ? dims - units : dims;
+      // The loop takes no step along an empty dimension.
+      if (!tiled.empty() &&
+          !(is_fold && adds_nothing_if_empty(result, firsts[i], merges.at(all[i].result).combiner, tiled)))
+        result = b_.apply(Opcode::Select, {has_positions(tiled), result, firsts[i]});
+      if (is_fold && !units.empty()) {
         const Opcode combiner = merges.at(all[i].result).combiner;
         result = fold(combiner, result, units);
         if (!is_identity(starts[i], combiner)) result = b_.apply(combiner, {starts[i], result});
       }
       b_.replace(all[i].result, result);
     }
+  }
+
+  /// Whether `value` is `start`, with a fold over all of `dims` combined into it.
+  bool adds_nothing_if_empty(ValueId value, ValueId start, Opcode combiner, DimSet dims) const {
+    const auto is_start = [&](ValueId x) {
+      return x == start || (is_identity(x, combiner) && is_identity(start, combiner));
+    };
+    const auto is_fold = [&](ValueId x) {
+      const Op& op = kernel_.def(x);
+      return op.code == Opcode::Reduce && op.attributes.combiner == combiner && folded_dims(kernel_, op).contains(dims);
+    };
+    const Op& op = kernel_.def(value);
+    if (op.code == Opcode::Mma)
+      return folded_dims(kernel_, op).contains(dims) && is_start(op.operands[ir::kAccumulatorOperand]);
+    if (op.code != combiner) return is_fold(value) && is_identity(start, combiner);
+    return (is_start(op.operands[0]) && is_fold(op.operands[1])) ||
+           (is_start(op.operands[1]) && is_fold(op.operands[0]));
   }
 
   /// A sum of products is one product.

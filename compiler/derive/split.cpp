@@ -246,7 +246,11 @@ class Splitter {
       if (!rule.shift.empty()) {
         const ValueId exponent = type.element == Element::F32 ? repair(b, rule.shift, atoms, type.element) : ValueId();
         is_repaired = is_repaired && exponent;
-        if (exponent) parts = b.apply(Opcode::Mul, {parts, b.apply(Opcode::Exp, {exponent})});
+        // Past the last part, the factor may be infinite.
+        const ValueId exists = b.apply(Opcode::Lt, {b.leaf(Opcode::Position, bound_), b.leaf(Opcode::Extent, count_)});
+        if (exponent)
+          parts = b.apply(Opcode::Select, {exists, b.apply(Opcode::Mul, {parts, b.apply(Opcode::Exp, {exponent})}),
+                                           identity_for(b, i)});
       }
       const ValueId merged = b.reduce(rule.combiner, parts, {bound_});
       if (rule.combiner == Opcode::Max || rule.combiner == Opcode::Min)

@@ -24,7 +24,10 @@ std::string sizes_text(const Kernel& kernel, const PerDim& sizes) {
 std::string plain_instruction(const Op& access) {
   switch (access.code) {
     case Opcode::Store: return "st.global";
-    case Opcode::Atomic: return access.results.empty() ? "red.global" : "atom.global";
+    case Opcode::Atomic:
+      return access.attributes.buffer ? "red.shared, then red.global"
+             : access.results.empty() ? "red.global"
+                                      : "atom.global";
     case Opcode::SharedLoad: return "ld.shared";
     case Opcode::SharedStore: return "st.shared";
     case Opcode::CopyIn: return "ld.global and st.shared";

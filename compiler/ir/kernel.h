@@ -67,7 +67,7 @@ struct Directive {
     Pingpong,     ///< `dims[0]`, or `word` is "tiles" or "off"
     Unroll,       ///< `dims[0]`, `amount`
     Cluster,      ///< `dims[0]`, `amount`
-    Grid,         ///< `word` is "persistent" or "plain"
+    Grid,         ///< `word` is "persistent" or "plain"; or "joined", for a stage of a joined launch
     Raster,       ///< `dims[0]`, and `amount` or the `word` "reversed"
     Accumulate,   ///< `names[0]`; `word` is "fast"
     Choose,       ///< `word` is a `tune` symbol or the key of a pass's choice; `amount`. Only the solver sees it.

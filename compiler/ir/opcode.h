@@ -84,6 +84,7 @@ enum class Opcode : uint8_t {
   Load,    ///< The data is what those elements give: a scalar or a tile, of the tensor's type.
   Store,   ///< The data has the tensor's type.
   Atomic,  ///< By `combiner`: `Add`, `Min` or `Max`. With a result, the old values, it releases and acquires.
+           ///< It updates a `buffer`, if it has one, in place of the tensor's first bytes.
 
   // Debugging.
   Print,   ///< (values...) after `text`.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/ir/aliasing.h"
 #include "compiler/jit/splits.h"
 #include "compiler/support/arithmetic.h"
 #include "runtime/program/views.h"
@@ -35,7 +36,7 @@ std::vector<int> misaligned_inputs(const Selection& selection, const Binding& bi
   for (const auto& [id, facts] : selection.variants->facts().tensors) {
     const Parameter& tensor = cut[id];
     const TensorView& view = binding.tensor(id.index);
-    if (tensor.access != Access::In || tensor.subscripted || view.rank < 2 || bits_of(tensor.element) < 8 ||
+    if (!is_constant(cut, id) || tensor.subscripted || view.rank < 2 || bits_of(tensor.element) < 8 ||
         !facts.contiguous || analysis::is_vector_aligned(tensor, facts))
       continue;
     double reads = 1;

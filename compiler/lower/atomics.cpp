@@ -1,4 +1,8 @@
+#include "compiler/lower/atomics.h"
+
 #include <fmt/format.h>
+
+#include <map>
 
 #include "compiler/lower/global_access.h"
 
@@ -16,6 +20,31 @@ std::optional<std::string> native_operation(const Target& target, Opcode combine
   if (element == Element::F16 || (element == Element::BF16 && target.capability >= 90))
     return fmt::format("add.noftz.{}", name_of(element));
   return std::nullopt;
+}
+
+Word start_of(const Emitter& e, const Op& access) { return e.argument(e.arguments.parameter(access.attributes.param)); }
+
+/// One atomic for each private copy.
+std::map<BufferId, const Op*> private_copies_of(const Emitter& e) {
+  std::map<BufferId, const Op*> copies;
+  for (const OpId id : e.structure.global_writes()) {
+    if (const Op& op = e.kernel[id]; op.attributes.buffer) copies[op.attributes.buffer] = &op;
+  }
+  return copies;
+}
+
+Word identity_bits(Emitter& e, const Op& atomic) {
+  const Element element = e.kernel[atomic.attributes.param].element;
+  return e.code.getInt32(is_float(element) ? 0 : std::get<int64_t>(identity_of(atomic.attributes.combiner, element)));
+}
+
+/// The threads share out the words of a copy. `visit` gets the offset of each.
+void for_each_word(Emitter& e, BufferId copy, const std::function<void(Word)>& visit) {
+  constexpr int kWordBytes = 4;
+  Code& code = e.code;
+  Word thread = code.CreateAdd(code.CreateMul(e.threads.wave(), code.i32(kLanes)), e.threads.lane());
+  code.count(code.CreateMul(thread, code.i32(kWordBytes)), e.kernel.buffers[copy].bytes,
+             code.i32(int64_t{e.kernel.team.waves} * kLanes * kWordBytes), visit);
 }
 
 class AtomicWriter {
@@ -77,6 +106,14 @@ class AtomicWriter {
                         [&] { return Words{compare_and_swap(code_.CreateAdd(to.base, code_.i64(to.offset)), value)}; },
                         {zero})[0];
     }
+    if (const BufferId copy = op_.attributes.buffer) {
+      Word offset = code_.CreateSub(code_.CreateAdd(to.base, code_.i64(to.offset)), start_of(e_, op_));
+      Word is_within = code_.CreateICmpULT(offset, code_.i64(e_.kernel.buffers[copy].bytes));
+      Word own = code_.CreateAdd(e_.buffer_address(copy), code_.CreateTrunc(offset, code_.getInt32Ty()));
+      predicated(code_, code_.both(active, is_within), fmt::format("red.relaxed.cta.shared.{} [$0], $1;", *native_),
+                 {own, value});
+      active = code_.both(active, code_.CreateNot(is_within));
+    }
     if (op_.results.empty()) {
       predicated(code_, active, fmt::format("red.relaxed.gpu.global.{} {}, $1;", *native_, to.operand(0)),
                  {to.base, value});
@@ -130,5 +167,36 @@ class AtomicWriter {
 }  // namespace
 
 void emit_atomic(Emitter& e, const Op& op) { AtomicWriter(e, op).write(); }
+
+void clear_private_copies(Emitter& e) {
+  const std::map<BufferId, const Op*> copies = private_copies_of(e);
+  for (const auto& [copy, atomic] : copies) {
+    for_each_word(e, copy, [&](Word offset) {
+      e.code.ptx("st.shared.b32 [$0], $1;",
+                 {e.code.CreateAdd(e.buffer_address(copy), offset), identity_bits(e, *atomic)});
+    });
+  }
+  if (!copies.empty()) emit_team_barrier(e);
+}
+
+void merge_private_copies(Emitter& e) {
+  Code& code = e.code;
+  const std::map<BufferId, const Op*> copies = private_copies_of(e);
+  if (!copies.empty()) emit_team_barrier(e);
+  for (const auto& [copy, atomic] : copies) {
+    const Element element = e.kernel[atomic->attributes.param].element;
+    const std::string text = fmt::format("red.relaxed.gpu.global.{} [$0], $1;",
+                                         native_operation(e.target, atomic->attributes.combiner, element).value());
+    for_each_word(e, copy, [&](Word offset) {
+      Word own = code.CreateAdd(e.buffer_address(copy), offset);
+      Word bits =
+          code.ptx("ld.shared.b32 $0, [$1];", std::array{own}, std::array<llvm::Type*, 1>{code.getInt32Ty()})[0];
+      // A word that no update has changed may be no element of the tensor.
+      predicated(code, code.CreateICmpNE(bits, identity_bits(e, *atomic)), text,
+                 {code.CreateAdd(start_of(e, *atomic), code.CreateZExt(offset, code.getInt64Ty())),
+                  code.CreateBitCast(bits, llvm_type(code.getContext(), element))});
+    });
+  }
+}
 
 }  // namespace tkw::lower

@@ -3,6 +3,7 @@
 #include <llvm/IR/Module.h>
 
 #include "compiler/analysis/effects.h"
+#include "compiler/lower/atomics.h"
 #include "compiler/lower/line_info.h"
 #include "compiler/lower/neighbourhood.h"
 #include "compiler/lower/ptxas.h"
@@ -81,8 +82,10 @@ void Entry::emit(const solve::Plan& plan, const EntryArguments& arguments, const
   code.scoped([&] {
     if (team.shared_bytes > 0) e.shared_base = pinned_shared_base(e, shared_base());
     store_zeros(e);
+    clear_private_copies(e);
     open_channels(e);
     emit_block(e, kernel.body);
+    merge_private_copies(e);
     if (setting.has_neighbours && team.producer_waves == 0) outlast_earlier_kernels(code, function);
     if (e.is_joined()) discard_channels(e);
     return Words();

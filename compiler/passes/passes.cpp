@@ -44,6 +44,7 @@ std::span<const Pass> all_passes() {
       {"interleave", interleave},
       {"awaits", awaits},
       {"channels", channels},
+      {"private_copies", private_copies},
       {"grid", grid},
       {"share_scalars", share_scalars},
       {"rings", rings},

@@ -108,6 +108,9 @@ void awaits(Kernel& kernel, Context& context);
 /// Puts each `CopyIn` on a channel, and decides on a producer.
 void channels(Kernel& kernel, Context& context);
 
+/// Lets the atomics that data scatters meet in shared memory first.
+void private_copies(Kernel& kernel, Context& context);
+
 /// Derives workgroup numbers from the block's: clusters, the order of tiles, and the persistent loop. A block's first
 /// workgroup warms the L2 cache.
 void grid(Kernel& kernel, Context& context);

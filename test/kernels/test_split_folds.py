@@ -122,6 +122,55 @@ def test_what_cannot_be_proved_stays_whole(ref, body):
     assert not launches(ref.path_of(source), *sizes(M=8, N=2**20), "-Dschedule.parts=4")
 
 
+SUM = "var t: f32[M] = 0; for N { t += sum(x, N); }"
+SOFTMAX = """var top: f32[M] = START; var t: f32[M] = 0;
+  for N { let n = max(top, amax(SEEN, N)); let base = n == -inf ? 0 : n; t = STEP; top = n; }
+  y = t;"""
+
+
+def softmax(start, seen, step):
+    return SOFTMAX.replace("START", start).replace("SEEN", seen).replace("STEP", step)
+
+
+@pytest.mark.parametrize(
+    ("body", "steps"),
+    [
+        pytest.param(SUM + "var a = t; for R { a += w; y = a; }", 40, id="a running var"),
+        pytest.param(SUM + 'var a = 5.0; for R { assert(a > 4, "a"); a += abs(w); } y = t * a;', 40, id="an assert"),
+        pytest.param(SUM + 'assert(amax(@M, M) - amin(@M, M) < 4, "one tile"); y = t;', 40, id="an assert on a tile"),
+        pytest.param(SUM + "for K { y[R: @K % 16] = u * t; }", 40, id="writes in order"),
+        pytest.param(SUM + "var a = 0.0; for K { a += sum(u, K) / K; } y = t + a;", 0, id="an empty sum"),
+        pytest.param(SUM + "var a = t - 9; for K { a = max(a, max(t, amax(u, K))); } y = a;", 0, id="an empty max"),
+        pytest.param(SUM + "var a: f32[M] = 0; for R { a += t; } y = a;", 0, id="a sum of a sum"),
+        pytest.param(
+            softmax("-1e30", "@N < 40 ? x : -inf", "t * exp(top - base) + sum(exp(x - base) * f32(@N < 40), N)"),
+            0,
+            id="a mask as a factor",
+        ),
+        pytest.param(
+            softmax("-inf", "@N < 40 ? x : -inf", "t * exp(top - base) + sum(exp(x - base), N)"),
+            0,
+            id="a maximum of other terms",
+        ),
+        pytest.param(softmax("-10", "x", "t * exp(n - top) + sum(exp(n - x), N)"), 0, id="a factor that grows"),
+    ],
+)
+@pytest.mark.parametrize("parts", [1, 3])
+def test_what_follows_the_fold_keeps_its_meaning(sim, body, steps, parts):
+    result = "M, R" if "y[R" in body or "y = a; }" in body else "M"
+    source = f"""kernel k(x: f32[M, N], w: f32[R], u: f32[K], out y: f32[{result}]) {{
+      workgroup M by 4; tile N by 32, K by 16, R;
+      {body}
+    }}"""
+    sim.check(
+        source,
+        sizes={"M": 5, "N": 200, "R": 16, "K": steps},
+        defines={"schedule.parts": parts},
+        flags=["--data=normal"],
+    )
+    assert sim.output.startswith("ok")
+
+
 def test_the_model_splits_only_where_results_are_few():
     assert launches(GEMM, *DEEP) == ["gemm$parts", "gemm$rest"]
     assert len(launches(EXAMPLES / "attention/attention.tkw", *sizes(B=1, H=8, HK=8, M=1, N=65536, D=128, E=128))) == 2

@@ -78,7 +78,7 @@ def device_copy(gigabytes: float) -> Peer:
 
 
 def error_of(actual: Tensor, expected: Tensor) -> float:
-    error, size = (x.norm(dim=-1) for x in (actual.float() - expected, expected))
+    error, size = (x.norm(dim=-1) for x in (actual.float() - expected, expected.float()))
     return float((error / size.clamp(min=size.median())).nan_to_num(math.inf).max())
 
 
@@ -103,7 +103,7 @@ class Contest:
 
     def contender(self, entry: Entry) -> Function | None:
         task = self.task
-        outputs = [x.fill_(math.nan) for x in self.sets[0][self.count :]]
+        outputs = [x.fill_(math.nan if x.is_floating_point() else -1) for x in self.sets[0][self.count :]]
         try:
             if isinstance(task.ours, str):
                 file = str(entry.file.resolve()) if entry.file else task.ours

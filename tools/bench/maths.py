@@ -97,6 +97,19 @@ def pooling(*shape: int) -> Task:
     return Task(f"pool {'x'.join(map(str, shape))}", f"{OWN}:pool", draw(shape), pool, gigabytes, "GB/s", peers)
 
 
+def histogram(bins: int) -> Task:
+    def count(x: Tensor) -> Tensor:
+        return torch.histc(x, bins, 0, bins)
+
+    def draw_bins() -> list[Tensor]:
+        return [torch.randint(bins, [ELEMENTS], dtype=torch.int32, device=DEVICE)]
+
+    gigabytes = 4e-9 * ELEMENTS
+    peers = [device_copy(gigabytes), *pytorch(count)[:1]]
+    name, ours = f"histogram of {bins}", "basics/histogram.tkw"
+    return from_zero(Task(name, ours, draw_bins, count, gigabytes, "GB/s", peers, outputs=[torch.int32]))
+
+
 def tasks() -> Iterator[Task]:
     yield from (product((), *shape) for shape in [(4096, 4096, 4096), (4000, 5000, 3000), (16, 14336, 4096)])
     yield product([32], 1024, 1024, 1024)
@@ -117,6 +130,8 @@ def tasks() -> Iterator[Task]:
     for width in (65536, 4096, 256):
         yield streaming("column_sums", lambda x: x.sum(0), (ELEMENTS // width, width), sums=True)
     yield from_zero(streaming("added_sums", lambda x: x.sum(0), (ELEMENTS // 256, 256), sums=True))
+    yield from map(histogram, (256, 4096))
+    yield streaming("total", torch.sum, (8192, 8192), sums=True)
     yield from_zero(streaming("added_total", torch.sum, (8192, 8192), sums=True))
     for side, depth in [(64, 262144), (512, 32768)]:
         task = product((), side, side, depth)

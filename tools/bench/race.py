@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -78,12 +79,14 @@ def build(case: Case, operands: Operands, entry: Entry) -> tuple[Function | None
     try:
         keywords = {"T": case.dtype, **case.keywords, **entry.keywords}
         kernel = next(iter(tkw.load(entry.file or EXAMPLES / case.file, **keywords)))
-        manifest = kernel.ptx(*operands, **case.scalars).partition("\n")[0]
+        launches = re.findall(r"(?m)^// tkw manifest (.*)", kernel.ptx(*operands, **case.scalars))
     except tkw.Error as error:
         return None, f"FAILED: {error}"
-    variant = json.loads(manifest[manifest.index("{") :])["kernels"][0]["variants"][0]
+    kernels = (json.loads(manifest)["kernels"][0] for manifest in launches)
+    variant = next(each for each in kernels if "$copy" not in each["name"])["variants"][0]
     choices = [f"{name}={value}" for name, value in variant["symbols"].items()]
     choices += [f"{variant['threads']} threads", f"{variant['shared_bytes'] // 1024} KB"]
+    choices += [f"{len(launches)} launches"] if len(launches) > 1 else []
     return functools.partial(kernel, **case.scalars), " ".join(choices)
 
 

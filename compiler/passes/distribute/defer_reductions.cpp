@@ -55,7 +55,9 @@ std::vector<ValueId> running_chain(const Kernel& kernel, const LaunchFacts& know
   const bool reduction_leads = kernel.def(step.operands[0]).code == Opcode::Reduce;
   const ValueId reduced = step.operands[reduction_leads ? 0 : 1];
   const ValueId kept = step.operands[reduction_leads ? 1 : 0];
-  if (kernel.def(reduced).code != Opcode::Reduce || kernel.def(reduced).attributes.combiner != step.code) return {};
+  if (kernel.def(reduced).code != Opcode::Reduce || kernel.def(reduced).attributes.combiner != step.code ||
+      !structure.defined_inside(reduced, kernel[before].def))
+    return {};
 
   std::vector<ValueId> chain = {reduced, before, after};
   if (kept != before) {

@@ -95,6 +95,8 @@ class GridPlanner {
                        !reads_memory(kernel_, controls) && find_directive(kernel_, Directive::Kind::Raster) == nullptr;
     if (const Directive* asked = find_directive(kernel_, Directive::Kind::Grid)) {
       kernel_.team.persistent = asked->word == "persistent";
+    } else if (any_op(kernel_, [](const Op& op) { return op.code == Opcode::Atomic && op.attributes.buffer; })) {
+      kernel_.team.persistent = true;  // Or each workgroup would clear and merge a private copy.
     } else {
       kernel_.team.persistent =
           kernel_.team.producer_waves > 0 &&

@@ -6,6 +6,7 @@
 
 #include "compiler/ir/slice.h"
 #include "compiler/ir/structure.h"
+#include "compiler/sema/tuning/bounds.h"
 #include "compiler/sema/tuning/marks.h"
 #include "compiler/sema/tuning/rules.h"
 
@@ -41,14 +42,17 @@ class Prover {
       is_settled_ = unsteady_.size() + unstable_.size() == assumed;
       if (is_settled_) return doubtful_;
     }
-    const std::vector<OpId> all = ir::Structure(kernel_).global_writes();
+    const std::vector<OpId> all = structure_.global_writes();
     return {all.begin(), all.end()};
   }
 
   Invariance invariance() {
     const std::set<OpId> doubtful = doubtful_writes();
     const auto is_where = [&](OpId op) { return kernel_[op].code == Opcode::Where; };
-    Invariance found{doubtful.empty(), is_settled_ && std::ranges::none_of(doubtful, is_where), {}, merges_};
+    Invariance found{doubtful.empty() && !has_doubtful_assertion_,
+                     is_settled_ && std::ranges::none_of(doubtful, is_where),
+                     {},
+                     merges_};
     for (const ValueId value : kernel_.values.ids()) found.of_values.push_back(is_settled_ && forms_[value].is(Free));
     return found;
   }
@@ -69,6 +73,7 @@ class Prover {
       // Steps that are skipped may change any result.
       if (op.code == Opcode::Where && !forms_.are_free(op.operands)) doubtful_.insert(id);
       if ((writes_global(op.code) || op.code == Opcode::Ragged) && !is_steady_write(op, place)) doubtful_.insert(id);
+      has_doubtful_assertion_ |= op.code == Opcode::Assert && (place.is_guarded || !forms_.are_free(op.operands));
       if (writes_global(op.code) && may_reach_other_tiles(op, place)) unstable_.insert(op.attributes.param);
       forms_.runs_a_fixed_number_of_times = place.in_loop && !steps_move_;
       for (const ValueId result : op.results) forms_[result] = form_of(op);
@@ -85,6 +90,11 @@ class Prover {
       case Opcode::Atomic: return kOpaque;
       case Opcode::Load:
         return forms_.are_free(op.operands) && !unstable_.contains(op.attributes.param) ? Form() : kOpaque;
+      case Opcode::Exp:
+      case Opcode::Exp2: {
+        const bool is_shifted_tile = forms_[op.operands[0]].is(Shifted) && forms_.spans(kernel_.type(op.result()).dims);
+        return is_shifted_tile && !is_bounded(kernel_, structure_, forms_, op) ? kOpaque : forms_.of_result(op);
+      }
       default: return forms_.of_result(op);
     }
   }
@@ -187,11 +197,13 @@ class Prover {
   bool steps_move_;
   bool shares_move_;
   Forms forms_;
+  ir::Structure structure_{kernel_};
   std::set<ValueId> unsteady_;      ///< The results of other loops whose steps change a form.
   std::set<ir::ParamId> unstable_;  ///< The tensors in which one tile may read what another wrote.
   std::set<OpId> doubtful_;
   std::map<ValueId, Merge> merges_;
   bool is_settled_ = false;
+  bool has_doubtful_assertion_ = false;
 };
 
 bool asks_for_parts(const ir::Kernel& kernel, OpId write, DimId dim) {

@@ -18,7 +18,7 @@ struct Merge {
 
 /// What holds wherever a dimension is cut, whether or not a symbol cuts it.
 struct Invariance {
-  bool of_writes = false;
+  bool of_effects = false;
   bool of_skipped_steps = false;
   std::vector<bool> of_values;
   std::map<ir::ValueId, Merge> merges;  ///< By the results of loops over the dimension.

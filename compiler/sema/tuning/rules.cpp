@@ -36,18 +36,21 @@ bool Forms::is_lowest(ValueId value) const {
   return number && is_float(kernel_.type(value).element) && std::get<double>(*number) <= -ir::kStandsForInfinity;
 }
 
+ValueId Forms::first_spelling(ValueId value) const {
+  const auto first = first_spellings_.find(value);
+  return first == first_spellings_.end() ? value : first->second;
+}
+
 Form Forms::as_shifted(ValueId value) const {
   const Form& form = (*this)[value];
   if (form.is(Free) || form.is(Shifted)) return form;
   if (spans(kernel_.type(value).dims) || !is_float(kernel_.type(value).element)) return kOpaque;
-  const auto first = first_spellings_.find(value);
-  return {.kind = Shifted,
-          .shift = Shift(first == first_spellings_.end() ? value : first->second),
-          .is_bare = true,
-          .is_above_lowest = form.is_above_lowest};
+  return {
+      .kind = Shifted, .shift = Shift(first_spelling(value)), .is_bare = true, .is_above_lowest = form.is_above_lowest};
 }
 
-/// A constant stands in for `value` where that is minus infinity. Every term so far is then 0, whatever the constant.
+/// A constant stands in for `value` where that is minus infinity. Every term so far is then 0, whatever the constant,
+/// since `is_bounded` holds of its exponential.
 Form Forms::as_guarded(ValueId value, ValueId constant) const {
   Form form = as_shifted(value);
   form.is_above_lowest = std::isfinite(std::get<double>(constant_of(kernel_, constant).value()));
@@ -70,8 +73,7 @@ Weight Forms::weight_of(ValueId value, int depth) const {
     const Weight second = weight_of(op.operands[1], depth - 1);
     return weight_of(op.operands[0], depth - 1) * (op.code == Opcode::Mul ? second : second.inverse());
   }
-  const auto first = first_spellings_.find(value);
-  return {1, {{first == first_spellings_.end() ? value : first->second, 1}}};
+  return {1, {{first_spelling(value), 1}}};
 }
 
 /// An `Add` or a `Sub`.

@@ -16,6 +16,10 @@ class Forms {
   bool are_free(std::span<const ir::ValueId> values) const;
   bool spans(DimSet dims) const;
   bool is_identity(ir::ValueId value, ir::Opcode combiner) const;
+  /// The first value that is spelled the same.
+  ir::ValueId first_spelling(ir::ValueId value) const;
+  /// Of a free value.
+  Weight weight_of(ir::ValueId value, int depth = 8) const;
   /// What it adds to a free value, and whether that is 0.
   Form as_shifted(ir::ValueId value) const;
 
@@ -28,7 +32,6 @@ class Forms {
  private:
   Form as_guarded(ir::ValueId value, ir::ValueId constant) const;
   Form as_term(ir::Opcode combiner, ir::ValueId value) const;
-  Weight weight_of(ir::ValueId value, int depth = 8) const;
   bool is_lowest(ir::ValueId value) const;
   Form sum(const ir::Op& op) const;
   Form product(ir::Opcode code, ir::ValueId a, ir::ValueId b) const;
