@@ -15,14 +15,26 @@ Expr congruent(Congruence congruence, int id) {
   return (Expr::variable(kUnusedVariables - id) * congruence.modulus) + congruence.residue;
 }
 
-bool is_aligned_run(const TensorFacts& facts, Indexing& indexing, const Op& access, DimId dim, int run) {
+/// A value that is the extent of a tensor's contiguous axis, if the kernel has one.
+ValueId row_extent(const Kernel& kernel, const TensorFacts& facts, ParamId tensor) {
+  const DimId row(kernel[tensor].dims[facts.contiguous.value()]);
+  for (const Op& op : kernel.ops) {
+    if (op.code == Opcode::Extent && op.attributes.dims[0] == row) return op.result();
+  }
+  return {};
+}
+
+bool is_aligned_run(const Kernel& kernel, const TensorFacts& facts, Indexing& indexing, const Op& access, DimId dim,
+                    int run) {
   const std::span<const ValueId> indices = indices_of(access);
   Expr address = congruent(facts.address, 0);
   for (int axis = 0; axis < std::ssize(indices); ++axis) {
     const bool contiguous = axis == facts.contiguous;
     if (indexing.step_in_runs(indices[axis], dim, run) != (contiguous ? 1 : 0)) return false;
     const Congruence known = facts.strides[axis];
-    const Expr stride = contiguous ? 1 : known.modulus >= run ? Expr(known.residue) : congruent(known, axis + 1);
+    Expr stride = contiguous ? 1 : known.modulus >= run ? Expr(known.residue) : congruent(known, axis + 1);
+    if (const ValueId row = axis == facts.packed ? row_extent(kernel, facts, access.attributes.param) : ValueId())
+      stride = indexing.at_run_start(row, dim, run);
     address = address + (indexing.at_run_start(indices[axis], dim, run) * stride);
   }
   return address.is_multiple_of(run);
@@ -60,7 +72,7 @@ int vector_width(const Kernel& kernel, const LaunchFacts& known, Indexing& index
   if (!facts.contiguous || !dim) return 1;
   const int widest = 8 * kVectorBytes / bits_of(kernel[access.attributes.param].element);
   int width = std::gcd(std::gcd(most, widest), kernel[dim].padded);
-  while (width > 1 && !is_aligned_run(facts, indexing, access, dim, width)) width /= 2;
+  while (width > 1 && !is_aligned_run(kernel, facts, indexing, access, dim, width)) width /= 2;
   return width;
 }
 

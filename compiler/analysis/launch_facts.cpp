@@ -43,7 +43,11 @@ LaunchFacts::LaunchFacts(const ir::Kernel& kernel, const ir::Facts& facts, std::
     scalars_.push_back(range_of(param.element));
     if (is_float(param.element)) reals_.insert(id);
   }
-  for (const auto& [dim, extent] : facts.extents) narrow(extent_leaf(kernel.original(dim).index), {extent, extent});
+  for (const auto& [dim, extents] : facts.extents) {
+    const int index = kernel.original(dim).index;
+    narrow(extent_leaf(index), {extents.least, extents.most});
+    divisors_[index] = std::lcm(divisors_[index], extents.divisor);
+  }
 
   // Definitions and assumptions come in any order, so go round until nothing changes.
   for (int round = 0; round <= kernel.dims.size(); ++round) {

@@ -3,9 +3,6 @@
 namespace tkw::analysis {
 namespace {
 
-/// Below this, the vectors at the two ends of a row cost more than the others save.
-constexpr int kShortestRow = 256;
-
 DimId position_dim(const Kernel& kernel, ValueId index) {
   const Op& def = kernel.def(index);
   return def.code == Opcode::Position ? def.attributes.dims[0] : DimId();
@@ -17,14 +14,19 @@ std::optional<Misalignment> misalignment_of(const Kernel& kernel, const TensorFa
   Misalignment found{.period = period, .residue = facts.address.residue % period};
   for (int axis = 0; axis < std::ssize(facts.strides); ++axis) {
     if (axis == facts.contiguous) continue;
-    if (facts.strides[axis].modulus < period) return std::nullopt;
+    const bool is_packed = axis == facts.packed;
+    if (!is_packed && facts.strides[axis].modulus < period) return std::nullopt;
     const int coefficient = facts.strides[axis].residue % period;
-    if (coefficient == 0) continue;
+    if (!is_packed && coefficient == 0) continue;
     const DimId dim = position_dim(kernel, indices_of(access)[axis]);
     if (!dim || !kernel[dim].split || kernel[dim].stepped || kernel[dim].size > 1) return std::nullopt;
-    found.coefficients[dim] += coefficient;
+    if (is_packed) {
+      found.packed = dim;
+    } else {
+      found.coefficients[dim] += coefficient;
+    }
   }
-  if (found.residue == 0 && found.coefficients.empty()) return std::nullopt;
+  if (found.residue == 0 && found.coefficients.empty() && !found.packed) return std::nullopt;
   return found;
 }
 
@@ -44,7 +46,7 @@ std::map<DimId, Misalignment> find_misalignments(const Kernel& kernel, const Lau
     const TensorFacts& facts = known.tensor(op.attributes.param);
     if (!facts.contiguous || bits_of(kernel[op.attributes.param].element) < 8) return;
     const DimId row = position_dim(kernel, indices_of(op)[*facts.contiguous]);
-    if (!row || !is_whole(kernel, row) || kernel[row].size < kShortestRow || found.contains(row)) return;
+    if (!row || !is_whole(kernel, row) || kernel[row].size < kShortestShiftedRow || found.contains(row)) return;
     if (const std::optional<Misalignment> misalignment = misalignment_of(kernel, facts, op)) found[row] = *misalignment;
   });
   std::erase_if(found, [&](const auto& entry) { return fixed.contains(entry.first); });

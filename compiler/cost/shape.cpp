@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "compiler/ir/formulas.h"
 #include "compiler/support/arithmetic.h"
 
 namespace tkw::cost {
@@ -14,11 +15,6 @@ constexpr int64_t kSmallExtent = 4;
 constexpr int64_t kSmallScalar = 16;
 constexpr double kLargeTensor = 1 << 24;
 constexpr int kMostDoublings = 22;
-
-void collect_extents(const Formula& formula, DimSet& dims) {
-  if (formula.kind == Kind::Extent) dims.insert(DimId(formula.index));
-  for (const Formula& operand : formula.operands) collect_extents(operand, dims);
-}
 
 bool is_given_by_scalar(const ir::Kernel& kernel, const ir::Dim& dim) {
   return dim.extent && dim.extent->kind == Kind::Scalar && !kernel[ir::ParamId(dim.extent->index)].value;
@@ -34,7 +30,7 @@ DimSet long_dims(const ir::Kernel& kernel) {
     if (dim.split_by || dim.step_by) tiled.insert(id);
     if (!dim.split && !dim.stepped) continue;
     cut.insert(id);
-    if (dim.extent) collect_extents(*dim.extent, defining);
+    if (dim.extent) defining |= ir::extents_in(*dim.extent);
   }
   return tiled | (defining - cut);
 }

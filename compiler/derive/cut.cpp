@@ -24,7 +24,8 @@ constexpr int64_t kFewTerms = 16;
 /// How many workgroups may share a fold.
 constexpr std::array<int64_t, 8> kParts = {1, 4, 8, 16, 32, 64, 128, 512};
 
-/// Decides which dimensions stay whole. Each of those costs a compilation for each of its extents, so it must gain.
+/// Decides which dimensions stay whole. Each of those costs a compilation for each class of its extents, so it must
+/// gain.
 class WholeDims {
  public:
   WholeDims(const Freedom& freedom, std::span<const int64_t> extents, DimSet held)
@@ -94,6 +95,12 @@ class WholeDims {
   std::span<const int64_t> extents_;
 };
 
+/// The source may have taken its name.
+Formula add_symbol(Kernel& kernel, ir::Symbol symbol) {
+  while (std::ranges::count(kernel.symbols, symbol.name, &ir::Symbol::name) > 0) symbol.name += '_';
+  return Formula::leaf(Formula::Kind::Symbol, kernel.symbols.add(std::move(symbol)).index);
+}
+
 Formula size_of(const ir::Dim& dim) { return (dim.stepped ? dim.step_by : dim.split_by).value(); }
 
 }  // namespace
@@ -108,20 +115,39 @@ DimSet Cut::units() const {
 
 Cut choose_cut(const Freedom& freedom, Extents extents, DimSet held, Wholes wholes, const Target& target) {
   for (const auto& each : freedom.held) held.insert(each.first);
-  if (wholes == Wholes::All) return {};
-  WholeDims dims(freedom, extents.most, held);
-  if (wholes == Wholes::Gainful)
+  const DimSet steps = freedom.given_steps - held;
+  // To the free dimensions, one that the source cuts is like a whole one of the size of its tile.
+  std::vector<int64_t> most(extents.most.begin(), extents.most.end());
+  std::vector<int64_t> likely(extents.likely.begin(), extents.likely.end());
+  for (const auto& [dim, size] : freedom.given) {
+    most[dim.index] = likely[dim.index] = size;
+    held.insert(dim);
+  }
+  WholeDims dims(freedom, most, held);
+  if (wholes <= Wholes::Gainful)
     freedom.products.empty() ? dims.choose_without_products(target) : dims.choose_beside_products();
   Cut cut;
   for (const DimId dim : freedom.order) {
-    if (!dims.whole.contains(dim)) (freedom.independent.contains(dim) ? cut.split : cut.stepped).insert(dim);
+    if (wholes != Wholes::All && !dims.whole.contains(dim))
+      (freedom.independent.contains(dim) ? cut.split : cut.stepped).insert(dim);
   }
+  choose_sizes(cut, freedom, {most, likely});
+  cut.stepped |= steps;
+  for (const DimId dim : steps) cut.sizes[dim] = {freedom.given.at(dim)};
   for (const DimId dim : freedom.order) {
     if (!(cut.stepped & freedom.merged).contains(dim)) continue;
     if (!cut.parted || extents.likely[dim.index] >= extents.likely[cut.parted.index]) cut.parted = dim;
   }
-  choose_sizes(cut, freedom, extents);
   return cut;
+}
+
+bool is_modest(const Freedom& freedom, std::span<const int64_t> extents, const Target& target) {
+  std::vector<int64_t> sizes(extents.begin(), extents.end());
+  for (const auto& [dim, size] : freedom.given) sizes[dim.index] = size;
+  // The author may know better, so this is all that the registers could hold.
+  const int64_t most = freedom.products.empty() ? 2 * kRowInBlock * target.max_cluster : kWidestSide * kWidestSide;
+  return std::ranges::all_of(freedom.tiles,
+                             [&](DimSet tile) { return volume_of(tile, sizes) <= static_cast<double>(most); });
 }
 
 void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
@@ -130,12 +156,11 @@ void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
       ir::Dim& dim = kernel[id];
       (cut.split.contains(id) ? dim.split : dim.stepped) = true;
       if (cut.by_waves.contains(id)) dim.wave_by = Formula::integer(1);
-      if (!cut.sizes.contains(id)) continue;
+      dim.step_by = std::exchange(dim.derived_step, std::nullopt);
+      if (dim.step_by || !cut.sizes.contains(id)) continue;
       const std::vector<int64_t>& sizes = cut.sizes.at(id);
       (dim.split ? dim.split_by : dim.step_by) =
-          sizes.size() == 1
-              ? Formula::integer(sizes[0])
-              : Formula::leaf(Formula::Kind::Symbol, kernel.symbols.add({"B" + dim.name, dim.loc, sizes}).index);
+          sizes.size() == 1 ? Formula::integer(sizes[0]) : add_symbol(kernel, {"B" + dim.name, dim.loc, sizes});
     }
   }
   DimSet rows;
@@ -147,9 +172,8 @@ void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
   }
   if (cut.parted) {
     ir::Dim& dim = kernel[cut.parted];
-    const ir::SymbolId parts = kernel.symbols.add({"S" + dim.name, dim.loc, {kParts.begin(), kParts.end()}});
     dim.split = true;
-    dim.split_into = Formula::leaf(Formula::Kind::Symbol, parts.index);
+    dim.split_into = add_symbol(kernel, {"S" + dim.name, dim.loc, {kParts.begin(), kParts.end()}});
     kernel.grid.push_back(cut.parted);
   }
   for (const auto& [dims, limit] : cut.limits) {

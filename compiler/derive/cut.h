@@ -31,11 +31,19 @@ struct Extents {
   std::span<const int64_t> likely;  ///< These only guide the sizes of tiles.
 };
 
-/// Which dimensions stay whole, in the order in which to try.
-enum class Wholes : uint8_t { Gainful, Necessary, All };
+/// Which free dimensions stay whole, in the order in which to try.
+enum class Wholes : uint8_t {
+  Modest,  ///< All, if the source cuts others and its tiles are then of a modest size. Otherwise as the next.
+  Gainful,
+  Necessary,
+  All,
+};
 
 /// The dimensions `held` stay whole, whatever their extents.
 Cut choose_cut(const Freedom& freedom, Extents extents, DimSet held, Wholes wholes, const Target& target);
+
+/// Whether a workgroup might hold the tiles with every free dimension whole.
+bool is_modest(const Freedom& freedom, std::span<const int64_t> extents, const Target& target);
 
 /// States the cut in a kernel's dimensions, grid, symbols and requirements.
 void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut);

@@ -10,7 +10,7 @@
 #include "compiler/derive/cut.h"
 #include "compiler/derive/loops.h"
 
-/// Derives the constraints and loops of a kernel that has none, from checked IR to checked IR.
+/// Derives the loops of a kernel that has none and the constraints that it lacks, from checked IR to checked IR.
 ///
 ///     c = dot(a, b, K);      becomes      tune BM in {128, 64}, BN in {256, 128, 64}, BK in {64, 128};
 ///                                         workgroup M by BM, N by BN;
@@ -25,20 +25,22 @@ namespace tkw::derive {
 
 struct Derived {
   Kernel kernel;
-  std::vector<Note> notes;  ///< On the cut, or on what held it back. None if the source has a constraint.
+  std::vector<Note> notes;  ///< On the cut, or on what held it back. None if constraints leave it as written.
   bool is_cut = false;      ///< Otherwise it is the source.
 };
 
 /// The cuts of one kernel, each written once. What it gives lives as long as it does. Threads may share it.
 class Deriver {
  public:
-  /// `is_pinned` says that options of passes are given for `source`, which then stays as written, like any kernel with
-  /// a constraint or a schedule.
+  /// `is_pinned` says that options of passes are given for `source`. Like a schedule, that leaves it as written, unless
+  /// it has a `tile` with no `for`.
   Deriver(const Kernel& source, bool is_pinned);
 
   /// Whether any launch could get a cut.
   bool may_cut() const { return graph_.has_value(); }
-  /// The most that each extent can be at any launch, if the source has no constraint.
+  /// Whether the source leaves anything to derive.
+  bool applies() const { return applies_; }
+  /// If so, the most that each extent can be at any launch.
   const std::vector<int64_t>& bounds() const { return bounds_; }
 
   /// The extents of the dimensions that stay whole must be compiled in.
@@ -52,6 +54,7 @@ class Deriver {
   Attempt attempt(const Cut& cut, const std::map<DimId, Note>& held) const;
 
   Derived as_written_;
+  bool applies_ = false;
   std::optional<Kernel> graph_;
   Freedom freedom_;
   std::vector<int64_t> bounds_;

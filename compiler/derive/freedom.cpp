@@ -6,9 +6,11 @@
 #include <set>
 #include <utility>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/derive/folds.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/builder.h"
+#include "compiler/ir/formulas.h"
 
 namespace tkw::derive {
 namespace {
@@ -60,6 +62,35 @@ void hold_for_operations(const Kernel& graph, Freedom& freedom) {
     for (const DimId dim : op.attributes.dims)
       hold(freedom, {dim}, op.loc,
            op.code == Opcode::TopK ? "`topk` needs all of it" : "a tile is subscripted along it");
+  }
+}
+
+/// With each symbol at its first value.
+int64_t first_size(const Kernel& graph, const Formula& size) {
+  const Formula first = substitute(size, [&](const Formula& leaf) -> std::optional<Formula> {
+    if (leaf.kind != Formula::Kind::Symbol) return std::nullopt;
+    return Formula::integer(graph.symbols[ir::SymbolId(leaf.index)].domain.front());
+  });
+  return std::max<int64_t>(first.as_integer().value_or(1), 1);
+}
+
+void follow_constraints(const Kernel& graph, Freedom& freedom) {
+  const auto hold_if_free = [&](DimSet dims, SourceLoc loc, const char* reason) {
+    for (const DimId dim : dims) {
+      if (!freedom.given.contains(dim)) hold(freedom, {dim}, loc, reason);
+    }
+  };
+  for (const DimId id : ir::tile_dims(graph)) {
+    const ir::Dim& dim = graph[graph.original(id)];
+    if (dim.split_by || dim.derived_step)
+      freedom.given[id] = first_size(graph, dim.split_by ? *dim.split_by : *dim.derived_step);
+    if (graph[id].derived_step) freedom.given_steps.insert(id);
+    if (dim.wave_by) hold_if_free({id}, dim.loc, "a `wave` constraint names it");
+  }
+  for (const ir::Condition& requirement : graph.requirements)
+    hold_if_free(ir::extents_in(requirement.formula), requirement.loc, "a `require` mentions its extent");
+  for (const ir::Directive& directive : graph.schedule) {
+    for (const DimId dim : directive.dims) hold_if_free({dim}, directive.loc, "a directive names it");
   }
 }
 
@@ -179,10 +210,12 @@ DimSet merged_dims(const Kernel& graph) {
 
 Freedom freedom_of(const Kernel& graph) {
   Freedom freedom;
+  follow_constraints(graph, freedom);
   hold_for_operations(graph, freedom);
   hold_for_order(graph, freedom);
   find_uses(graph, freedom);
-  freedom.merged = merged_dims(graph);
+  // The parts would be added in any order.
+  if (analysis::invariant_dims(graph).empty()) freedom.merged = merged_dims(graph);
   const std::map<DimId, int> depths = depths_of(graph);
   std::multimap<int, DimId> by_depth;
   for (const auto& [dim, depth] : depths) by_depth.emplace(depth, dim);

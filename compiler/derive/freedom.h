@@ -23,6 +23,10 @@ struct Freedom {
   std::vector<DimId> order;
   DimSet leading;  ///< The last axis of one of the largest tensors.
 
+  /// The size of a tile along the dimensions that the source cuts. The others are *free*.
+  std::map<DimId, int64_t> given;
+  DimSet given_steps;  ///< Those of them that it steps through, and whose loops are still to write.
+
   std::map<DimId, Note> held;  ///< These must stay whole, and why.
   DimSet crossed;              ///< By a fold or a scan.
   DimSet written;              ///< By some effect.

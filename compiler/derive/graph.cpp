@@ -10,6 +10,7 @@
 #include "compiler/derive/picks.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/structure.h"
 #include "compiler/passes/canonical/products.h"
 
 namespace tkw::derive {
@@ -21,8 +22,8 @@ void merge_repeats(Kernel& kernel) {
   const auto key_of = [&](const Op& op) {
     const ir::Attributes& said = op.attributes;
     const int64_t bits = std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, said.number);
-    return std::tuple(op.code, op.operands, kernel.type(op.result()), said.dims, said.param, said.combiner, said.text,
-                      op.code == Opcode::Load ? versions[said.param] : bits);
+    return std::tuple(op.code, op.operands, kernel.type(op.result()), said.dims, said.param, said.symbol, said.combiner,
+                      said.text, op.code == Opcode::Load ? versions[said.param] : bits);
   };
   std::map<decltype(key_of(Op())), OpId> seen;
   ir::Rewriter b(kernel);
@@ -50,9 +51,20 @@ const char* why_in_one_workgroup(const Op& op) {
 }  // namespace
 
 bool is_unconstrained(const Kernel& kernel) {
-  const auto is_cut = [](const ir::Dim& dim) { return dim.split || dim.stepped || dim.wave_by; };
+  const auto is_cut = [](const ir::Dim& dim) { return dim.split || dim.stepped || dim.wave_by || dim.derived_step; };
   return kernel.progress.after.empty() && std::ranges::none_of(kernel.dims, is_cut) && kernel.symbols.size() == 0 &&
          kernel.requirements.empty() && kernel.schedule.empty();
+}
+
+bool is_partly_constrained(const Kernel& kernel) {
+  if (!kernel.progress.after.empty() || is_unconstrained(kernel) || ir::any_op(kernel, ir::is(Opcode::For)))
+    return false;
+  bool has_free_dim = false;
+  for (const DimId dim : ir::tile_dims(kernel)) {
+    if (kernel[kernel.original(dim)].derived_step) return true;
+    has_free_dim = has_free_dim || ir::is_whole(kernel, dim);
+  }
+  return has_free_dim && kernel.schedule.empty();
 }
 
 std::optional<Note> obstacle_in(const Kernel& kernel) {

@@ -23,7 +23,10 @@ struct Note {
 /// Whether the source of a checked kernel says nothing of how to cut it.
 bool is_unconstrained(const Kernel& kernel);
 
-/// What in such a kernel shows that it runs as one workgroup, so that it must.
+/// Whether it says no more than how to cut some dimensions, and so leaves loops or the other dimensions to this stage.
+bool is_partly_constrained(const Kernel& kernel);
+
+/// What in such a kernel shows how workgroups run it, so that it must stay as written.
 std::optional<Note> obstacle_in(const Kernel& kernel);
 
 /// Turns branches into selections and masks.

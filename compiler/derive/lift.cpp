@@ -227,7 +227,7 @@ void remove_constraints(Kernel& kernel) {
   };
   for (ir::Condition& assumption : kernel.assumptions) fix_symbols(assumption.formula);
   for (ir::Dim& dim : kernel.dims) {
-    dim = {.name = dim.name, .loc = dim.loc, .extent = dim.extent, .twin_of = dim.twin_of};
+    dim = {.name = dim.name, .loc = dim.loc, .extent = dim.extent, .twin_of = dim.twin_of, .invariant = dim.invariant};
     if (dim.extent) fix_symbols(*dim.extent);
   }
   kernel.symbols = {};

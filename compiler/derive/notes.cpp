@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "compiler/ir/printer.h"
+
 namespace tkw::derive {
 namespace {
 
@@ -19,10 +21,13 @@ std::vector<Note> notes_on(const Kernel& graph, const Freedom& freedom, const Cu
                            const std::map<DimId, Note>& held) {
   std::vector<Note> notes;
   for (const DimId dim : ir::tile_dims(graph)) {
+    if (freedom.given.contains(dim) && !freedom.given_steps.contains(dim)) continue;
     Note note{graph[dim].loc, "stays whole, since it is short enough"};
     if (held.contains(dim)) note = {held.at(dim).loc, "must stay whole: " + held.at(dim).text};
     if (cut.split.contains(dim)) note.text = "is shared among workgroups " + size_text(graph, cut, dim);
-    if (cut.stepped.contains(dim)) {
+    if (const std::optional<Formula>& step = graph[dim].derived_step; step && cut.stepped.contains(dim)) {
+      note.text = fmt::format("is stepped through by `{}`, as its `tile` says", ir::to_string(graph, *step));
+    } else if (cut.stepped.contains(dim)) {
       note.text = fmt::format(
           "is stepped through {}, since {}", size_text(graph, cut, dim),
           freedom.crossed.contains(dim) ? "a fold or a scan runs along it" : "a write or an `assert` lacks it");
@@ -34,7 +39,7 @@ std::vector<Note> notes_on(const Kernel& graph, const Freedom& freedom, const Cu
     notes.push_back({dim.loc, fmt::format("`S{0}` workgroups share the steps of `{0}`, and `atomic` merges their parts",
                                           dim.name)});
   }
-  if (cut.split.empty() && !cut.parted)
+  if (graph.grid.empty() && cut.split.empty() && !cut.parted)
     notes.push_back({graph.loc, "no dimension is shared, so one workgroup does all the work"});
   return notes;
 }

@@ -49,6 +49,7 @@ ValueId picked(ir::Builder& b, const Op& sum) {
   if (sum.code != Opcode::Reduce || sum.attributes.combiner != Opcode::Add || sum.attributes.dims.size() != 1)
     return {};
   const DimId dim = sum.attributes.dims[0];
+  if (!ir::is_whole(graph, dim)) return {};
   const Op& choice = graph.def(sum.operands[0]);
   if (choice.code != Opcode::Select || ir::constant_of(graph, choice.operands[2]) != Number(0.0)) return {};
   const ValueId position = position_in(graph, choice.operands[0], dim);

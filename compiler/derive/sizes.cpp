@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/analysis/misalignment.h"
+
 namespace tkw::derive {
 namespace {
 
@@ -45,7 +47,9 @@ class Sizer {
     for (const MatrixProduct& product : freedom_.products) size_product(product);
     for (const DimId dim : freedom_.order) {
       if (!open_.contains(dim)) continue;
-      if (has_rows_for_waves(dim)) {
+      if (has_shifted_rows(dim)) {
+        set(dim, {1});
+      } else if (has_rows_for_waves(dim)) {
         cut_.by_waves.insert(dim);
         set(dim, {4, 8, 2});
       } else {
@@ -112,6 +116,14 @@ class Sizer {
         set(dim, divided(sizes, taken));
       }
     }
+  }
+
+  /// Whether its rows start anywhere in a vector. A workgroup that has just one can shift its tile to align them.
+  bool has_shifted_rows(DimId dim) const {
+    const DimSet row = neighbours_of(freedom_, dim) - cut_.split;
+    const int64_t length = row.size() == 1 && freedom_.leading.contains(row) ? extents_.most[(*row.begin()).index] : 0;
+    return freedom_.products.empty() && cut_.stepped.empty() && !is_outer_product(freedom_, dim) &&
+           !freedom_.leading.contains(dim) && length >= analysis::kShortestShiftedRow && length % 2 != 0;
   }
 
   /// Whether its rows are long enough for `bind` to give each a workgroup, but so short that a GPU would then be bound

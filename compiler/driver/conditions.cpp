@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/driver/batch_layout.h"
 #include "compiler/ir/mappable.h"
 #include "compiler/target/target.h"
 
@@ -29,6 +30,12 @@ class Conditions {
     require(Kind::Lt, number, range.max + 1);
   }
 
+  void add_extent(const Formula& extent, const ir::ExtentClass& known) {
+    if (known.least == known.most) return require(Kind::Eq, extent, known.most);
+    require_within(extent, {known.least, known.most});
+    if (known.divisor > 1) require_remainder(extent, known.divisor, 0);
+  }
+
   void add_tensor(int index, const Parameter& tensor, const ir::TensorFacts& facts, symbolic::Range extents) {
     const int bits = bits_of(tensor.element);
     if (facts.address.modulus > 1) {
@@ -42,6 +49,8 @@ class Conditions {
         require(Kind::Eq, stride, 1);
         continue;
       }
+      if (axis == facts.packed)
+        require(Formula::apply(Kind::Eq, {stride, Formula::leaf(Kind::Extent, tensor.dims[facts.contiguous.value()])}));
       if (facts.mappable) require_within(stride, ir::kMappableStride);
       if (axis < std::ssize(facts.strides) && facts.strides[axis].modulus > 1) {
         require_remainder(stride, facts.strides[axis].modulus, facts.strides[axis].residue);
@@ -56,8 +65,9 @@ class Conditions {
 
 std::vector<Formula> conditions_of(const ir::Kernel& kernel, const ir::Facts& facts) {
   Conditions conditions;
-  for (const auto& [dim, extent] : facts.extents)
-    conditions.require(Kind::Eq, Formula::leaf(Kind::Extent, dim.index), extent);
+  for (Formula& condition : batch_conditions(kernel)) conditions.require(std::move(condition));
+  for (const auto& [dim, extents] : facts.extents)
+    conditions.add_extent(Formula::leaf(Kind::Extent, dim.index), extents);
   const symbolic::Range mappable = ir::mappable_extents(kernel);
   for (const auto& [param, tensor] : facts.tensors) {
     conditions.add_tensor(param.index, kernel[param], tensor, mappable);

@@ -31,6 +31,17 @@ CompileError with_obstacles(const CompileError& refusal, const derive::Derived& 
   return CompileError(diagnostics);
 }
 
+bool fits_well(const Compilation& compilation, const ir::Kernel& cut, const ir::Facts& facts,
+               const CodeOptions& options) try {
+  bool concedes = false;
+  compilation.infer([&](Diagnostics&) {
+    concedes = make_solver(cut, facts, compilation.pins(), *find_target(options.target), /*verify=*/false)->concedes();
+  });
+  return !concedes;
+} catch (const CompileError&) {
+  return false;
+}
+
 /// The job of the first cut that has a plan. It plans only if that could change the answer or add to an error.
 KernelJob job_that_fits(const Compilation& compilation, size_t kernel, derive::Extents extents, const Target& least,
                         const CodeOptions& options,
@@ -58,7 +69,8 @@ void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const
                         const std::function<void(const derive::Derived&)>& work) {
   std::optional<CompileError> first;
   const derive::Derived* last = nullptr;
-  for (const derive::Wholes wholes : {derive::Wholes::Gainful, derive::Wholes::Necessary, derive::Wholes::All}) {
+  for (const derive::Wholes wholes :
+       {derive::Wholes::Modest, derive::Wholes::Gainful, derive::Wholes::Necessary, derive::Wholes::All}) {
     const derive::Derived& cut = deriver.cut_for(extents, wholes, target);
     try {
       if (std::exchange(last, &cut) != &cut) return work(cut);
@@ -72,7 +84,7 @@ void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const
 KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const Sizes& sizes,
                             const CodeOptions& options) {
   const ir::Kernel& source = compilation.kernel(kernel);
-  if (stops_after_checking(options) || !derive::is_unconstrained(source))
+  if (stops_after_checking(options) || !compilation.deriver(kernel).applies())
     return compilation.job_for(source, variants_ahead_of_time(source));
   check_target(options.target);
   const std::vector<int64_t>& bounds = compilation.deriver(kernel).bounds();
@@ -89,8 +101,15 @@ KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const
 KernelJob job_for_launch(const Compilation& compilation, size_t kernel, const Binding& binding,
                          const CodeOptions& options) {
   check_target(options.target);
+  const auto facts_of = [&](const ir::Kernel& cut) {
+    const Specialiser specialiser(cut);
+    const ir::Facts classed = specialiser.facts_met(binding);
+    const ir::Facts exact = specialiser.exact_facts_met(binding);
+    const bool takes_class = classed == exact || fits_well(compilation, cut, classed, options);
+    return std::vector{takes_class ? classed : exact};
+  };
   return job_that_fits(compilation, kernel, {binding.extents, binding.extents}, *find_target(options.target), options,
-                       [&](const ir::Kernel& cut) { return std::vector{Specialiser(cut).facts_met(binding)}; });
+                       facts_of);
 }
 
 }  // namespace tkw

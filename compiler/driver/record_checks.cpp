@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/derive/split.h"
 #include "compiler/driver/settings.h"
 #include "compiler/support/spelling.h"
@@ -53,8 +54,9 @@ bool check_names(const Tuned& entry, const std::map<std::string, Value>& given, 
 
 void check_entry(const Tuned& entry, const ir::Kernel& kernel, Diagnostics& diagnostics) {
   std::vector<std::string_view> dims;
-  for (const ir::Dim& dim : kernel.dims) {
-    if (!dim.twin_of) dims.push_back(dim.name);
+  const DimSet batch = analysis::batch_dims(kernel);
+  for (const DimId dim : kernel.dims.ids()) {
+    if (!kernel[dim].twin_of && !batch.contains(dim)) dims.push_back(kernel[dim].name);
   }
   std::vector<std::string_view> tensors;
   for (const ir::Param& param : kernel.params) {

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/cost/shape.h"
 #include "runtime/module/error.h"
 
@@ -35,11 +36,12 @@ int64_t between(int64_t low, int64_t high) {
 }  // namespace
 
 std::vector<Region> regions_around(const ir::Kernel& kernel, const std::map<std::string, std::vector<int64_t>>& sizes) {
-  std::vector<Region> regions = {{.condition = all_of({})}};
+  std::vector<Region> regions = {{.extents = analysis::nominal_extents(kernel), .condition = all_of({})}};
+  const DimSet batch = analysis::batch_dims(kernel);
   for (const auto& [name, given] : sizes) {
     const DimId dim = find_dim(kernel, name);
     const std::set<int64_t> extents(given.begin(), given.end());
-    if (!dim || extents.empty()) continue;
+    if (!dim || extents.empty() || batch.contains(dim)) continue;
     if (regions.size() * extents.size() > kMostCombinations)
       throw Error(fmt::format("the sizes make more than {} combinations", kMostCombinations));
     std::vector<Region> finer;
@@ -57,7 +59,7 @@ std::vector<Region> regions_around(const ir::Kernel& kernel, const std::map<std:
 }
 
 std::optional<Region> region_of(const ir::Kernel& kernel, const Tuned& entry) {
-  Region region;
+  Region region{.extents = analysis::nominal_extents(kernel)};
   std::vector<Formula> conditions;
   for (const auto& [name, extent] : entry.extents) {
     const DimId dim = find_dim(kernel, name);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/batch.h"
+
 namespace tkw {
 namespace {
 
@@ -36,9 +38,10 @@ Tunable tunable_of(const ir::Kernel& kernel, const std::map<std::string, std::st
 }
 
 std::map<std::string, int64_t> named_extents(const ir::Kernel& kernel, std::span<const int64_t> extents) {
+  const DimSet batch = analysis::batch_dims(kernel);
   std::map<std::string, int64_t> named;
   for (const DimId dim : kernel.dims.ids()) {
-    if (!kernel[dim].twin_of) named[kernel[dim].name] = extents[dim.index];
+    if (!kernel[dim].twin_of && !batch.contains(dim)) named[kernel[dim].name] = extents[dim.index];
   }
   return named;
 }

@@ -18,14 +18,21 @@ class Specialiser {
  public:
   explicit Specialiser(const ir::Kernel& kernel);
 
-  ir::Facts facts_met(const Binding& binding) const;
+  /// With a class for the extent of a whole dimension, where one may stand for it.
+  ir::Facts facts_met(const Binding& binding) const { return facts_met(binding, classed_); }
+  /// With the very extent of each. The tiles may be smaller, so these may fit where the others do not.
+  ir::Facts exact_facts_met(const Binding& binding) const { return facts_met(binding, {}); }
 
  private:
+  ir::Facts facts_met(const Binding& binding, DimSet classed) const;
+
   const ir::Kernel& kernel_;
   symbolic::Range mappable_extents_;
   std::vector<int> row_units_;                   ///< For each parameter,
   std::vector<std::vector<ir::ParamId>> apart_;  ///< as is this.
-  DimSet whole_;  ///< The dimensions that tiles hold all of, so that their extents are compiled in.
+  DimSet whole_;    ///< The dimensions that tiles hold all of, so that their extents are compiled in.
+  DimSet classed_;  ///< Those of them for which a class of extents will do.
+  DimSet batch_;    ///< See `analysis::batch_dims`.
 };
 
 }  // namespace tkw

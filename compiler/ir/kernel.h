@@ -29,6 +29,9 @@ struct Dim {
   bool stepped = false;  ///< By `tile`, one position a step unless `step_by` says otherwise.
   std::optional<Formula> step_by;
   std::optional<Formula> wave_by;
+  /// From a `tile` with no `for`. The body takes the dimension whole, and `derive` writes loops with this step.
+  std::optional<Formula> derived_step;
+  bool invariant = false;  ///< The bits at a position depend neither on the extent nor on the other positions.
 
   int size = 0;    ///< From `bind` on: the positions in a tile. 0 if no tile has this dimension.
   int padded = 0;  ///< From `pad` on: the coordinates that a tile's layout covers.

@@ -125,6 +125,8 @@ void fields_of(Dim& d, const Field& field) {
   field("stepped", d.stepped, false);
   field("step_by", d.step_by, {});
   field("wave_by", d.wave_by, {});
+  field("derived_step", d.derived_step, {});
+  field("invariant", d.invariant, false);
   field("size", d.size, 0);
   field("padded", d.padded, 0);
 }

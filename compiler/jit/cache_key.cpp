@@ -43,13 +43,16 @@ std::string describe(const ir::Facts& facts) {
   const auto& [tensors, extents] = facts;
   std::string text;
   for (const auto& [param, tensor] : tensors) {
-    const auto& [contiguous, address, strides, mappable] = tensor;
-    text += fmt::format("tensor {} {} {} {}%{}", param.index, contiguous.value_or(-1), mappable, address.residue,
-                        address.modulus);
+    const auto& [contiguous, address, strides, mappable, packed] = tensor;
+    text += fmt::format("tensor {} {} {} {} {}%{}", param.index, contiguous.value_or(-1), packed.value_or(-1), mappable,
+                        address.residue, address.modulus);
     for (const auto& [modulus, residue] : strides) text += fmt::format(" {}%{}", residue, modulus);
     text += '\n';
   }
-  for (const auto& [dim, extent] : extents) text += fmt::format("extent {} {}\n", dim.index, extent);
+  for (const auto& [dim, extent] : extents) {
+    const auto& [least, most, divisor] = extent;
+    text += fmt::format("extent {} {} {} {}\n", dim.index, least, most, divisor);
+  }
   return text;
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <deque>
 #include <numeric>
 
@@ -83,8 +84,16 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const 
   std::unique_lock lock(mutex_);
   const Specialiser& specialiser = specialisers_.try_emplace(&cut, cut).first->second;
   lock.unlock();
-  std::tuple key(&cut, device.capability(), specialiser.facts_met(binding));
-  lock.lock();
+  const ir::Facts classed = specialiser.facts_met(binding);
+  VariantSet& variants = variant_set(cut, device, classed);
+  const auto is_exact = [](const auto& entry) { return entry.second.least == entry.second.most; };
+  if (std::ranges::all_of(classed.extents, is_exact) || variants.fits_well()) return variants;
+  return variant_set(cut, device, specialiser.exact_facts_met(binding));
+}
+
+VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts) {
+  const std::tuple key(&cut, device.capability(), std::move(facts));
+  const std::scoped_lock lock(mutex_);
   if (const auto found = variant_sets_.find(key); found != variant_sets_.end()) return found->second;
   CodeOptions code = options_.code;
   code.target = target_of(device);
@@ -101,7 +110,7 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const 
 Selection Jit::select(size_t kernel, const Device& device, const Binding& binding) {
   derive::Deriver& deriver = compilation_.deriver(kernel);
   const ir::Kernel& source = compilation_.kernel(kernel);
-  if (!derive::is_unconstrained(source)) return select(variant_set(source, device, binding), device, binding);
+  if (!deriver.applies()) return select(variant_set(source, device, binding), device, binding);
   Selection selection;
   const auto select_for = [&](const derive::Derived& cut) {
     VariantSet& variants = variant_set(cut.is_cut ? cut.kernel : source, device, binding);
@@ -126,7 +135,8 @@ Selection Jit::select(VariantSet& variants, const Device& device, const Binding&
   lock.unlock();
 
   const std::optional<Tuned> entry = find_tuned(variants, device, binding);
-  Selection selection{&variants, variants.choose(shape_of(device, binding), entry ? &*entry : nullptr)};
+  Selection selection{&variants,
+                      variants.choose(variants.planned(shape_of(device, binding)), entry ? &*entry : nullptr)};
   lock.lock();
   if (launched_.size() >= kMostShapesKept) launched_.clear();
   if (revision == revision_) launched_.emplace(std::move(key), selection);

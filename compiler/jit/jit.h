@@ -62,6 +62,7 @@ class Jit {
  private:
   std::string target_of(const Device& device) const;
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding);
+  VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts);
   Selection select(VariantSet& variants, const Device& device, const Binding& binding);
   std::string generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const;
 

@@ -9,6 +9,7 @@
 #include <sstream>
 #include <utility>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/cost/costs.h"
 #include "compiler/support/arithmetic.h"
 
@@ -58,6 +59,12 @@ Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t c
   return {bind(split.parts), bind(split.rest)};
 }
 
+/// The launch that decides for every batch, if the kernel is `invariant`.
+Binding without_batch(const ir::Kernel& kernel, Binding binding) {
+  binding.extents = analysis::without_batch(kernel, binding.extents);
+  return binding;
+}
+
 /// Decides how one launch of one kernel is split.
 class Splitter {
  public:
@@ -100,6 +107,8 @@ class Splitter {
   }
 
   Verdict verdict() {
+    const Binding planned = without_batch(whole_.variants->kernel(), binding_);
+    if (planned.extents != binding_.extents) return Splitter(jit_, kernel_, device_, planned).verdict();
     const cost::Shape shape = shape_of(device_, binding_);
     const std::string question =
         fmt::format("\nparts for {} on {}\n", fmt::join(shape.extents, " "), shape.multiprocessors);

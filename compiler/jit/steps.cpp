@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/batch.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/jit/splits.h"
 #include "compiler/support/arithmetic.h"
@@ -88,7 +89,9 @@ Realigned realign(Jit& jit, size_t kernel, const Selection& selection, std::span
 std::vector<Step> steps_of(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
                            Expansion& expansion) {
   const Selection whole = jit.select(kernel, device, binding);
-  const bool is_free = jit.compilation().parts() != 1 && whole.variants->kernel().schedule.empty() &&
+  // Whether a copy pays depends on the batch, and the copy would get another variant.
+  const bool is_invariant = !analysis::invariant_dims(whole.variants->kernel()).empty();
+  const bool is_free = !is_invariant && jit.compilation().parts() != 1 && whole.variants->kernel().schedule.empty() &&
                        whole.variants->multiplies() && !jit.find_tuned(*whole.variants, device, binding);
   const std::vector<int> inputs = is_free ? misaligned_inputs(whole, binding) : std::vector<int>();
   const auto pays = [&] {

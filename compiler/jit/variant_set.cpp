@@ -5,12 +5,14 @@
 
 #include <sstream>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/derive/split.h"
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
 #include "compiler/ir/structure.h"
 #include "compiler/jit/cache_key.h"
 #include "compiler/passes/canonical/products.h"
+#include "compiler/solve/symbols.h"
 
 namespace tkw {
 namespace {
@@ -81,6 +83,31 @@ void VariantSet::with_solver(const std::function<void(solve::Solver&, Diagnostic
     work(*solver_, diagnostics);
   });
   if (jit_.report) jit_.report(warnings);
+}
+
+cost::Shape VariantSet::planned(cost::Shape shape) const {
+  shape.extents = analysis::without_batch(kernel_, shape.extents);
+  const auto is_class = [](const auto& entry) { return entry.second.least < entry.second.most; };
+  if (!long_folds_.empty() || std::ranges::none_of(facts_.extents, is_class)) return shape;
+  // A class is for widths that come and go, so it gets one choice: that for a large launch of its longest rows.
+  std::map<DimId, int64_t> given = analysis::nominal_extents(kernel_);
+  for (const auto& [dim, extents] : facts_.extents) given[dim] = extents.most;
+  cost::Shape typical = cost::complete_shape(kernel_, {kernel_, facts_, solve::first_of_each(kernel_)}, given);
+  typical.multiprocessors = shape.multiprocessors;
+  return typical;
+}
+
+bool VariantSet::fits_well() {
+  const auto try_solving = [&]() -> std::string {
+    bool concedes = true;
+    try {
+      with_solver([&](solve::Solver& solver, Diagnostics&) { concedes = solver.concedes(); });
+    } catch (const CompileError&) {
+      return "no";
+    }
+    return concedes ? "no" : "yes";
+  };
+  return recall("\nfits well\n", try_solving) == "yes";
 }
 
 solve::Choice VariantSet::choose(const cost::Shape& shape, const Tuned* entry) {
@@ -160,6 +187,8 @@ std::string VariantSet::recall(const std::string& question, const std::function<
 }
 
 std::optional<JoinCosts> VariantSet::join_costs(const solve::Choice& choice, const cost::Shape& shape) {
+  // Whether stages are joined depends on their extents, and a joined plan may round differently.
+  if (!analysis::invariant_dims(kernel_).empty()) return std::nullopt;
   const std::string question =
       fmt::format("\njoining {} for {} on {}\n", spell(choice), fmt::join(shape.extents, " "), shape.multiprocessors);
   return parse_join_costs(recall(question, [&] { return spell(estimate_join(choice, shape)); }));

@@ -47,6 +47,11 @@ class VariantSet {
   /// See `derive::long_folds`.
   DimSet long_folds() const { return long_folds_; }
 
+  /// What its choices are made for, in place of the shape of a launch. It hides the extents that must not matter.
+  cost::Shape planned(cost::Shape shape) const;
+  /// Whether some choice fits with no concession.
+  bool fits_well();
+
   /// That of `entry` if there is one and it still fits, and otherwise the cost model's.
   solve::Choice choose(const cost::Shape& shape, const Tuned* entry);
   Compiled code(const solve::Choice& choice);

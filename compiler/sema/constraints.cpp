@@ -170,7 +170,8 @@ void evaluate_cut(Context& context, const syntax::Cut& cut) {
       (is_symbol && std::ranges::none_of(context.kernel.symbols[ir::SymbolId(size.index)].domain, is_positive))) {
     context.fail(Diag::BadTileSize, cut.by->loc, fmt::format("the tile size of `{}` must be positive", dim.name));
   }
-  (cut.level == Level::Workgroup ? dim.split_by : cut.level == Level::Tile ? dim.step_by : dim.wave_by) = size;
+  std::optional<Formula>& step = dim.derived_step ? dim.derived_step : dim.step_by;
+  (cut.level == Level::Workgroup ? dim.split_by : cut.level == Level::Tile ? step : dim.wave_by) = size;
 }
 
 /// One for each conjunct, so that a failed check names just what failed.
@@ -190,8 +191,8 @@ void add_conditions(Context& context, const Expr& expr, std::string_view keyword
 
 /// The extent of a whole dimension passes, since the JIT makes it static later.
 void check_requirement(Context& context, const Formula& formula, SourceLoc loc) {
-  if (formula.kind == Kind::Scalar ||
-      (formula.kind == Kind::Extent && !is_whole(context.kernel, DimId(formula.index)))) {
+  const auto is_cut = [&](DimId dim) { return !is_whole(context.kernel, dim) || context.kernel[dim].derived_step; };
+  if (formula.kind == Kind::Scalar || (formula.kind == Kind::Extent && is_cut(DimId(formula.index)))) {
     context.fail(Diag::NotConstant, loc,
                  fmt::format("`require` cannot mention `{}`, which is known only at launch",
                              ir::to_string(context.kernel, formula)),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/written_loops.h"
 #include "compiler/support/limits.h"
 
 namespace tkw::sema {
@@ -120,6 +121,20 @@ void check_cut(Context& context, const Cut& cut) {
   }
 }
 
+/// In a kernel with no `for`, a `tile` says only how to step, and the body takes the dimension whole.
+void leave_steps_to_derive(Context& context, const syntax::Kernel& source) {
+  const auto is_only_stepped = [](const ir::Dim& dim) { return dim.stepped && !dim.split; };
+  if (std::ranges::none_of(context.kernel.dims, is_only_stepped) ||
+      has_written_loop(context.session.parsed, source.body))
+    return;
+  for (ir::Dim& dim : context.kernel.dims) {
+    if (!is_only_stepped(dim)) continue;
+    dim.stepped = false;
+    dim.step_by.reset();
+    dim.derived_step = Formula::integer(1);
+  }
+}
+
 void check_no_ragged_params(Context& context, const syntax::Kernel& source) {
   for (const ir::ParamId param : context.kernel.params.ids()) {
     const std::vector<int>& dims = context.kernel[param].dims;
@@ -155,6 +170,9 @@ void declare_kernel(Context& context, const syntax::Kernel& source) {
                                  [&](const Cut& cut) { return !Context::attempt([&] { check(context, cut); }); });
   };
   if (each_cut(declare_cut) == 0) each_cut(check_cut);
+  for (const syntax::Name& name : source.invariants)
+    Context::attempt([&] { context.kernel[look_up_dim(context, name)].invariant = true; });
+  if (!source.is_program) leave_steps_to_derive(context, source);
 }
 
 }  // namespace tkw::sema

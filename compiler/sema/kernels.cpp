@@ -4,6 +4,7 @@
 #include "compiler/sema/coverage.h"
 #include "compiler/sema/declarations.h"
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/invariance.h"
 #include "compiler/sema/offsets.h"
 #include "compiler/sema/races.h"
 #include "compiler/sema/schedule.h"
@@ -52,6 +53,7 @@ std::optional<ir::Kernel> check_kernel(Session& session, const syntax::Kernel& s
   context.limit(kernel.ops.size(), limits::kOperations, kernel.loc, "operations, with its calls inlined",
                 "repeat work with `for` or `while`");
   check_writes(context);
+  if (!context.has_failed) check_invariance(context, source);
   if (!context.has_failed) check_tuned_results(context);
   if (context.has_failed) return std::nullopt;
   if (specialisation != nullptr) mark_overwritten(kernel);

@@ -99,7 +99,7 @@ class ScheduleChecker {
       case Kind::Wave: expect(!is_unit(kernel_, id), "a dimension that tiles have"); break;
       case Kind::Raster: expect(dim.split, "a workgroup dimension"); break;
       case Kind::Cluster: expect(dim.split || is_whole(kernel_, id), "a workgroup dimension or a whole one"); break;
-      default: expect(dim.stepped, "the dimension of a loop");
+      default: expect(dim.stepped || dim.derived_step, "the dimension of a loop");
     }
     return id;
   }

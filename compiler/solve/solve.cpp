@@ -7,6 +7,7 @@
 
 #include "compiler/analysis/thin_tiles.h"
 #include "compiler/cost/model.h"
+#include "compiler/ir/compact.h"
 #include "compiler/passes/passes.h"
 #include "compiler/solve/symbols.h"
 #include "compiler/support/internal_error.h"
@@ -114,7 +115,9 @@ Solver::Outcome Solver::run(const Choice& choice, bool last_resort, std::string_
     ir::Kernel kernel = problem_.kernel;
     passes::run_pipeline(kernel, context, last, problem_.verify);
     if (last.empty()) check_honoured(problem_.pins, context.choices, kernel.loc);
-    outcome.kernel = std::move(kernel);
+    // Every outcome is kept, and a copy has no room to spare.
+    ir::compact(kernel);
+    outcome.kernel.emplace(kernel);
   } catch (const passes::Refusal& refusal) {
     outcome.refusal = refusal.diagnostic;
   }

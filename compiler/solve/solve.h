@@ -76,6 +76,8 @@ class Solver {
 
   const Problem& problem() const { return problem_; }
   const Choice& first() const { return first_; }
+  /// Whether no choice fits without spills or unpipelined loads.
+  bool concedes() const { return last_resort_; }
   /// How many times inference has run.
   size_t runs() const { return outcomes_.size(); }
 

@@ -54,6 +54,7 @@ void parse_constraint(Cursor& cursor, Kernel& kernel) {
     if (keyword == "wave") kernel.cuts.push_back(parse_cut(cursor, Cut::Level::Wave));
     if (keyword == "tune") kernel.tunes.push_back(parse_tune(cursor));
     if (keyword == "dim") kernel.dims.push_back(parse_dim(cursor));
+    if (keyword == "invariant") kernel.invariants.push_back(cursor.name("a dimension"));
     if (keyword == "require") kernel.requirements.push_back(parse_expression(cursor));
     if (keyword == "assume") kernel.assumptions.push_back(parse_expression(cursor));
   } while (cursor.accept(",") && !cursor.at(";"));

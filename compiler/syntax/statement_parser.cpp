@@ -150,8 +150,8 @@ bool at_constraint(const Cursor& cursor) {
     return !cursor.at("=", 1) && !cursor.at("+=", 1) && !cursor.at("-=", 1) && !cursor.at("*=", 1) &&
            !cursor.at("[", 1);
   }
-  const bool opens =
-      cursor.at("workgroup") || cursor.at("tile") || cursor.at("wave") || cursor.at("tune") || cursor.at("dim");
+  const bool opens = cursor.at("workgroup") || cursor.at("tile") || cursor.at("wave") || cursor.at("tune") ||
+                     cursor.at("dim") || cursor.at("invariant");
   return opens && !cursor.at(Token::Kind::Punctuation, 1);
 }
 

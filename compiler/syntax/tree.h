@@ -176,6 +176,7 @@ struct Kernel {
   std::vector<Cut> cuts;
   std::vector<Tune> tunes;
   std::vector<DimDefinition> dims;
+  std::vector<Name> invariants;
   std::vector<Expr> requirements;
   std::vector<Expr> assumptions;
   Block body;

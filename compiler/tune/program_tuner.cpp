@@ -6,6 +6,7 @@
 #include <chrono>
 #include <set>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/steps.h"
 #include "compiler/tune/scratch.h"
@@ -91,7 +92,8 @@ class ProgramTuner {
   Kind& kind_of(size_t kernel, const Binding& binding) {
     const VariantSet& variants = jit_.variant_set(kernel, *bench_.device(), binding);
     std::vector<int64_t> classes;
-    for (const int64_t extent : binding.extents) classes.push_back(cost::class_of(extent, Tuned::kClassBits).most);
+    for (const int64_t extent : analysis::without_batch(variants.kernel(), binding.extents))
+      classes.push_back(cost::class_of(extent, Tuned::kClassBits).most);
     const auto [entry, is_new] = kinds_.try_emplace({&variants, std::move(classes)});
     const std::string& name = variants.kernel().name;
     if (is_new) entry->second.label = ++uses_[name] > 1 ? fmt::format("{}#{}", name, uses_[name]) : name;

@@ -46,7 +46,7 @@ class Tuner {
         binding_(binding),
         options_(options),
         variants_(jit.variant_set(kernel, *bench.device(), binding)),
-        shape_(shape_of(*bench.device(), binding)),
+        shape_(variants_.planned(shape_of(*bench.device(), binding))),
         scratch_(bench, variants_, binding) {}
 
   Tuning run() {

@@ -33,7 +33,7 @@ def _write_by_hand(c: Choices, case: Case) -> None:
 
 
 def generate(c: Choices, target: str, maths: bool) -> Case:
-    """With `maths` the kernel has no constraint. Those are cut further when their extents are not known."""
+    """With `maths` the kernel has no loop or `workgroup`. Those are cut further when their extents are not known."""
     case = Case(target, ahead_of_time=c.chance(0.5 if maths else 0.25), seed=c.below(100))
     (write_maths if maths else _write_by_hand)(c, case)
     if c.chance(0.35):

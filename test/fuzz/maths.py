@@ -272,6 +272,8 @@ def write_maths(c: Choices, case: Case) -> None:
         case.sizes[dim.name] = max(dim.extent // choices.pick([1, 4, 16]), 1)
         if choices.chance(0.1):
             case.constraints.append(f"dim {dim.name} = {dim.extent};")
+        if choices.chance(0.1):
+            case.constraints.append(f"tile {dim.name} by {choices.pick([16, 8, 32, 1])};")
     body = Body(case)
     for choices in c.repeat("statement", 1, c.pick([1, 1, 3])):
         choices.construct(_STATEMENTS, body)

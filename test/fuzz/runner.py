@@ -20,7 +20,7 @@ _FUNCTION_TOLERANCE = 1e-5
 # What a schedule may be refused with: it cannot be met, or it takes more room than the hardware has.
 _SCHEDULE_REFUSALS = ("schedule-refused", "shared-memory-exceeded", "registers-exceeded")
 # What a kernel with no constraint may be refused with, if a note says that it has a dimension that cannot be cut.
-_WHOLE_REFUSALS = ("unbounded-dimension", "shared-memory-exceeded", "registers-exceeded")
+_WHOLE_REFUSALS = ("unbounded-dimension", "shared-memory-exceeded", "registers-exceeded", "bad-loop")
 _TIMEOUT_SECONDS = 120
 
 

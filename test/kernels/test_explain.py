@@ -179,7 +179,7 @@ def test_source_stays_text_in_the_module(awkward, tmp_path):
 def test_page_is_written_whole_or_not_at_all(tmp_path):
     source = shutil.copy(EXAMPLES / "rows/softmax.tkw", tmp_path)
     (tmp_path / "page.html").write_text("before")
-    assert tkwc("explain", source, "--html", tmp_path / "page.html").returncode == 1
+    assert tkwc("explain", source, "-D", "N=-1", "--html", tmp_path / "page.html").returncode == 1
     assert (tmp_path / "page.html").read_text() == "before"
     assert "would overwrite a source" in tkwc("explain", source, "-D", "N=8", "--html", source).stderr
 

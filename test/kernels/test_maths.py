@@ -256,15 +256,14 @@ def test_what_holds_a_cut_back_is_in_the_refusal_and_the_kernel_still_runs(sim, 
     sim.check(source, sizes={"M": 50, "N": 70}, flags=["--data", "positive"])
 
 
-def test_a_kernel_with_a_constraint_or_a_pin_is_not_cut(tmp_path):
+def test_a_kernel_with_a_schedule_or_a_pin_is_not_cut(tmp_path):
     def stages(source, *flags):
         (tmp_path / "k.tkw").write_text(source)
         return {tkwc(tmp_path / "k.tkw", "--emit=ir", f"--stop-after={s}", *flags).stdout for s in ("sema", "derive")}
 
     source = "kernel k(x: f32[M, N], out y: f32[M]) { y = sum(x, N); }"
     assert len(stages(source)) == 2
-    assert len(stages(source.replace("{", "{ workgroup M;"))) == 1
-    assert len(stages(source.replace("{", "{ tune ONE in {1};"))) == 1
+    assert len(stages(source.replace("}", "schedule { waves 4; } }"))) == 1
     assert len(stages(source, "-Dschedule.waves=4")) == 1
 
 

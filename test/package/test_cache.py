@@ -35,9 +35,13 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
+def is_answer(entry):
+    return "\nchoice for " in entry or "\nfits well\n" in entry
+
+
 def entries(cache):
     """Those of code, without those of the solver's choices. A file that is written again has a new inode."""
-    return {path.name: path.stat().st_ino for path in cache.iterdir() if "\nchoice for " not in path.read_text()}
+    return {path.name: path.stat().st_ino for path in cache.iterdir() if not is_answer(path.read_text())}
 
 
 def run_program(**options):
@@ -51,7 +55,7 @@ def test_only_whole_dimensions_and_layouts_recompile(cache):
     assert len(entries(cache)) == 1
     module.k(ones(8, 8).T)
     assert len(entries(cache)) == 2
-    assert [module.rows(ones(m, n))[0] for m, n in [(2, 8), (9, 8), (2, 12)]] == [8, 8, 12]
+    assert [module.rows(ones(m, n))[0] for m, n in [(2, 8), (9, 8), (2, 12), (2, 20)]] == [8, 8, 12, 20]
     assert len(entries(cache)) == 4
 
 

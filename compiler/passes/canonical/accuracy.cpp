@@ -11,6 +11,7 @@
 #include <map>
 #include <set>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/analysis/scaling.h"
 #include "compiler/ir/structure.h"
 #include "compiler/passes/passes.h"
@@ -199,7 +200,9 @@ class AccuracyFinder {
 
   Accuracy accuracy_of(const Op& op, Hidden hidden) const {
     switch (op.code) {
-      case Opcode::Mul: return is_only_a_term(op.result()) ? Accuracy::Unrounded : Accuracy::Full;
+      case Opcode::Mul:
+        // LLVM decides which terms fuse, and need not decide alike for every row of a tile.
+        return is_only_a_term(op.result()) && invariant_dims(kernel_).empty() ? Accuracy::Unrounded : Accuracy::Full;
       case Opcode::Div:
         if (!is_inexact(op.operands[0]) && !is_inexact(op.operands[1])) {
           const Hidden needed = is_among(summed_, op.operands[1]) ? Hidden::InSum : Hidden::Wholly;

@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/analysis/thin_tiles.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/rewriter.h"
@@ -40,9 +41,19 @@ int tile_size(const Kernel& kernel, DimId id, const LaunchFacts& known) {
     return static_cast<int>(
         positive_constant(kernel, size, dim.loc, fmt::format("the tile of `{}`", dim.name), kLargestTile));
   }
+  if (dim.derived_step) {
+    throw Refusal(Diag::BadLoop, dim.loc,
+                  fmt::format("`{}` has a `tile`, but no loop over it can be derived", dim.name),
+                  fmt::format("write `for {} {{ … }}`, or remove the `tile`", dim.name));
+  }
   const symbolic::Range extent = known.extent(id);
   if (extent.max <= kLargestTile) return static_cast<int>(std::max<int64_t>(extent.max, 1));
   const std::string cut = fmt::format("cut it with `workgroup {0} by …;` or `tile {0} by …;`", dim.name);
+  if (batch_dims(kernel).contains(id)) {
+    throw Refusal(Diag::NotInvariant, dim.loc,
+                  fmt::format("a tile holds all of `{}`, whose extent `invariant` keeps out of the code", dim.name),
+                  fmt::format("bound it with `assume {0} <= …;`, or {1}", dim.name, cut));
+  }
   if (extent.max < (int64_t{1} << 31) - 1) {
     throw Refusal(Diag::BadTileSize, dim.loc,
                   fmt::format("a tile holds all of `{}`, up to {} elements, which is more than the {} that fit",

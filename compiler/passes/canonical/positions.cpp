@@ -72,6 +72,10 @@ ValueId Positions::origin(DimId dim) {
       const ValueId row = origin(other);
       start = b_.apply(Opcode::Add, {start, b_.apply(Opcode::Mul, {row, b_.i64(coefficient)})});
     }
+    if (const DimId packed = found->second.packed) {
+      const ValueId row = origin(packed);
+      start = b_.apply(Opcode::Add, {start, b_.apply(Opcode::Mul, {row, extent(dim)})});
+    }
     return b_.apply(Opcode::Neg, {b_.apply(Opcode::Mod, {start, b_.i64(found->second.period)})});
   }
   const ValueId begin = share_begin(dim);

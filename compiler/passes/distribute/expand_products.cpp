@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/recompute.h"
 #include "compiler/ir/rewriter.h"
@@ -20,7 +21,7 @@ ValueId sum_of_terms(Builder& b, const Op& op, DimSet contracted) {
   const Element element = b.kernel.type(op.result()).element;
   const ValueId left = b.convert(op.operands[0], element);
   ValueId terms = b.apply(Opcode::Mul, {left, b.convert(op.operands[1], element)});
-  if (element == Element::F32 && !contracted.empty())
+  if (element == Element::F32 && !contracted.empty() && invariant_dims(b.kernel).empty())
     b.kernel[b.kernel[terms].def].attributes.accuracy = Accuracy::Unrounded;
   for (const ValueId mask : term_masks_of(op))
     terms = b.apply(Opcode::Select, {mask, terms, b.constant(element, int64_t{0})});

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/analysis/indexing.h"
 #include "compiler/analysis/pressure.h"
 #include "compiler/analysis/products.h"
@@ -21,6 +22,8 @@ namespace {
 /// Checking the result costs a few instructions, where checking an operand reads all of it again. But the result must
 /// then be kept apart from the accumulator until it is awaited, and the masks must last that long.
 bool can_check_result(Kernel& kernel, const Context& context, const Structure& structure, const Op& product) {
+  // One row's NaN would send its neighbours down the slow path too, which rounds differently.
+  if (!(span_of(kernel, product) & invariant_dims(kernel)).empty()) return false;
   const std::span<const OpId> users = structure.users(product.result());
   const auto is_computed = [&](ValueId mask) { return kernel[mask].home == Home::None; };
   if (has_partial_sums(product) || users.size() != 1 || !std::ranges::all_of(term_masks_of(product), is_computed))

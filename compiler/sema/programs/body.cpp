@@ -219,6 +219,10 @@ void check_constraints(Context& context, const syntax::Kernel& source) {
     if (cut.level != syntax::Cut::Level::Tile) refuse_constraint(cut.dim.loc, "workgroups or waves");
   }
   for (const syntax::Tune& tune : source.tunes) refuse_constraint(tune.name.loc, "`tune` symbols");
+  for (const syntax::Name& name : source.invariants) {
+    context.report(Diag::MisplacedConstruct, name.loc, "a program has no `invariant`",
+                   "write it in each kernel that the program calls");
+  }
   for (const Expr& requirement : source.requirements) refuse_constraint(requirement.loc, "`require`");
   for (const syntax::DimDefinition& dim : source.dims) {
     if (dim.limit || dim.original) refuse_constraint(dim.name.loc, dim.limit ? "ragged dimensions" : "twins");

@@ -98,6 +98,8 @@ void pass_on_extents(const Host& host, const syntax::Kernel& callee, std::span<c
       const Formula& extent = passed.tensor.axes[axis].extent;
       if (std::ranges::any_of(callee.dims, [&](const syntax::DimDefinition& dim) { return dim.name.text == name; }))
         continue;
+      // Every call must get the same code along an invariant dimension.
+      if (std::ranges::count(callee.invariants, name, &syntax::Name::text) > 0) continue;
       if (const std::optional<int64_t> number = extent.as_integer())
         specialisation.settings.try_emplace(
             name, syntax::Expr{.loc = passed.loc, .text = std::to_string(*number), .number = *number});

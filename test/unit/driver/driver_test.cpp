@@ -32,9 +32,23 @@ TEST_CASE("tiled extents fall into three classes of alignment") {
   CHECK(tensor(facts_of(tiled, {5, 8}, {8, 1}, 1)).address == Congruence{});
 }
 
-TEST_CASE("a whole dimension gives its extent and exact residues") {
-  const ir::Facts facts = facts_of("workgroup M; assume N <= 60000;", {9, 50257}, {-50257, 1}, 3);
-  CHECK(facts.extents == std::map<DimId, int64_t>{{DimId(1), 50257}});
+TEST_CASE("a whole dimension is compiled for a class of extents, unless its width is a usual one") {
+  const auto dense = [](int64_t n) { return facts_of("workgroup M;", {9, n}, {n, 1}); };
+  const auto class_of = [&](int64_t n) { return dense(n).extents.at(DimId(1)); };
+  for (const int64_t usual : {4, 8, 768, 4096, 5120, 11008, 131072}) CHECK(class_of(usual).least == usual);
+  CHECK(dense(1031) == dense(2040 - 1));
+  CHECK(tensor(dense(1031)).packed == 0);
+  CHECK(dense(1032) == dense(2040));
+  CHECK(tensor(dense(1032)).strides[0] == Congruence{8, 0});
+  for (int64_t n = 1; n < 70000; n += 1 + (n / 500)) {
+    const ir::ExtentClass known = class_of(n);
+    REQUIRE((known.least <= n && n <= known.most && n % known.divisor == 0));
+  }
+}
+
+TEST_CASE("a whole dimension gives exact residues, and its extent if a constraint needs that") {
+  const ir::Facts facts = facts_of("workgroup M; require N <= 60000;", {9, 50257}, {-50257, 1}, 3);
+  CHECK(facts.extents == std::map<DimId, ir::ExtentClass>{{DimId(1), {50257, 50257}}});
   CHECK(tensor(facts).strides[0] == Congruence{8, 7});
   CHECK(tensor(facts).address == Congruence{8, 3});
   CHECK_FALSE(tensor(facts).mappable);
