@@ -14,12 +14,6 @@ constexpr double kDoubleTolerance = 0x1p-40;
 constexpr double kEightBitProductTolerance = 0x1p-8;  ///< Tensor cores add those products in about 14 bits.
 constexpr int kAtomicRoundings = 4;                   ///< Each update rounds, in an order that varies.
 
-/// The distance from 1 to the next float.
-double epsilon_of(Element element) {
-  if (element == Element::TF32) return 0x1p-10;
-  return decode_float(element, encode_float(element, 1) + 1) - 1;
-}
-
 /// Below this, a float's steps stop shrinking, or `f32` arithmetic may flush it to zero.
 double least_step_of(Element element) {
   return std::max(decode_float(element, 1), element == Element::F64 ? 0.0 : std::numeric_limits<float>::min());
@@ -63,6 +57,11 @@ bool holds_rounded_floats(const Kernel& kernel, ParamId tensor) {
 }
 
 }  // namespace
+
+double epsilon_of(Element element) {
+  if (element == Element::TF32) return 0x1p-10;
+  return decode_float(element, encode_float(element, 1) + 1) - 1;
+}
 
 double tolerance_of(const Kernel& kernel, ParamId tensor) {
   double tolerance = kDoubleTolerance;

@@ -4,6 +4,9 @@
 
 namespace tkw::ir {
 
+/// The distance from 1 to the next float.
+double epsilon_of(Element element);
+
 /// The relative error that the language allows a written tensor's values before they are rounded for storing. It is set
 /// by the least precise step that leads to them: a float narrowed and then used, a product at the hardware's precision,
 /// or `f32` arithmetic.

@@ -107,6 +107,29 @@ def test_given_inputs_are_checked_once(sim):
     assert sim.output.count("\n") == 1
 
 
+# The first rows have few keys, so their results and their rounding errors are far above the tensor's typical ones.
+CAUSAL = """kernel k(s: f32[M, N], v: bf16[N, E], terms: f32[T], out o: f32[M, E]) {{
+  tile N by 64;
+  let masked = @N <= @M ? s : -inf;
+  let p = exp(masked - amax(masked, N));
+  o = dot(bf16(p / sum(p, N)), v, N){};
+}}"""
+
+
+def test_weights_may_be_rounded_at_another_scale(sim, cancelling):
+    options = {"sizes": {"M": 512, "N": 512, "E": 32}, "terms": cancelling}
+    sim.check(CAUSAL.format(""), flags=["--data", "normal"], **options)
+    assert sim.output.startswith("ok:")
+    with pytest.raises(KernelError, match="differs from ref"):
+        sim.check(CAUSAL.format(""), flags=["--data", "normal", "--tolerance", 2**-7], **options)
+
+
+def test_rounded_weights_excuse_no_other_error(sim, cancelling):
+    source = CAUSAL.format(" + (@M == 100 && sum(terms, T) != 20000.375 ? 0.02 : 0)")
+    with pytest.raises(KernelError, match=r"wrong in 32 of"):
+        sim.check(source, sizes={"M": 128, "N": 128, "E": 32}, terms=cancelling, flags=["--data", "normal"])
+
+
 # An extent that is not listed is 2.
 EXTENTS = {"M": 72, "N": 136, "K": 128, "D": 64, "E": 64, "R": 64, "L": 128, "T": 16, "V": 50, "F": 32, "C": 16}
 EXTENTS |= {"P": 32, "HK": 1, "G": 1, "PAGE": 8, "ROW": 16, "SLOT": 4, "QUERY": 100, "KEY": 100, "BINS": 16}

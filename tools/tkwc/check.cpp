@@ -14,6 +14,8 @@ namespace {
 
 /// How often the reference may run on nudged inputs, to find out whether a difference is only ill-conditioning.
 constexpr int kMostNudges = 8;
+/// The same, with the weights of a softmax rounded otherwise.
+constexpr int kMostDithers = 8;
 /// If a result overflows for inputs this much larger, a partial sum in another order may overflow already.
 constexpr double kEnlargement = 4;
 
@@ -123,6 +125,13 @@ class Checker {
       for (auto& [index, sensitivity] : sensitivities) (sensitivity.*add)(result->tensors.at(index));
       verdict = compare_all(draw, actual, expected, sensitivities);
     };
+    // A tolerance that the user gives is the whole allowance.
+    const bool may_reround = expectations_.has_rounded_weights && !options_.tolerance;
+    for (int seed = 0; seed < kMostDithers && may_reround && !verdict.faults.empty(); ++seed) {
+      const Workload result = interpret(subject_, given, symbols_, seed).result;
+      for (auto& [index, sensitivity] : sensitivities) sensitivity.add_rerounded(result.tensors.at(index));
+      verdict = compare_all(draw, actual, expected, sensitivities);
+    }
     const auto is_in_doubt = [&] { return !verdict.faults.empty() && may_alter_ && options_.tolerance != 0.0; };
     if (is_in_doubt()) reconsider(enlarged(given), &Sensitivity::add_enlarged);
     // The tolerances are made for normal data, so there a finite difference has no excuse.

@@ -12,6 +12,7 @@
 #include "compiler/support/arithmetic.h"
 #include "runtime/sim/simulator.h"
 #include "tools/tkwc/messages.h"
+#include "tools/tkwc/rerounding.h"
 
 namespace tkw::tool {
 namespace {
@@ -163,7 +164,8 @@ Execution execute(const LoadedKernel& loaded, const Workload& workload, const st
   return execution;
 }
 
-Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols) {
+Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols,
+                    std::optional<int64_t> dither) {
   Execution execution{.result = workload, .symbols = symbols};
   const program::Expansion expansion = loaded.expand(bind_arguments(loaded.signature(), execution.result.arguments()));
   // Each temp has memory of its own, so that this checks the layout of the workspace too.
@@ -175,8 +177,11 @@ Execution interpret(const LoadedKernel& loaded, const Workload& workload, const 
   execution.seconds = seconds_of([&] {
     for (size_t i = 0; i < expansion.stages.size(); ++i) {
       const program::Stage& stage = expansion.stages[i];
-      execution.symbols[i] =
-          interpret_stage(loaded.source(stage), expansion.relocate(stage.binding, start), execution.symbols[i]);
+      const ir::Kernel& source = loaded.source(stage);
+      const std::optional<ir::Kernel> dithered =
+          dither ? std::optional(with_dithered_weights(source, *dither)) : std::nullopt;
+      execution.symbols[i] = interpret_stage(dithered ? *dithered : source, expansion.relocate(stage.binding, start),
+                                             execution.symbols[i]);
     }
   });
   check_guards(loaded.signature(), workload, execution.result);

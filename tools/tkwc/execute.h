@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,7 +35,9 @@ Execution execute(const LoadedKernel& loaded, const Workload& workload, const st
                   const Options& options);
 
 /// The same on the reference interpreter, with the first `tune` values that will do unless `symbols` has them.
-Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols = {});
+/// `dither` is a seed for `with_dithered_weights`.
+Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols = {},
+                    std::optional<int64_t> dither = std::nullopt);
 
 /// A copy of a workload on a GPU.
 class GpuWorkload {

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/slice.h"
 #include "runtime/launch/overlap.h"
+#include "tools/tkwc/rerounding.h"
 
 namespace tkw::tool {
 namespace {
@@ -51,6 +52,7 @@ Expectations expectations_of(const LoadedKernel& loaded, const Binding& binding)
   for (const program::Stage& stage : expansion.stages) {
     const ir::Kernel& kernel = loaded.source(stage);
     if (all.reason_to_draw_once == nullptr) all.reason_to_draw_once = reason_to_draw_once(kernel);
+    all.has_rounded_weights = all.has_rounded_weights || has_rounded_weights(kernel);
     std::map<ir::ParamId, int> tensors;
     double inherited = 0;
     bool inherits_order = false;

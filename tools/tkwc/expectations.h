@@ -22,6 +22,7 @@ struct Expectation {
 struct Expectations {
   std::map<int, Expectation> tensors;         ///< By parameter.
   const char* reason_to_draw_once = nullptr;  ///< Why it should run on normal data alone, if it should.
+  bool has_rounded_weights = false;           ///< See rerounding.h.
 };
 
 /// Along a chain of stages, errors add as independent ones do. A temp passes on its own rounding too.

@@ -12,6 +12,8 @@ namespace {
 constexpr int kExamples = 5;
 /// A few random nudges do not find the furthest that a result can move.
 constexpr double kSpreadMargin = 2;
+/// A right result is one more draw of the rounding errors, and all of millions of elements must pass.
+constexpr double kRoundingMargin = 4;
 
 }  // namespace
 
@@ -28,6 +30,19 @@ void Sensitivity::add_enlarged(const HostTensor& result) {
   near_overflow_.clear();
   for (Cursor at = expected_.cursor(); at; ++at)
     near_overflow_.push_back(std::isfinite(to_real(expected_.get(at))) && !std::isfinite(to_real(result.get(at))));
+}
+
+void Sensitivity::add_rerounded(const HostTensor& result) {
+  size_t element = 0;
+  for (Cursor at = expected_.cursor(); at; ++at, ++element) {
+    if (element == roundings_.size()) roundings_.push_back(0);
+    const double distance = std::abs(to_real(result.get(at)) - to_real(expected_.get(at)));
+    if (std::isfinite(distance)) roundings_[element] = std::max(roundings_[element], distance);
+  }
+}
+
+double Sensitivity::rounding(int64_t element) const {
+  return roundings_.empty() ? 0 : kRoundingMargin * roundings_[element];
 }
 
 bool Sensitivity::explains(int64_t element, double distance) const {
@@ -62,7 +77,7 @@ Comparison compare(const HostTensor& actual, const HostTensor& expected, ir::All
     }
     if (got == want) continue;
     const double distance = std::abs(to_real(got) - to_real(want));
-    const double allowed = (relative * std::abs(to_real(want))) + absolute;
+    const double allowed = (relative * std::abs(to_real(want))) + absolute + sensitivity.rounding(result.elements);
     if (distance / allowed <= 1) {
       ++excused;
       result.worst = std::max(result.worst, distance / allowed);

@@ -31,13 +31,18 @@ class Sensitivity {
   void add_nudged(const HostTensor& result);
   /// Takes the result for somewhat larger inputs. An element that is no longer finite is close to overflowing.
   void add_enlarged(const HostTensor& result);
+  /// Takes the result for the same inputs, with roundings that are as good as those of `expected`.
+  void add_rerounded(const HostTensor& result);
 
+  /// What those add to the allowance of the element with this number.
+  double rounding(int64_t element) const;
   /// Whether the element with this number may be `distance` further off than its allowance.
   bool explains(int64_t element, double distance) const;
 
  private:
   const HostTensor& expected_;
   std::vector<double> spreads_;
+  std::vector<double> roundings_;
   std::vector<bool> near_overflow_;
 };
 
