@@ -33,7 +33,8 @@ Number fold_as(Opcode code, Element result, std::span<const Number> operands) {
 std::optional<Number> fold(Opcode code, Element result, Element operand, std::span<const Number> operands) {
   if (!is_elementwise(code)) return std::nullopt;
   switch (code) {
-    case Opcode::Ptx: return std::nullopt;
+    case Opcode::Ptx:
+    case Opcode::WithDerivative: return std::nullopt;
     case Opcode::Broadcast: return operands[0];
     case Opcode::Select: return operands[std::get<int64_t>(operands[0]) != 0 ? 1 : 2];
     case Opcode::Bitcast: return fold_bitcast(result, operand, operands[0]);

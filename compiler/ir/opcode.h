@@ -68,6 +68,9 @@ enum class Opcode : uint8_t {
   Broadcast,  ///< Adds dimensions: those of the result.
   Uniform,    ///< (i64 seed, i64 n) to f32.
   Ptx,        ///< Inline assembly `text` on each element of the operands.
+  /// (y, then pairs of x and slope), all of one float type: `y`, whose derivative with respect to each `x` is taken to
+  /// be its slope. Sema builds it only for a kernel that is to be differentiated, so no pass meets it.
+  WithDerivative,
 
   // Across a tile. Reductions and scans take the arithmetic types, and booleans for `And` and `Or`.
   Reduce,     ///< (x) by `combiner` over `dims`.

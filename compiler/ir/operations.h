@@ -159,6 +159,7 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::Broadcast, "broadcast", Elementwise, 1, kPure, 0, 0, kAlways},
     {Opcode::Uniform, "uniform", Elementwise, 2, kPure, 0, 0, kAlways},
     {Opcode::Ptx, "ptx", Elementwise, kAny, kPure, kCostly, kText, kAlways},
+    {Opcode::WithDerivative, "with_derivative", Elementwise, kAny, kPure, kOnFloats, 0, kInSource},
     {Opcode::Reduce, "reduce", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
     {Opcode::ArgReduce, "arg_reduce", AcrossTile, 2, kPure, 0, kDims | kCombiner, kInSource},
     {Opcode::TopK, "topk", AcrossTile, 2, kPure, 0, kDims, kInSource},

@@ -73,11 +73,51 @@ Entity call_ceil_div(Context& context, const Builtin& builtin, Arguments argumen
   return {compute(context, builtin.code, tiles, common_type(context, tiles, builtin.quoted()))};
 }
 
+/// Whether it is a float that may vary, in a kernel that is to be differentiated.
+bool has_derivative(const Context& context, const Tile& y) {
+  return context.session.keeps_derivatives && !context.is_on_host && y.is_typed() && !y.in_f64 &&
+         is_float(context.element(y)) && !ir::constant_of(context.kernel, y.value);
+}
+
+Tile with_derivative(Context& context, std::vector<ValueId> operands) {
+  return typed(context, context.builder.apply(Opcode::WithDerivative, std::move(operands)));
+}
+
 Entity call_clamp(Context& context, const Builtin& builtin, Arguments arguments) {
   const std::vector<Tile> tiles = tiles_of(context, arguments);
   const Element element = common_type(context, tiles, builtin.quoted());
   const Tile raised = compute(context, Opcode::Max, std::array{tiles[0], tiles[1]}, element);
-  return {compute(context, Opcode::Min, std::array{raised, tiles[2]}, element)};
+  const Tile clamped = compute(context, Opcode::Min, std::array{raised, tiles[2]}, element);
+  if (!has_derivative(context, clamped)) return {clamped};
+  // At an edge all of the gradient goes to `x`, whereas `min` and `max` would each halve it.
+  const auto [x, low, high] = std::array{convert(context, tiles[0], element), convert(context, tiles[1], element),
+                                         convert(context, tiles[2], element)};
+  ValueId chosen = apply(context, Opcode::Select, {apply(context, Opcode::Lt, {x, low}), low, x});
+  chosen = apply(context, Opcode::Select, {apply(context, Opcode::Lt, {high, raised.value}), high, chosen});
+  return {with_derivative(context, {clamped.value, chosen, context.builder.constant(element, 1.0)})};
+}
+
+/// Also `stop_gradient`, which is the case with no slopes.
+Entity call_with_derivative(Context& context, const Builtin& builtin, Arguments arguments) {
+  if (arguments.size() % 2 == 0) {
+    context.fail(Diag::ArgumentCount, context.builder.loc, "the last value has no slope",
+                 fmt::format("write `{}({})`", builtin.name, builtin.usage));
+  }
+  const std::vector<Tile> tiles = tiles_of(context, arguments);
+  const Tile& y = tiles[0];
+  const Element element = settled_type(context, y);
+  std::vector<ValueId> operands;
+  for (const Tile& tile : tiles) {
+    if (const DimSet extra = context.dims(tile.value) - context.dims(y.value); !extra.empty()) {
+      context.fail(Diag::DimensionMismatch, tile.loc,
+                   fmt::format("this has {}, which the result lacks", context.spell(extra)),
+                   "a slope says how an element changes with the same element of a value; for anything else, give a "
+                   "whole expression a slope of 1");
+    }
+    if (is_float(element)) operands.push_back(convert_implicitly(context, tile, promoted(element)));
+  }
+  if (!has_derivative(context, y)) return {y};
+  return {typed(context, convert(context, with_derivative(context, std::move(operands)), element))};
 }
 
 Entity call_fma(Context& context, const Builtin& builtin, Arguments arguments) {
@@ -202,6 +242,8 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"uniform", "seed, n", 2, 2, call_uniform},
     {"group", "N", 1, 1, call_group},
     {"ptx", "f32, \"tanh.approx.f32 $0, $1;\", x", 2, kAny, call_ptx},
+    {"stop_gradient", "x", 1, 1, call_with_derivative},
+    {"with_derivative", "y, x, slope", 3, kAny, call_with_derivative},
     {"print", "\"label\", x", 1, kAny, call_print},
     {"assert", "condition, \"why\"", 1, 2, call_assert},
 });

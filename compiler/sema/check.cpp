@@ -53,7 +53,7 @@ Checked check(const Input& input, Diagnostics& diagnostics) {
   const std::optional<Parsed> program = load(input, checked.files, diagnostics);
   if (!program) return checked;
   const int earlier_errors = diagnostics.error_count();
-  Session session{*program, diagnostics};
+  Session session{*program, diagnostics, input.keeps_derivatives};
   check_selection(input, *program, checked.files.front(), diagnostics);
   if (diagnostics.error_count() > earlier_errors) return checked;
   try {

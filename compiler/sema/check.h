@@ -17,6 +17,9 @@ struct Input {
   std::map<std::string, std::string> defines;  ///< From `-D`: a type, or a constant expression, for each name.
   std::vector<std::string> import_dirs;        ///< From `-I`.
   std::optional<std::string> kernel;           ///< Checks only this kernel or program, which must exist.
+  std::map<std::string, std::string> files;    ///< By path, texts to take in place of what is on the disk.
+  /// Keeps what the source says of derivatives. Such IR can be differentiated and printed, but not compiled.
+  bool keeps_derivatives = false;
 };
 
 /// A kernel as programs call it.

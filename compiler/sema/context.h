@@ -29,6 +29,7 @@ struct Abandoned {};
 struct Session {
   const Parsed& parsed;
   Diagnostics& diagnostics;
+  bool keeps_derivatives = false;
   Scope globals;
   size_t steps = 0;
   int repeats = 0;  ///< Of errors that were reported already.

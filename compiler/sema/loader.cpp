@@ -73,6 +73,7 @@ class Loader {
   void load_file(const fs::path& path, std::optional<std::string> text, SourceLoc import) {
     std::error_code error;
     if (refused_ || !seen_.insert(fs::weakly_canonical(path, error)).second) return;
+    if (!text && input_.files.contains(path)) text = input_.files.at(path);
     if (error = text ? std::error_code() : read_text(path, text.emplace()); error) {
       diagnostics_.error(Diag::UnreadableFile, import,
                          fmt::format("cannot read `{}`: {}", path.string(), error.message()));
@@ -111,7 +112,8 @@ class Loader {
     folders.insert(folders.end(), input_.import_dirs.begin(), input_.import_dirs.end());
     for (const fs::path& candidate : folders) {
       std::error_code error;
-      if (fs::is_regular_file(candidate / name.text, error)) return load_file(candidate / name.text, {}, name.loc);
+      if (input_.files.contains(candidate / name.text) || fs::is_regular_file(candidate / name.text, error))
+        return load_file(candidate / name.text, {}, name.loc);
     }
     if (name.text == kStandardName) return load_file("<std.tkw>", std::string(kStandardLibrary), name.loc);
     diagnostics_.error(Diag::UnreadableFile, name.loc, fmt::format("cannot find `{}`", name.text),

@@ -39,7 +39,7 @@ fn variance(x, D) {
 fn rms_norm(x, D, eps) { return x * rsqrt(mean(x * x, D) + eps); }
 fn layer_norm(x, D, eps) { return rms_norm(x - mean(x, D), D, eps); }
 
-fn relu(x) { return max(x, 0); }
+fn relu(x) { return with_derivative(max(x, 0), x > 0 ? x : 0, 1); }
 fn silu(x) { return x * sigmoid(x); }
 fn gelu(x) { return 0.5 * x * (1 + erf(x * 0.7071067811865476)); }
 )";
