@@ -75,6 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--device", choices=["sim", "cuda", "ref"], default="sim", help="ref checks only that kernels are valid")
     add("--target", nargs="+", default=_TARGETS, help="taken in turn")
     add("--maths", action="store_true", help="kernels with no constraint, whose cuts are derived")
+    add("--reprint", action="store_true", help="run the source that `--emit tkw` prints for each")
     add("--seed", type=int, default=0 if os.environ.get("CI") else random.randrange(10**9), help="of the first case")
     add("--count", type=int, help="stop after this many cases")
     add("--seconds", type=float, help="start no case after this long; default: 120, unless there is a count")
@@ -103,7 +104,7 @@ def trials(pool: Executor, campaign: Campaign, options: argparse.Namespace) -> I
 
 def main() -> int:
     options = parse_options()
-    runner = Runner(options.tkwc.resolve(), options.device)
+    runner = Runner(options.tkwc.resolve(), options.device, options.reprint)
     campaign = Campaign(runner, options.target, options.failures, options.shrink_seconds, options.maths)
     counts: Counter[Verdict] = Counter()
     buckets: dict[tuple[Verdict, str], list[int]] = defaultdict(list)

@@ -106,9 +106,17 @@ class Case:
         lines += indented([*self.constraints, *self._missing_extents(), *self.body, *schedule])
         return "\n".join([*lines, "}", ""])
 
+    def free_dims(self) -> list[Dim]:
+        """Those that only the arguments give an extent."""
+        given = {axis for tensor in self.tensors for axis in tensor.axes}
+        return [dim for dim in self.dims if dim in given and dim.name not in self._defined()]
+
+    def _defined(self) -> set[str]:
+        return {line.split()[1] for line in self.constraints if line.startswith("dim ")}
+
     def _missing_extents(self) -> list[str]:
         given = {axis for tensor in self.tensors for axis in tensor.axes}
-        defined = {line.split()[1] for line in self.constraints if line.startswith("dim ")}
+        defined = self._defined()
         return [f"dim {dim.name} = {dim.extent};" for dim in self.dims if dim not in given and dim.name not in defined]
 
 

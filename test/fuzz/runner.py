@@ -63,6 +63,7 @@ def _bucket(stage: str, stderr: str) -> str:
 class Runner:
     tkwc: Path
     device: str
+    reprints: bool = False  # The device runs the source that `--emit tkw` prints.
 
     def write(self, case: Case, folder: Path) -> dict[str, list[str]]:
         """Puts the case's files in `folder`, and gives the command of each stage, to be run there."""
@@ -83,8 +84,13 @@ class Runner:
         options = ["--target", case.target, "--verify"]
         commands = {"ref": run("kernel.tkw", "ref", "ref")}
         file = "kernel.tkw"
+        sizes = [f"--size={name}={size}" for name, size in case.sizes.items()]
+        if self.reprints:
+            # Only static dimensions can stay whole in what is printed.
+            extents = [] if case.ahead_of_time else [f"-D{dim.name}={dim.extent}" for dim in case.free_dims()]
+            file = "printed.tkw"
+            commands["print"] = [str(self.tkwc), "kernel.tkw", "--emit", "tkw", "-o", file, *extents, *sizes, *options]
         if case.ahead_of_time and self.device != "ref":
-            sizes = [f"--size={name}={size}" for name, size in case.sizes.items()]
             commands["compile"] = [str(self.tkwc), file, "-o", "kernel.ptx", *sizes, *options]
             file = "kernel.ptx"
         else:

@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "compiler/driver/compilation.h"
+#include "compiler/driver/derived_source.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/module/files.h"
 #include "tools/tkwc/assemble.h"
@@ -15,7 +16,7 @@ namespace fs = std::filesystem;
 
 std::string output_path(const Options& options) {
   if (options.output) return *options.output;
-  if (options.code.output != Output::Module) return "-";
+  if (options.code.output != Output::Module || options.emit == "tkw") return "-";
   return fs::path(options.input.path).filename().replace_extension(options.emit == "header" ? "tkw.h" : options.emit);
 }
 
@@ -43,7 +44,8 @@ void compile(const Options& options) {
   CodeOptions code_options = options.code;
   if (!stops_after_checking(code_options)) choose_target(code_options, options.target, cuda::present_capability);
   if (options.emit == "cubin") code_options.with_fallback = false;
-  Code code = compilation.generate(code_options);
+  Code code =
+      options.emit == "tkw" ? Code{derived_source(compilation, code_options)} : compilation.generate(code_options);
   print_diagnostics(code.diagnostics);
   if (options.emit == "cubin") code.text = assemble(code.text, code_options.target);
   if (options.emit == "header") code.text = make_header(code.text, options.header_namespace);

@@ -82,9 +82,9 @@ void add_program_options(CLI::App& app, Options& options, const std::string& fil
 
 void add_compile_options(CLI::App& app, Options& options) {
   add_program_options(app, options, "Source (.tkw) or printed IR (.tkir)");
-  add_optional(app, "-o", "OUT", "'-' is standard output, the default for llvm and ir", options.output);
+  add_optional(app, "-o", "OUT", "'-' is standard output, the default for llvm, ir and tkw", options.output);
   app.add_option("--emit", options.emit, "Default: ptx")
-      ->check(CLI::IsMember({"ptx", "cubin", "llvm", "ir", "header"}));
+      ->check(CLI::IsMember({"ptx", "cubin", "llvm", "ir", "tkw", "header"}));
   app.add_option("--namespace", options.header_namespace, "Of a header's functions; default: kernels")
       ->type_name("NAME");
   add_bindings(app, "--size", "DIM=EXTENT,...", "Extents to choose variants for", options.code.sizes, parse_sizes);
