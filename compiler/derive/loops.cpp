@@ -173,9 +173,23 @@ class LoopWriter {
       folds.push_back(each);
       std::ranges::copy(graph_[each].operands, std::back_inserter(operands));
     }
-    Nest nest(kernel_, home, levels_of(dims, operands), loc);
-    write_folds(nest, home, folds,
-                nest.depth() == 1 ? absences_in(graph_, folds, dims, ranks_) : std::vector<Absence>());
+    std::vector<std::vector<DimId>> levels = levels_of(dims, operands);
+    const std::vector<Absence> absences =
+        levels.size() == 1 ? absences_in(graph_, folds, dims, ranks_) : std::vector<Absence>();
+    if (!absences.empty()) levels = levels_to_skip(levels[0], absences);
+    Nest nest(kernel_, home, levels, loc);
+    write_folds(nest, home, folds, absences);
+  }
+
+  /// A `where` bounds a loop best along its own dimensions, so the unit ones that it lacks get a loop around that.
+  std::vector<std::vector<DimId>> levels_to_skip(const std::vector<DimId>& loop,
+                                                 std::span<const Absence> absences) const {
+    DimSet others = units_;
+    for (const Absence& absence : absences) others = others - graph_.type(absence.condition).dims;
+    std::vector<std::vector<DimId>> levels(2);
+    for (const DimId dim : loop) levels[others.contains(dim) ? 0 : 1].push_back(dim);
+    std::erase_if(levels, [](const std::vector<DimId>& level) { return level.empty(); });
+    return levels;
   }
 
   /// Adds their steps to the loops, and ends those.
