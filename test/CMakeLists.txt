@@ -58,7 +58,13 @@ if(TARGET tkwc)
   add_test(NAME fuzz.programs COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_programs --count 40)
   add_test(NAME fuzz.maths COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --maths --count 100
            --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz.maths)
-  set_tests_properties(lit fuzz fuzz.programs fuzz.maths PROPERTIES ENVIRONMENT "${environment}")
+  add_test(NAME fuzz.printed COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --reprint --device ref --count 150
+           --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz.printed)
+  add_test(NAME fuzz.printed_maths COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --reprint --maths --device ref
+           --count 20 --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz.printed_maths)
+  add_test(NAME fuzz.gradients COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_gradients --count 30)
+  set_tests_properties(lit fuzz fuzz.programs fuzz.maths fuzz.printed fuzz.printed_maths fuzz.gradients
+                       PROPERTIES ENVIRONMENT "${environment}")
 endif()
 
 if(TKW_BUILD_PYTHON)

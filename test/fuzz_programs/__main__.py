@@ -1,4 +1,5 @@
 """Compares random programs with NumPy: on the reference, and on a device with their stages apart and joined.
+Also runs what `--emit tkw` prints of them, and compares the two modes of their derivatives.
 
     python test/fuzz_programs --count 200
     python test/fuzz_programs --device cuda --count 500
@@ -24,6 +25,7 @@ from generator import Program
 ROOT = Path(__file__).resolve().parents[2]
 TARGETS = ["sm_90a", "sm_90a", "sm_80"]
 ONE_AHEAD_OF_TIME_IN = 8
+ONE_DERIVED_IN = 4
 
 
 def commands_for(seed, device):
@@ -32,6 +34,10 @@ def commands_for(seed, device):
     yield ["run", "program.tkw", "--device", "ref"]
     yield ["run", "program.tkw", *launch, "-D", "schedule.join=0"]
     yield ["run", "program.tkw", *launch, "-D", "schedule.join=1"]
+    if seed % ONE_DERIVED_IN == 1:
+        yield ["program.tkw", "--emit", "tkw", "-o", "printed.tkw", *target]
+        yield ["run", "printed.tkw", "--kernel", "random", "--device", "ref"]
+        yield ["check", "program.tkw", "--grad", "--device", "ref"]
     if seed % ONE_AHEAD_OF_TIME_IN == 0:
         yield ["program.tkw", "-o", "program.ptx", *target]
         yield ["run", "program.ptx", *launch]
@@ -48,13 +54,16 @@ def try_seed(options, seed):
         for tensor, values in program.inputs.items():
             np.save(folder / f"{tensor}.npy", values)
             data += ["--in", f"{tensor}={tensor}.npy"]
-        data += [word for tensor in expected for word in ("--out", f"{tensor}={tensor}.out.npy")]
+        saved = [word for tensor in expected for word in ("--out", f"{tensor}={tensor}.out.npy")]
 
         for words in commands_for(seed, options.device):
             launches = words[0] == "run"
-            command = [options.tkwc, *words, "-I", Path(__file__).resolve().parent, *(data if launches else [])]
+            command = [options.tkwc, *words, "-I", Path(__file__).resolve().parent]
+            command += {"run": data + saved, "check": data}.get(words[0], [])
             result = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300, check=False)
             fault = result.stderr or f"status {result.returncode}" if result.returncode != 0 else ""
+            if result.returncode == 1 and "no one temp can hold that [no-derivative]" in fault:
+                continue
             for tensor, values in expected.items() if launches and not fault else ():
                 if wrong := np.count_nonzero(np.load(folder / f"{tensor}.out.npy") != values):
                     fault += f"{wrong} elements of {tensor} differ\n"

@@ -63,4 +63,11 @@ void compile(const Options& options) {
   if (rule) rule->commit();
 }
 
+void grad(const Options& options) {
+  const GradientSource gradient = gradient_source(options.input, options.gradient);
+  const std::string path = options.output.value_or("-");
+  check_outputs({path}, options, gradient.sources);
+  write_output(path, gradient.text);
+}
+
 }  // namespace tkw::tool

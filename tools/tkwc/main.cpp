@@ -17,7 +17,8 @@ void dispatch(Options options) {
   switch (options.command) {
     case Command::Compile: compile(options); break;
     case Command::Run: run(options); break;
-    case Command::Check: check(options); break;
+    case Command::Grad: grad(options); break;
+    case Command::Check: options.checks_gradients ? check_gradients(options) : check(options); break;
     case Command::Explain: explain(options); break;
     case Command::Bench: bench(options); break;
     case Command::Tune: tune_kernel(options); break;

@@ -67,17 +67,21 @@ CLI::Option* add_optional(CLI::App& app, const std::string& option, const std::s
   return app.add_option_function<Value>(option, set, help)->type_name(form);
 }
 
-void add_program_options(CLI::App& app, Options& options, const std::string& file_help) {
+void add_source_options(CLI::App& app, Options& options, const std::string& file_help) {
   app.add_option("FILE", options.input.path, file_help)->type_name("");
   add_bindings(app, "-D", "NAME=VALUE", "Bind a type, constant, tune symbol or dimension", options.input.defines);
   app.add_option("-I", options.input.import_dirs, "Look here for imports")->type_name("DIR")->allow_extra_args(false);
   add_optional(app, "--kernel", "NAME", "One kernel of several", options.input.kernel);
+  app.add_option("--diagnostics", options.diagnostics, "Default: auto, colour on a terminal")
+      ->check(CLI::IsMember({"auto", "plain", "colour", "json"}));
+}
+
+void add_program_options(CLI::App& app, Options& options, const std::string& file_help) {
+  add_source_options(app, options, file_help);
   add_optional(app, "--target", "NAME", "Default: the GPU present, else any", options.target);
   add_optional(app, "--tuning", "FILE", "Follow this record from `tkwc tune`", options.tuning);
   app.add_flag("--verify", options.code.verify, "Verify the IR after every pass");
   app.add_flag("--lineinfo", options.code.line_info, "Map the PTX to source lines");
-  app.add_option("--diagnostics", options.diagnostics, "Default: auto, colour on a terminal")
-      ->check(CLI::IsMember({"auto", "plain", "colour", "json"}));
 }
 
 void add_compile_options(CLI::App& app, Options& options) {
@@ -97,6 +101,28 @@ void add_shape_options(CLI::App& app, Options& options) {
   add_bindings(app, "--size", "DIM=EXTENT", "An extent that no input gives", options.sizes, parse_size);
   add_bindings(app, "--view", "NAME=[STRIDE,...][@OFFSET]", "A tensor's strides and its offset from alignment",
                options.views, parse_view);
+}
+
+CLI::Option* add_names(CLI::App& app, const std::string& option, const std::string& help,
+                       std::optional<std::vector<std::string>>& names) {
+  return add_optional(app, option, "NAME,...", help, names)->delimiter(',')->allow_extra_args(false);
+}
+
+/// Gives those that `grad` shares with `check --grad`.
+std::vector<CLI::Option*> add_gradient_options(CLI::App& app, GradientOptions& options) {
+  return {add_names(app, "--wrt", "The parameters to differentiate by; default: the float tensors read", options.wrt),
+          app.add_flag("--deterministic", options.is_deterministic, "Add gradients in a fixed order")};
+}
+
+void add_grad_command(CLI::App& parent, Options& options) {
+  CLI::App& app = *parent.add_subcommand("grad", "Print the source of a derivative");
+  app.callback([&options] { options.command = Command::Grad; });
+  add_source_options(app, options, "Source (.tkw)");
+  add_optional(app, "-o", "OUT", "Default: standard output", options.output);
+  add_gradient_options(app, options.gradient);
+  add_names(app, "--of", "The results that have gradients; default: the floats written", options.gradient.of);
+  const auto set = [&options](const std::string& mode) { options.gradient.is_forward_mode = mode == "forward"; };
+  app.add_option_function<std::string>("--mode", set, "Default: reverse")->check(CLI::IsMember({"reverse", "forward"}));
 }
 
 void add_explain_command(CLI::App& parent, Options& options) {
@@ -149,6 +175,7 @@ void settle(const CLI::App& app, Options& options) {
     if (app.count("--emit") > 0 && options.emit != "ir") throw CLI::ValidationError("--stop-after can only emit ir");
     options.emit = "ir";
   }
+  if (options.gradient.of && options.gradient.is_forward_mode) throw CLI::ValidationError("--of is for reverse mode");
   if (options.emit == "ir") options.code.output = Output::Ir;
   if (options.emit == "llvm") options.code.output = Output::Llvm;
 }
@@ -164,12 +191,17 @@ std::variant<Options, int> parse_command_line(int argc, const char* const* argv)
   });
   app.require_subcommand(0, 1);
   add_compile_options(app, options);
+  add_grad_command(app, options);
   add_explain_command(app, options);
   add_launch_command(app, options, Command::Run, "run", "Run a kernel on .npy files");
   CLI::App& check = add_launch_command(app, options, Command::Check, "check", "Compare a device with the reference");
   add_optional(check, "--tolerance", "X", "Relative; 0 is exact. Default: from each output's types", options.tolerance)
       ->check(CLI::NonNegativeNumber);
   add_data_option(check, options);
+  CLI::Option* grad = check.add_flag("--grad", options.checks_gradients, "Check its derivatives instead")
+                          ->excludes("--data")
+                          ->excludes("--out");
+  for (CLI::Option* option : add_gradient_options(check, options.gradient)) option->needs(grad);
   add_launch_command(app, options, Command::Bench, "bench", "Time a kernel");
   CLI::App& tune = add_launch_command(app, options, Command::Tune, "tune", "Find and record the fastest variant");
   add_optional(tune, "-o", "RECORD", "To add to; default: that of --tuning, else FILE.tuning.json", options.output);

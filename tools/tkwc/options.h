@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "compiler/driver/gradient_source.h"
 #include "compiler/driver/variants.h"
 #include "compiler/sema/check.h"
 #include "tools/tkwc/data/host_tensor.h"
@@ -14,7 +15,7 @@
 
 namespace tkw::tool {
 
-enum class Command : uint8_t { Compile, Explain, Run, Check, Bench, Tune };
+enum class Command : uint8_t { Compile, Grad, Explain, Run, Check, Bench, Tune };
 
 inline constexpr int kUserErrorStatus = 1;
 inline constexpr int kUsageStatus = 2;
@@ -32,6 +33,9 @@ struct Options {
   std::optional<std::string> output;
   std::optional<std::string> depfile;
   std::string header_namespace = "kernels";
+
+  GradientOptions gradient;
+  bool checks_gradients = false;
 
   std::optional<std::string> html;
   bool schedule_only = false;

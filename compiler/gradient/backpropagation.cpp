@@ -1,0 +1,238 @@
+#include "compiler/gradient/backpropagation.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "compiler/gradient/preparation.h"
+#include "compiler/gradient/products.h"
+#include "compiler/gradient/scatter.h"
+#include "compiler/gradient/substitution.h"
+#include "compiler/gradient/weights.h"
+#include "compiler/sema/conversions.h"
+
+namespace tkw::gradient {
+namespace {
+
+class Backpropagator {
+ public:
+  Backpropagator(Algebra& b, Storage& storage, const Backpropagation& task) : b_(b), storage_(storage), task_(task) {
+    for (const OpId id : ops_) {
+      if (!ir::writes_global(graph_[id].code)) continue;
+      scatter_.long_dims |= ir::span_of(graph_, graph_[id]);
+      writes_[graph_[id].attributes.param].push_back(id);
+    }
+    for (const auto& [tensor, gradient] : task.incoming)
+      contents_[tensor] = {b.promote(b.load(gradient, b.own_positions(gradient)))};
+  }
+
+  Gradients run() {
+    for (auto id = ops_.rbegin(); id != ops_.rend(); ++id) {
+      const Op& op = graph_[*id];
+      b_.loc = op.loc;
+      if (ir::writes_global(op.code)) unwrite(*id);
+      if (op.results.empty() || !terms_.contains(op.result())) continue;
+      const Adjoint gradient = sum_of(b_, terms_.at(op.result()));
+      const std::string& name = graph_[op.result()].name;
+      if (!name.empty()) b_.named(gradient.value, "d_" + name.substr(name.rfind('.') + 1));
+      propagate(op, gradient);
+    }
+    Gradients gradients{.sides = products_.sides()};
+    for (const ParamId param : task_.wrt) {
+      std::vector<Adjoint>& terms = reads_[param];
+      if (contents_.contains(param)) terms.push_back(contents_.at(param));
+      gradients.values[param] = terms.empty() ? b_.constant(Element::F32, 0.0) : settled(b_, sum_of(b_, terms));
+    }
+    return gradients;
+  }
+
+ private:
+  bool is_varied(ValueId x) const { return varied_.contains(x); }
+
+  /// `tile` has the dimensions of the operation that used `x`.
+  void send(ValueId x, Adjoint gradient, DimSet tile) {
+    if (!is_varied(x)) return;
+    gradient = summed(b_, std::move(gradient), tile - b_.dims(x));
+    const Element element = sema::promoted(b_.element(x));
+    if (b_.element(gradient.value) != element)
+      gradient = {b_.convert(settled(b_, {gradient.value, gradient.factors}), element),
+                  {},
+                  gradient.conditions,
+                  gradient.is_negated};
+    terms_[x].push_back(std::move(gradient));
+  }
+
+  Subscripts subscripts_of(const Op& access) const {
+    const std::span<const ValueId> indices = ir::indices_of(access);
+    return {axes_of(graph_[access.attributes.param]), {indices.begin(), indices.end()}, ir::span_of(graph_, access)};
+  }
+
+  /// Those of a tile that is read at `positions` along `dims`, to give `result`.
+  Subscripts subscripts_of(ValueId tile, std::span<const DimId> dims, std::span<const ValueId> positions,
+                           ValueId result) {
+    Subscripts read{.span = b_.dims(result)};
+    for (const DimId dim : b_.dims(tile)) {
+      const size_t at = std::ranges::find(dims, dim) - dims.begin();
+      read.axes.push_back(dim);
+      read.indices.push_back(at < dims.size() ? positions[at] : b_.position(dim));
+    }
+    return read;
+  }
+
+  /// What is written gets the gradient of the elements that it lands on, and what they held before loses it.
+  void unwrite(OpId id) {
+    const Op& op = graph_[id];
+    const ParamId tensor = op.attributes.param;
+    if (!contents_.contains(tensor)) return;
+    const ValueId data = op.operands[ir::kDataOperand];
+    const bool has_past = task_.wrt.contains(tensor) || writes_.at(tensor)[0] != id;
+    if (op.attributes.combiner != Opcode::Add && (is_varied(data) || has_past)) throw refusal_of_atomic_extremum(op);
+    const Subscripts place = subscripts_of(op);
+    const Slope lands{.condition = op.operands[ir::kMaskOperand]};
+    std::map<DimId, ValueId> positions;
+    for (size_t i = 0; i < place.axes.size(); ++i) positions[place.axes[i]] = place.indices[i];
+    const Adjoint here = Substitution(b_, storage_, std::move(positions))(contents_.at(tensor));
+    send(data, along(b_, here, lands, place.span), place.span);
+    if (op.code == Opcode::Atomic || !has_past) return;
+
+    const Adjoint count = scatter_(along(b_, {b_.constant(Element::F32, 1.0)}, lands, place.span), place);
+    ValueId is_covered = b_.apply(Opcode::Ne, {count.value, b_.like(count.value, 0)});
+    for (const ValueId condition : count.conditions) is_covered = b_.both(is_covered, condition);
+    if (b_.is_number(is_covered, 1)) {
+      contents_.erase(tensor);
+    } else {
+      contents_.at(tensor).conditions.insert(b_.negation(is_covered));
+    }
+  }
+
+  /// An output that holds `y` wherever `conditions` do, if there is one. Reading that saves keeping a second copy.
+  ValueId from_output(ValueId y, const std::set<ValueId>& conditions) {
+    for (const auto& [tensor, writes] : writes_) {
+      const Op& store = graph_[writes[0]];
+      if (writes.size() > 1 || graph_[tensor].access != Access::Out || !is_in_place(graph_, store) ||
+          !b_.is_number(store.operands[ir::kMaskOperand], 1) || dims_of(graph_[tensor]) != b_.dims(y))
+        continue;
+      ValueId x = store.operands[ir::kDataOperand];
+      while (x && x != y) {
+        const Op& op = graph_.def(x);
+        const bool is_close = op.code == Opcode::Convert && is_float(b_.element(x)) && bits_of(b_.element(x)) >= 16;
+        x = is_close ? op.operands[0] : ValueId();
+        if (op.code == Opcode::Select && conditions.contains(op.operands[0])) x = op.operands[1];
+        if (op.code == Opcode::Select && conditions.contains(b_.negation(op.operands[0]))) x = op.operands[2];
+      }
+      if (x) return b_.convert(b_.load(tensor, b_.own_positions(tensor)), b_.element(y));
+    }
+    return y;
+  }
+
+  /// In `total == 0 ? 0 : weighted / total` all weights are 0 where the total is. So a factor of 0 does as well as the
+  /// condition, and is applied once for each row. Gives false for any other quotient.
+  bool through_guarded_mean(const Op& quotient, ValueId y, Adjoint gradient) {
+    const ValueId total = total_of_weights(graph_, quotient);
+    const ValueId is_empty = total ? b_.equal(total, b_.like(total, 0)) : ValueId();
+    if (!total || gradient.conditions.erase(b_.negation(is_empty)) == 0) return false;
+    const ValueId inverse = b_.select(is_empty, b_.like(total, 0), b_.inverse(total));
+    const DimSet tile = b_.dims(quotient.result());
+    if (y == quotient.result()) y = b_.select(is_empty, b_.like(y, 0), y);
+    send(quotient.operands[0], along(b_, gradient, {{inverse}}, tile), tile);
+    send(total, along(b_, gradient, {{y, inverse}, true}, tile), tile);
+    return true;
+  }
+
+  void through_elementwise(const Op& op, const Adjoint& gradient) {
+    ValueId y = op.result();
+    if (op.code == Opcode::Div && graph_.def(op.operands[0]).code == Opcode::Mma)
+      y = from_output(y, gradient.conditions);
+    if (op.code == Opcode::Div && through_guarded_mean(op, y, gradient)) return;
+    const DimSet tile = b_.dims(op.result());
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      const std::optional<Slope> slope = is_varied(op.operands[i]) ? slope_of(b_, op, i, y) : std::nullopt;
+      if (slope) send(op.operands[i], along(b_, gradient, *slope, tile), tile);
+    }
+  }
+
+  /// Sends the gradient of a read to its `else` value, and gives that of what it read.
+  std::optional<Adjoint> through_read(const Adjoint& gradient, Subscripts read, ValueId otherwise, bool is_wanted) {
+    if (is_varied(otherwise)) {
+      const Slope misses{.condition = b_.negation(b_.is_within(read.indices, read.axes))};
+      send(otherwise, along(b_, gradient, misses, read.span), read.span);
+    }
+    return is_wanted ? std::optional(scatter_(gradient, std::move(read))) : std::nullopt;
+  }
+
+  /// The sums from each position to the end.
+  ValueId sums_from_end(ValueId x, DimId dim) {
+    const ValueId mirror = b_.minus(b_.minus(b_.extent(dim), b_.i64(1)), b_.position(dim));
+    Substitution reverse(b_, storage_, {{dim, mirror}});
+    return reverse(b_.scan(Opcode::Add, reverse(x), dim));
+  }
+
+  Adjoint through_scan(const Op& op, Adjoint gradient) {
+    const DimId dim = op.attributes.dims[0];
+    const ValueId x = op.operands[0];
+    if (op.attributes.combiner == Opcode::Max)
+      return scatter_(gradient, subscripts_of(x, {&dim, 1}, std::vector{sources_of_running_maximum(b_, op)}, x));
+    gradient = settled_along(b_, std::move(gradient), {dim});
+    if (op.attributes.combiner == Opcode::Add) {
+      gradient.value = sums_from_end(gradient.value, dim);
+      return gradient;
+    }
+    const FirstZero zero = first_zero_of(b_, op);
+    const ValueId sums = sums_from_end(b_.times(gradient.value, op.result()), dim);
+    const ValueId after = b_.masked(b_.negation(zero.before), b_.times(gradient.value, zero.product_without));
+    const ValueId at_zero = b_.masked(zero.at, b_.sum(after, {dim}));
+    gradient.value = b_.select(zero.before, b_.over(sums, x), at_zero);
+    return gradient;
+  }
+
+  void propagate(const Op& op, const Adjoint& gradient) {
+    if (ir::is_elementwise(op.code)) return through_elementwise(op, gradient);
+    const ParamId param = op.attributes.param;
+    if (op.code == Opcode::Scalar) return reads_[param].push_back(gradient);
+    const ValueId x = op.operands[0];
+    const std::span<const DimId> dims = op.attributes.dims;
+    switch (op.code) {
+      case Opcode::Load:
+        if (const auto read = through_read(gradient, subscripts_of(op), x, task_.wrt.contains(param)))
+          reads_[param].push_back(*read);
+        return;
+      case Opcode::Gather: {
+        const Subscripts place = subscripts_of(x, dims, std::span(op.operands).subspan(2), op.result());
+        if (const auto read = through_read(gradient, place, op.operands[1], is_varied(x))) send(x, *read, {});
+        return;
+      }
+      case Opcode::TopK:
+        return send(x, scatter_(gradient, subscripts_of(x, dims.first(1), {&op.results[1], 1}, op.result())), {});
+      case Opcode::Scan: return send(x, through_scan(op, gradient), {});
+      case Opcode::Reduce: return send(x, along(b_, gradient, slope_of_reduction(b_, op), b_.dims(x)), {});
+      default:
+        for (const int i : {0, 1}) {
+          if (is_varied(op.operands[i])) send(op.operands[i], products_(op, i, gradient), {});
+        }
+        send(op.operands[ir::kAccumulatorOperand], gradient, {});
+    }
+  }
+
+  Algebra& b_;
+  Storage& storage_;
+  const Backpropagation& task_;
+  const Kernel& graph_ = b_.kernel;
+  const std::vector<OpId>& ops_ = task_.ops;
+  const std::set<ValueId> varied_ = varied_values(graph_, task_.wrt);
+  Scatterer scatter_{b_, storage_, {}, task_.is_deterministic};
+  ProductWriter products_{b_, storage_, task_.keeps_all};
+  std::map<ParamId, std::vector<OpId>> writes_;
+
+  std::map<ValueId, std::vector<Adjoint>> terms_;  ///< Of each value's gradient, from its uses so far.
+  std::map<ParamId, std::vector<Adjoint>> reads_;  ///< The same for what each parameter held at first.
+  std::map<ParamId, Adjoint> contents_;            ///< That of what a written tensor holds at this point, unless zero.
+};
+
+}  // namespace
+
+Gradients backpropagate(Algebra& b, Storage& storage, const Backpropagation& task) {
+  return Backpropagator(b, storage, task).run();
+}
+
+}  // namespace tkw::gradient

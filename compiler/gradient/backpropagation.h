@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "compiler/gradient/storage.h"
+
+namespace tkw::gradient {
+
+struct Backpropagation {
+  std::vector<OpId> ops;                ///< Those of the forward kernel.
+  std::map<ParamId, ParamId> incoming;  ///< For each written tensor that has a gradient, the tensor that holds it.
+  std::set<ParamId> wrt;
+  bool is_deterministic = false;
+  bool keeps_all = false;  ///< See `ProductWriter`.
+};
+
+struct Gradients {
+  /// For each of `wrt`, that of what it held before the launch. It may lack dimensions of its tensor.
+  std::map<ParamId, ValueId> values;
+  DimSet sides;  ///< See `ProductWriter`.
+};
+
+/// Reverse mode: adds to a graph that has been through `forward_stores` the values of its gradients. Throws a
+/// `Refusal`.
+Gradients backpropagate(Algebra& b, Storage& storage, const Backpropagation& task);
+
+}  // namespace tkw::gradient

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compiler/gradient/derivative.h"
+#include "compiler/gradient/refusal.h"
+
+/// For reading programs, and writing new ones.
+namespace tkw::gradient {
+
+Callee add_to(source::Unit& unit, ir::Kernel kernel);
+Callee add_to(source::Unit& unit, program::Definition program);
+
+/// The parameter that holds a gradient of this one: `grad_x`, or `grad_x_before` for what a written tensor held.
+Parameter gradient_of(const Parameter& parameter, Role::Kind kind);
+/// Adds a parameter, under a name near its own that is free. Gives its number.
+int add_parameter(Signature& signature, Parameter parameter);
+
+/// Takes a tensor out of a program's parameters, unless a call has it. Gives whether it did.
+bool drop_if_unused(program::Definition& program, int parameter);
+
+/// A whole parameter of the program, as an argument.
+program::Operand operand_for(const Signature& program, int parameter);
+std::vector<Formula> extents_of(const Signature& signature, const std::vector<int>& dims);
+/// Those of a view, given those of its tensor.
+std::vector<Formula> extents_of(const program::View& view, std::vector<Formula> extents);
+
+/// A new temp of a program that has all its parameters.
+program::View declare(program::Definition& program, program::Block& block, const std::string& name, Element element,
+                      std::vector<Formula> extents);
+program::Statement zeroing(program::View view);
+using source::callee_of;
+using source::is_fill;
+
+/// The scalar parameter among `wrt` that an argument is, if it depends on one. Throws a `Refusal` if it is computed
+/// from one.
+std::optional<int> varied_scalar(const program::Call& call, size_t operand, const std::set<int>& wrt,
+                                 const Sources& sources);
+/// The float tensors of a program that its parameters `wrt` may reach.
+std::set<int> varied_tensors(const source::Unit& unit, const program::Definition& program, const std::set<int>& wrt,
+                             const Sources& sources);
+/// The start of its line.
+SourceLoc place_of(const program::Call& call, const Sources& sources);
+
+}  // namespace tkw::gradient

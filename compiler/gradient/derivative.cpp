@@ -1,0 +1,31 @@
+#include "compiler/gradient/derivative.h"
+
+#include "compiler/gradient/kernel_reversal.h"
+#include "compiler/gradient/program_reversal.h"
+#include "compiler/gradient/program_tangents.h"
+#include "compiler/gradient/tangents.h"
+
+namespace tkw::gradient {
+
+Signature signature_of(const source::Unit& unit, Callee callee) {
+  if (callee.is_program()) return unit.programs[callee.index].signature;
+  const Kernel& kernel = unit.kernels[callee.index];
+  std::vector<int64_t> symbols;
+  for (const ir::Symbol& symbol : kernel.symbols) symbols.push_back(symbol.domain.front());
+  return ir::signature_of(kernel, symbols);
+}
+
+Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources) {
+  return source.is_program() ? reverse_program(unit, source.index, task, sources)
+                             : reverse_kernel(unit, source.index, task);
+}
+
+Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, const Sources& sources) {
+  if (source.is_program()) return tangent_of_program(unit, source.index, wrt, sources);
+  std::set<ParamId> params;
+  for (const int index : wrt) params.emplace(index);
+  unit.kernels.push_back(tangent_of(unit.kernels[source.index], params));
+  return {.index = static_cast<int>(unit.kernels.size()) - 1};
+}
+
+}  // namespace tkw::gradient

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "compiler/gradient/algebra.h"
+
+namespace tkw::gradient {
+
+/// A kernel with no body yet, that has some of the parameters of a graph, in their order, and all of its dimensions.
+struct Heading {
+  Kernel kernel;
+  std::map<ParamId, ParamId> params;  ///< By those of the graph.
+
+  /// A formula of the graph, all of whose leaves it has.
+  Formula translate(const Formula& formula) const;
+};
+
+/// It has the parameters `read` and `written`, and knows the extents of their dimensions and of `dims`. For those it
+/// may take further parameters: scalars, or the first of `spares` that has a dimension. If it `sizes_results` then it
+/// knows them all without the tensors that it writes.
+Heading heading_of(const Kernel& graph, std::set<ParamId> read, const std::set<ParamId>& written, DimSet dims,
+                   const std::vector<ParamId>& spares, bool sizes_results);
+
+}  // namespace tkw::gradient

@@ -1,0 +1,232 @@
+#include "compiler/gradient/kernel_reversal.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "compiler/gradient/backpropagation.h"
+#include "compiler/gradient/calls.h"
+#include "compiler/gradient/extraction.h"
+#include "compiler/gradient/preparation.h"
+#include "compiler/gradient/slopes.h"
+#include "compiler/ir/dead_code.h"
+#include "compiler/sema/coverage.h"
+
+namespace tkw::gradient {
+namespace {
+
+/// The widest side of a product that one tile spans.
+constexpr int64_t kWidestSide = 256;
+
+/// The folds of tensors that the forward kernel could save. This adds those that find where a maximum is, which share
+/// its pass.
+std::vector<ValueId> savable_values(Kernel& graph) {
+  Algebra b(graph);
+  const Storage storage(b);
+  const std::vector<OpId> own = graph[graph.body].ops;
+  for (const OpId id : own) {
+    const Op& op = graph[id];
+    const bool ranks = op.attributes.combiner == Opcode::Max || op.attributes.combiner == Opcode::Min;
+    if (op.code == Opcode::Reduce && ranks && is_float(b.element(op.result()))) slope_of_reduction(b, op);
+  }
+  std::vector<ValueId> values;
+  std::set<ValueId> from_tensors;
+  for (size_t i = 0; i < graph[graph.body].ops.size(); ++i) {
+    const Op& op = graph[graph[graph.body].ops[i]];
+    if (op.code != Opcode::Load &&
+        std::ranges::none_of(op.operands, [&](ValueId x) { return from_tensors.contains(x); }))
+      continue;
+    from_tensors.insert(op.results.begin(), op.results.end());
+    if (!ir::is_across_tile(op.code) || op.code == Opcode::Gather || (i >= own.size() && op.code != Opcode::ArgReduce))
+      continue;
+    const bool is_large = op.code == Opcode::Mma || op.code == Opcode::Scan;
+    for (const ValueId result : op.results) {
+      if (is_large ? storage.fits_output(b.dims(result)) : storage.fits(b.dims(result))) values.push_back(result);
+    }
+  }
+  return values;
+}
+
+/// One graph with the forward kernel, what it saves, and the gradients.
+class Reverser {
+ public:
+  Reverser(Kernel graph, const std::vector<ValueId>& saved, const ReverseTask& task) : graph_(std::move(graph)) {
+    const int own = graph_.params.size();
+    for (const ValueId value : saved) saves_[storage_.save(value)] = value;
+    forward_ = graph_;
+    task_ = {.ops = graph_[graph_.body].ops, .is_deterministic = task.is_deterministic};
+    for (const ParamId param : forward_.params.ids()) {
+      const Parameter& tensor = graph_[param];
+      roles_[param] = {Role::Kind::Value, param.index};
+      if (tensor.access == Access::In || !is_float(tensor.element)) continue;
+      if (task.of ? !task.of->contains(tensor.name) : param.index >= own) continue;
+      spares_.push_back(task_.incoming[param] = add_gradient(param, Role::Kind::Incoming));
+    }
+    for (const ParamId param : forward_.params.ids()) {
+      if (task.wrt.contains(param.index))
+        results_[param] = add_gradient(*task_.wrt.insert(param).first, Role::Kind::Result);
+    }
+    // Of the forward's tensors, its inputs are the likeliest to be at hand anyway.
+    for (const bool is_input : {true, false}) {
+      for (const ParamId param : forward_.params.ids()) {
+        if ((graph_[param].access == Access::In) == is_input) spares_.push_back(param);
+      }
+    }
+  }
+
+  std::vector<ValueId> values_read() {
+    std::vector<ValueId> values;
+    const Plan plan = plan_for(/*keeps_all=*/false);
+    for (const auto& [tensor, value] : saves_) {
+      if (std::ranges::any_of(plan.stages, [&](const Stage& stage) { return stage.tensors.contains(tensor); }))
+        values.push_back(value);
+    }
+    return values;
+  }
+
+  Kernel forward() const {
+    Kernel kernel = forward_;
+    kernel.name += "_forward";
+    ir::remove_dead_code(kernel);
+    sema::mark_overwritten(kernel);
+    return kernel;
+  }
+
+  void add_backward(source::Unit& unit, Reversal& reversal) {
+    std::vector<Plan> plans = {plan_for(/*keeps_all=*/false)};
+    Formula is_narrow = are_narrow(plans[0].sides);
+    if (is_narrow.as_integer() == 0) plans.clear();
+    if (is_narrow.as_integer() != 1) plans.push_back(plan_for(/*keeps_all=*/true));
+
+    std::set<ParamId> read;
+    std::set<ParamId> written;
+    DimSet dims;
+    for (const auto& each : task_.incoming) read.insert(each.second);
+    for (const auto& each : results_) written.insert(each.second);
+    for (Plan& plan : plans) {
+      for (const Stage& stage : plan.stages) {
+        dims |= dims_used_by(graph_, stage);
+        for (const auto& [param, own] : plan.headings.emplace_back(heading_for(stage)).params) {
+          if (roles_.contains(param) && !written.contains(param)) read.insert(param);
+        }
+      }
+    }
+    Heading entry = heading_of(graph_, read, written, dims | plans[0].sides, spares_, /*sizes_results=*/true);
+    entry.kernel.name = graph_.name + "_backward";
+    for (const auto& each : entry.params) reversal.roles.push_back(roles_.at(each.first));
+    if (plans.size() == 1 && plans[0].stages.size() == 1) {
+      extract(graph_, plans[0].storage, plans[0].stages[0], entry);
+      reversal.backward = add_to(unit, std::move(entry.kernel));
+      return;
+    }
+    program::Definition program{.signature = ir::signature_of(entry.kernel, {})};
+    program.body = calls_of(plans[0], entry, program, unit);
+    if (plans.size() > 1) {
+      program::Branch branch{std::move(is_narrow), std::move(program.body), calls_of(plans[1], entry, program, unit)};
+      program.body = {{std::move(branch)}};
+    }
+    reversal.backward = add_to(unit, std::move(program));
+  }
+
+ private:
+  struct Plan {
+    Storage storage;
+    DimSet sides;
+    std::vector<Stage> stages;
+    std::vector<Heading> headings;  ///< Of those.
+  };
+
+  ParamId add_gradient(ParamId param, Role::Kind kind) {
+    const ParamId gradient = b_.add_param(gradient_of(graph_[param], kind));
+    roles_[gradient] = {kind, param.index};
+    return gradient;
+  }
+
+  Plan plan_for(bool keeps_all) {
+    Plan plan{storage_};
+    task_.keeps_all = keeps_all;
+    const Gradients gradients = backpropagate(b_, plan.storage, task_);
+    std::vector<OpId> stores;
+    for (const auto& [param, result] : results_)
+      stores.push_back(b_.write(Opcode::Store, result, gradients.values.at(param), {}, b_.own_positions(result)));
+    plan.sides = gradients.sides;
+    plan.stages = plan_stages(b_, plan.storage, stores);
+    return plan;
+  }
+
+  Formula are_narrow(DimSet sides) const {
+    using Kind = Formula::Kind;
+    std::optional<Formula> all;
+    for (const DimId dim : sides) {
+      const std::optional<int64_t> known = graph_[dim].extent ? graph_[dim].extent->as_integer() : std::nullopt;
+      if (known > kWidestSide) return Formula::integer(0);
+      const Formula fits =
+          Formula::apply(Kind::Le, {Formula::leaf(Kind::Extent, dim.index), Formula::integer(kWidestSide)});
+      if (!known) all = all ? Formula::apply(Kind::And, {*all, fits}) : fits;
+    }
+    return all.value_or(Formula::integer(1));
+  }
+
+  Heading heading_for(const Stage& stage) const {
+    std::set<ParamId> read = stage.tensors;
+    std::set<ParamId> written;
+    std::string name = graph_.name;
+    for (const OpId effect : stage.effects) {
+      written.insert(read.extract(graph_[effect].attributes.param));
+      name += "_" + graph_[graph_[effect].attributes.param].name;
+    }
+    Heading heading = heading_of(graph_, read, written, dims_used_by(graph_, stage), spares_, /*sizes_results=*/false);
+    heading.kernel.name = name;
+    return heading;
+  }
+
+  program::Block calls_of(Plan& plan, const Heading& entry, program::Definition& program, source::Unit& unit) const {
+    program::Block block;
+    std::map<ParamId, program::Operand> operands;
+    for (const auto& [param, own] : entry.params) operands[param] = operand_for(program.signature, own.index);
+    for (size_t i = 0; i < plan.stages.size(); ++i) {
+      Heading& heading = plan.headings[i];
+      program::Call call;
+      for (const auto& each : heading.params) {
+        const Parameter& tensor = graph_[each.first];
+        if (!operands.contains(each.first)) {
+          const program::View temp =
+              declare(program, block, tensor.name, tensor.element, extents_of(program.signature, tensor.dims));
+          if (tensor.access == Access::InOut) block.push_back(zeroing(temp));
+          operands[each.first] = temp;
+        }
+        call.operands.push_back(operands.at(each.first));
+      }
+      extract(graph_, plan.storage, plan.stages[i], heading);
+      call.callee = add_to(unit, std::move(heading.kernel)).index;
+      block.push_back({std::move(call)});
+    }
+    return block;
+  }
+
+  Kernel graph_;
+  Algebra b_{graph_};
+  Storage storage_{b_};
+  Kernel forward_;
+  Backpropagation task_;
+  std::map<ParamId, ValueId> saves_;
+  std::map<ParamId, ParamId> results_;  ///< The gradient of each parameter that is to have one.
+  std::map<ParamId, Role> roles_;       ///< Of all parameters but the temps.
+  std::vector<ParamId> spares_;         ///< Those that a stage may take just for their extents.
+};
+
+}  // namespace
+
+Reversal reverse_kernel(source::Unit& unit, int kernel, const ReverseTask& task) {
+  Kernel graph = prepare(unit.kernels[kernel]);
+  forward_stores(graph);
+  const std::vector<ValueId> savable = savable_values(graph);
+  const std::vector<ValueId> saved = Reverser(graph, savable, {.wrt = task.wrt}).values_read();
+
+  Reverser reverser(std::move(graph), saved, task);
+  Reversal reversal{saved.empty() ? Callee{.index = kernel} : add_to(unit, reverser.forward())};
+  reverser.add_backward(unit, reversal);
+  return reversal;
+}
+
+}  // namespace tkw::gradient

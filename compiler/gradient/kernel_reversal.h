@@ -1,0 +1,11 @@
+#pragma once
+
+#include "compiler/gradient/derivative.h"
+
+namespace tkw::gradient {
+
+/// The forward saves the results of folds that are no larger than its tensors, and the backward computes the rest
+/// again. The backward is a program if it has several stages.
+Reversal reverse_kernel(source::Unit& unit, int kernel, const ReverseTask& task);
+
+}  // namespace tkw::gradient

@@ -1,0 +1,65 @@
+#include "compiler/gradient/movers.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/gradient/algebra.h"
+#include "compiler/gradient/calls.h"
+
+namespace tkw::gradient {
+namespace {
+
+using namespace program;
+
+/// Takes out of a view the axes along which it repeats its tensor. Gives, for each axis that it had, whether it stays.
+std::vector<bool> drop_repeats(View& view, size_t rank) {
+  std::vector<bool> kept(rank, true);
+  auto* step = view.steps.empty() ? nullptr : std::get_if<Reindex>(&view.steps.back());
+  for (int axis = static_cast<int>(rank) - 1; step != nullptr && axis >= 0; --axis) {
+    const auto moves_along = [&](const Reindex::Source& source) {
+      return std::ranges::count(source.terms, axis, &Reindex::Term::axis) > 0;
+    };
+    if (std::ranges::any_of(step->sources, moves_along)) continue;
+    kept[axis] = false;
+    step->extents.erase(step->extents.begin() + axis);
+    for (Reindex::Source& source : step->sources) {
+      for (Reindex::Term& term : source.terms) term.axis -= term.axis > axis ? 1 : 0;
+    }
+  }
+  return kept;
+}
+
+}  // namespace
+
+int Movers::kernel_for(Element element, const std::vector<bool>& kept, bool adds) {
+  const auto [entry, is_new] = kernels_.try_emplace({element, kept, adds});
+  if (!is_new) return entry->second;
+  Kernel kernel{.name = adds ? "accumulate" : "copy"};
+  Algebra b(kernel);
+  Parameter from{.name = "x", .element = element};
+  Parameter to{.name = "y", .element = element, .access = adds ? Access::InOut : Access::Out, .overwritten = !adds};
+  for (int axis = 0; axis < std::ssize(kept); ++axis) {
+    kernel.dims.add({.name = "D" + std::to_string(axis)});
+    from.dims.push_back(axis);
+    if (kept[axis]) to.dims.push_back(axis);
+  }
+  const ParamId x = b.add_param(from);
+  const ParamId y = b.add_param(to);
+  const ValueId held = adds ? b.promote(b.load(y, b.own_positions(y))) : ValueId();
+  const ValueId given = b.load(x, b.own_positions(x));
+  b.write(Opcode::Store, y, adds ? b.plus(held, b.sum(b.promote(given), dims_of(from) - dims_of(to))) : given, {},
+          b.own_positions(y));
+  return entry->second = add_to(unit_, std::move(kernel)).index;
+}
+
+Statement Movers::copy(View from, View to, Element element, size_t rank) {
+  return {Call{.callee = kernel_for(element, std::vector(rank, true), false),
+               .operands = {std::move(from), std::move(to)}}};
+}
+
+Statement Movers::add(View from, View to, Element element, size_t rank) {
+  const int kernel = kernel_for(element, drop_repeats(to, rank), true);
+  return {Call{.callee = kernel, .operands = {std::move(from), std::move(to)}}};
+}
+
+}  // namespace tkw::gradient

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/gradient/adjoint.h"
+#include "compiler/gradient/storage.h"
+
+namespace tkw::gradient {
+
+/// A read of a tensor or a tile: an index for each of its axes.
+struct Subscripts {
+  std::vector<DimId> axes;
+  std::vector<ValueId> indices;
+  DimSet span;  ///< The dimensions of what it gives.
+};
+
+/// Turns the gradient of what a subscripted read gave into that of what it read.
+///
+/// An affine subscript is inverted, so the gradient is a gather. A subscript that picks one position for each of the
+/// others becomes a comparison. Only the rest need `atomic`, or if the order must be fixed a comparison and a sum.
+struct Scatterer {
+  Algebra& b;
+  Storage& storage;
+  DimSet long_dims;  ///< Those that the kernel writes along.
+  bool is_deterministic = false;
+
+  Adjoint operator()(Adjoint gradient, Subscripts read) const;
+};
+
+}  // namespace tkw::gradient

@@ -1,0 +1,73 @@
+#include "compiler/gradient/substitution.h"
+
+#include <utility>
+#include <vector>
+
+#include "compiler/derive/folds.h"
+
+namespace tkw::gradient {
+
+Substitution::Substitution(Algebra& b, Storage& storage, std::map<DimId, ValueId> positions)
+    : b_(b), storage_(storage), positions_(std::move(positions)) {
+  std::erase_if(positions_, [&](const auto& each) { return each.second == b.position(each.first); });
+  for (const auto& each : positions_) replaced_.insert(each.first);
+}
+
+DimSet Substitution::moved(DimSet dims) const {
+  DimSet result = dims - replaced_;
+  for (const DimId dim : dims& replaced_) result |= b_.dims(positions_.at(dim));
+  return result;
+}
+
+ValueId Substitution::operator()(ValueId value) {
+  if ((b_.dims(value) & replaced_).empty()) return value;
+  if (!known_.contains(value)) {
+    const ValueId made = compute(value, true);
+    known_[value] = b_.kernel[value].name.empty() ? made : b_.named(made, b_.kernel[value].name);
+  }
+  return known_.at(value);
+}
+
+ValueId Substitution::compute(ValueId value, bool may_read) {
+  const Op& op = b_.kernel.def(value);
+  if (op.code == Opcode::Position) return positions_.at(op.attributes.dims[0]);
+  ir::Type type{b_.element(value), moved(b_.dims(value))};
+  DimSet crossed = derive::crossed_dims(b_.kernel, op);
+  for (const DimId dim : op.attributes.dims) crossed.insert(dim);
+  const bool is_in_the_way = !(crossed & (replaced_ | moved(b_.dims(value) & replaced_))).empty();
+  if ((may_read && storage_.home_of(value)) || is_in_the_way || op.code == Opcode::TopK) {
+    const ParamId tensor = storage_.keep(value);
+    std::vector<ValueId> indices = b_.own_positions(tensor);
+    for (ValueId& index : indices) index = (*this)(index);
+    return b_.load(tensor, indices);
+  }
+  std::vector<ValueId> operands;
+  DimSet spanned;
+  for (const ValueId operand : op.operands) spanned |= b_.dims(operands.emplace_back((*this)(operand)));
+  if (op.code == Opcode::Broadcast) return b_.broadcast(operands[0], type.dims);
+  // What is assumed may have fewer dimensions than it had, and so may all that is made of it.
+  if (ir::is_elementwise(op.code) || op.code == Opcode::Load) {
+    type.dims = spanned;
+    return b_.value(op.code, std::move(operands), type, op.attributes);
+  }
+  for (ValueId& operand : std::span(operands).first(op.code == Opcode::Mma ? 2 : 1))
+    operand = b_.broadcast(operand, crossed);
+  if (op.code == Opcode::Mma) {
+    const DimSet own = (b_.dims(operands[0]) | b_.dims(operands[1])) - crossed;
+    const ValueId start = operands[ir::kAccumulatorOperand];
+    operands[ir::kAccumulatorOperand] = b_.broadcast(b_.constant(type.element, int64_t{0}), own);
+    const ValueId product = b_.value(op.code, std::move(operands), {type.element, own});
+    return b_.is_number(start, 0) ? product : b_.plus(start, product);
+  }
+  type.dims = op.code == Opcode::Scan ? b_.dims(operands[0]) : spanned - crossed;
+  return b_.value(op.code, std::move(operands), type, op.attributes);
+}
+
+Adjoint Substitution::operator()(const Adjoint& adjoint) {
+  Adjoint result{.value = (*this)(adjoint.value), .is_negated = adjoint.is_negated};
+  for (const ValueId factor : adjoint.factors) result.factors.insert((*this)(factor));
+  for (const ValueId condition : adjoint.conditions) result.conditions.insert((*this)(condition));
+  return result;
+}
+
+}  // namespace tkw::gradient

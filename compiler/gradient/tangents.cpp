@@ -1,0 +1,172 @@
+#include "compiler/gradient/tangents.h"
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "compiler/derive/folds.h"
+#include "compiler/gradient/preparation.h"
+#include "compiler/gradient/slopes.h"
+#include "compiler/ir/dead_code.h"
+#include "compiler/sema/conversions.h"
+
+namespace tkw::gradient {
+namespace {
+
+/// A tangent has the promoted type of its value, and may lack dimensions of that. A missing one is zero.
+class Tangents {
+ public:
+  Tangents(Kernel& graph, const std::set<ParamId>& wrt, std::vector<OpId> ops)
+      : graph_(graph), wrt_(wrt), ops_(std::move(ops)) {
+    for (const ParamId param : graph.params.ids()) {
+      Parameter declared = graph[param];
+      if (!has_tangent(declared, wrt.contains(param))) continue;
+      declared.name = "tangent_" + declared.name;
+      declared.value.reset();
+      params_[param] = b_.add_param(std::move(declared));
+    }
+  }
+
+  /// `varied` says where a derivative is needed at all.
+  void run(const std::set<ValueId>& varied) {
+    for (const OpId id : ops_) {
+      const Op& op = graph_[id];
+      b_.restore(id);
+      b_.loc = op.loc;
+      if (ir::writes_global(op.code)) write(op);
+      if (op.results.empty() || !varied.contains(op.result()) || !is_float(b_.element(op.result()))) continue;
+      // What has no derivative is an error only if a result needs it.
+      try {
+        const ValueId tangent = compute(op, varied);
+        const std::string& name = graph_[op.result()].name;
+        if (tangent)
+          known_[op.result()] = name.empty() ? tangent : b_.named(tangent, "d_" + name.substr(name.rfind('.') + 1));
+      } catch (const Refusal& refusal) {
+        refusals_[op.result()] = refusal;
+      }
+    }
+  }
+
+ private:
+  ValueId of(ValueId x) const {
+    if (refusals_.contains(x)) throw Refusal(refusals_.at(x));
+    return known_.contains(x) ? known_.at(x) : ValueId();
+  }
+
+  ValueId or_zero(ValueId x) { return of(x) ? of(x) : b_.constant(sema::promoted(b_.element(x)), 0.0); }
+  ValueId in_full(ValueId x) { return b_.broadcast(or_zero(x), b_.dims(x)); }
+
+  void write(const Op& op) {
+    const auto target = params_.find(op.attributes.param);
+    if (target == params_.end()) return;
+    if (op.code == Opcode::Atomic && !of(op.operands[ir::kDataOperand])) {
+      if (op.attributes.combiner == Opcode::Add || !wrt_.contains(op.attributes.param)) return;
+    }
+    if (op.attributes.combiner != Opcode::Add) throw refusal_of_atomic_extremum(op);
+    const std::span<const ValueId> indices = ir::indices_of(op);
+    b_.write(op.code, target->second, or_zero(op.operands[ir::kDataOperand]), op.operands[ir::kMaskOperand],
+             {indices.begin(), indices.end()});
+  }
+
+  ValueId read(const Op& op) {
+    const auto source = params_.find(op.attributes.param);
+    const ir::Type type = graph_.type(op.result());
+    if (op.code == Opcode::Scalar) return b_.promote(b_.value(op.code, {}, type, {.param = source->second}));
+    const ValueId fill = op.operands[ir::kDataOperand];
+    if (source == params_.end()) {
+      const ValueId is_outside = b_.negation(b_.is_within(ir::indices_of(op), axes_of(graph_[op.attributes.param])));
+      return of(fill) ? b_.masked(is_outside, of(fill)) : ValueId();
+    }
+    std::vector<ValueId> operands = op.operands;
+    operands[ir::kDataOperand] = b_.convert(in_full(fill), type.element);
+    return b_.promote(b_.value(op.code, std::move(operands), type, {.param = source->second}));
+  }
+
+  ValueId along(const Slope& slope, ValueId tangent) {
+    for (const ValueId factor : slope.factors) tangent = b_.times(factor, tangent);
+    return b_.masked(slope.condition, tangent);
+  }
+
+  ValueId of_elementwise(const Op& op, const std::set<ValueId>& varied) {
+    if (op.code == Opcode::Select) return b_.select(op.operands[0], or_zero(op.operands[1]), or_zero(op.operands[2]));
+    ValueId sum;
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      const std::optional<Slope> slope =
+          varied.contains(op.operands[i]) ? slope_of(b_, op, i, op.result()) : std::nullopt;
+      if (!slope || !of(op.operands[i])) continue;
+      const ValueId term = along(*slope, b_.convert(of(op.operands[i]), sema::promoted(b_.element(op.result()))));
+      sum = !slope->is_negated ? b_.plus(sum, term) : sum ? b_.minus(sum, term) : b_.apply(Opcode::Neg, {term});
+    }
+    return sum;
+  }
+
+  ValueId of_product(const Op& op) {
+    ValueId sum = of(op.operands[ir::kAccumulatorOperand]);
+    const ir::Type type = graph_.type(op.result());
+    for (const int i : {0, 1}) {
+      if (!of(op.operands[i])) continue;
+      std::vector<ValueId> operands = op.operands;
+      const Element element = gradient_operand_type(b_.element(operands[1 - i]));
+      operands[i] = b_.convert(in_full(operands[i]), element);
+      operands[1 - i] = b_.convert(operands[1 - i], element);
+      operands[ir::kAccumulatorOperand] = b_.broadcast(b_.like(op.result(), 0), type.dims);
+      sum = b_.plus(sum, b_.value(Opcode::Mma, std::move(operands), type));
+    }
+    return sum;
+  }
+
+  ValueId gather(ValueId x, DimId dim, ValueId positions) {
+    const ValueId tangent = in_full(x);
+    const ir::Type type{b_.element(tangent), (b_.dims(x) - DimSet{dim}) | b_.dims(positions)};
+    return b_.value(Opcode::Gather, {tangent, b_.like(tangent, 0), positions}, type, {.dims = {dim}});
+  }
+
+  ValueId of_scan(const Op& op) {
+    const ValueId x = op.operands[0];
+    const DimId dim = op.attributes.dims[0];
+    if (op.attributes.combiner == Opcode::Add) return b_.scan(Opcode::Add, of(x), dim);
+    if (op.attributes.combiner == Opcode::Max) return gather(x, dim, sources_of_running_maximum(b_, op));
+    const FirstZero zero = first_zero_of(b_, op);
+    const ValueId relative = b_.scan(Opcode::Add, b_.masked(zero.before, b_.over(of(x), x)), dim);
+    const ValueId of_zero = b_.scan(Opcode::Add, b_.masked(zero.at, of(x)), dim);
+    return b_.select(zero.before, b_.times(op.result(), relative), b_.times(zero.product_without, of_zero));
+  }
+
+  ValueId compute(const Op& op, const std::set<ValueId>& varied) {
+    if (op.code == Opcode::Load || op.code == Opcode::Scalar) return read(op);
+    if (ir::is_elementwise(op.code)) return of_elementwise(op, varied);
+    if (op.code == Opcode::Mma) return of_product(op);
+    const ValueId x = op.operands[0];
+    if (op.code == Opcode::Gather) {
+      std::vector<ValueId> operands = op.operands;
+      for (ValueId& operand : std::span(operands).first(2)) operand = in_full(operand);
+      const ir::Type type{b_.element(operands[0]), b_.dims(op.result())};
+      return b_.value(op.code, std::move(operands), type, op.attributes);
+    }
+    if (!of(x)) return {};
+    if (op.code == Opcode::TopK) return gather(x, op.attributes.dims[0], op.results[1]);
+    if (op.code == Opcode::Scan) return of_scan(op);
+    return b_.sum(along(slope_of_reduction(b_, op), of(x)), derive::folded_dims(graph_, op));
+  }
+
+  Kernel& graph_;
+  const std::set<ParamId>& wrt_;
+  std::vector<OpId> ops_;
+  Algebra b_{graph_};
+  std::map<ParamId, ParamId> params_;  ///< The tangent of each that has one.
+  std::map<ValueId, ValueId> known_;
+  std::map<ValueId, Refusal> refusals_;
+};
+
+}  // namespace
+
+Kernel tangent_of(const Kernel& source, const std::set<ParamId>& wrt) {
+  Kernel graph = prepare(source);
+  graph.name += "_tangent";
+  const std::set<ValueId> varied = varied_values(graph, wrt);
+  Tangents(graph, wrt, std::exchange(graph[graph.body].ops, {})).run(varied);
+  ir::remove_dead_code(graph);
+  return graph;
+}
+
+}  // namespace tkw::gradient

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compiler/gradient/algebra.h"
+
+namespace tkw::gradient {
+
+/// A `where` masks the operand of a maximum, and again that of each sum of weights. Once is enough:
+///
+///     top = amax(c ? x : -inf, N)                     s = c ? x : -inf
+///     sum(c ? exp(x - base) : 0, N)      becomes      sum(exp(s - base), N)
+///
+/// where `base` is that maximum, or a constant in place of minus infinity. A cut finds the `where` again.
+void mask_weights_once(Kernel& graph);
+
+/// If a quotient divides exponentials, or a product of them, by their sum: that sum.
+ValueId total_of_weights(const Kernel& graph, const Op& quotient);
+
+}  // namespace tkw::gradient

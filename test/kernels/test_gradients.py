@@ -1,0 +1,164 @@
+"""`tkwc grad` and `tkwc check --grad`. test/fuzz_gradients checks the rules, and test/package compares with PyTorch."""
+
+import re
+
+import numpy as np
+import pytest
+from harness import EXAMPLES, ROOT, Device, KernelError, tkwc
+
+ATTENTION = {"B": 1, "H": 4, "HK": 2, "M": 9, "N": 12, "D": 8, "E": 8}
+GEMM = {"M": 9, "N": 12, "K": 16}
+ROWS = {"M": 5, "N": 12}
+CONVOLUTION = {"N": 2, "H": 6, "W": 5, "C": 4, "F": 3, "R": 3, "S": 3}
+SIZES = {
+    "attention/attention": ATTENTION,
+    "attention/forward": ATTENTION,
+    "attention/biased": ATTENTION,
+    "attention/sliding_window": ATTENTION,
+    "attention/soft_cap": ATTENTION,
+    "attention/backward": ATTENTION,
+    "convolution/conv2d_nchw": CONVOLUTION,
+    "convolution/conv2d_nhwc": CONVOLUTION,
+    "gemm/gemm": GEMM,
+    "gemm/linear_gelu": GEMM,
+    "gemm/swiglu": GEMM,
+    "layers/dropout_residual_norm": ROWS,
+    "layers/rotary": {"B": 2, "L": 3, "H": 2, "P": 4},
+    "programs/mlp": GEMM | {"H": 8},
+    "rows/cross_entropy": ROWS,
+    "rows/cumsum": ROWS,
+    "rows/rms_norm": ROWS,
+    "rows/softmax": ROWS,
+    "rows/topk": ROWS | {"K": 3},
+}
+
+
+def gradient_of(path, *flags):
+    result = tkwc("grad", path, *flags)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_the_two_modes_agree_on_an_example(ref, name):
+    scalars = {"rate": 0.25} if "dropout" in name else {"scale": 0.3} if "attention" in name else {}
+    ref.check(EXAMPLES / f"{name}.tkw", sizes=SIZES[name], flags=["--grad"], **scalars)
+    assert ref.output.startswith("ok: the derivatives of ")
+
+
+def test_rows_and_columns_on_a_device(tmp_path):
+    """There are more rows than shares of them, and the last share is short."""
+    sim = Device("sim", "sm_90a", tmp_path)
+    sim.check(EXAMPLES / "rows/layer_norm.tkw", sizes={"M": 1031, "N": 24}, flags=["--grad", "--wrt", "x,w,b,eps"])
+    assert sim.output.count("differs from ref's") == 4
+
+
+def test_a_disagreement_fails_the_check(ref):
+    with pytest.raises(KernelError, match="the derivatives of gemm on ref disagree"):
+        ref.check(EXAMPLES / "gemm/gemm.tkw", sizes=GEMM, flags=["--grad", "--tolerance", "1e-9"])
+
+
+def test_attention_keeps_nothing_with_both_lengths_and_needs_no_gradient_of_its_maximum():
+    text = gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DD=128", "-DE=128")
+    assert not [dims for dims in re.findall(r": \w+\[(.*?)\]", text) if {"M", "N"} <= set(dims.split(", "))]
+    assert "argmax" not in text
+    assert (text.count("amax("), text.count("dot(")) == (1, 2 + 7)
+
+
+@pytest.mark.parametrize("stage", ["forward", "grad_q", "grad_k_grad_v"])
+def test_attention_gets_the_fast_paths(tmp_path, stage):
+    (tmp_path / "g.tkw").write_text(
+        gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DD=128", "-DE=128")
+    )
+    report = tkwc("explain", tmp_path / "g.tkw", "--kernel", f"attention_{stage}", "--target", "sm_90a").stdout
+    assert "leaves nothing to fold are skipped" in report
+    assert "8 waves to compute" in report
+    assert "not loaded by TMA" not in report
+    assert "64-bit division" not in report
+
+
+def test_only_the_gradients_asked_for_are_written():
+    text = gradient_of(EXAMPLES / "maths/matmul.tkw", "--wrt", "b")
+    assert re.findall(r"^  (.*);", text, re.MULTILINE) == ["grad_b = dot(grad_c, a, M)"]
+
+
+def test_a_convolution_needs_no_atomic():
+    text = gradient_of(EXAMPLES / "convolution/conv2d_nhwc.tkw", "-DSTRIDE=2")
+    assert (text.count("dot("), text.count("atomic"), text.count("temp ")) == (2, 0, 0)
+
+
+def test_a_wide_product_into_a_loss_keeps_the_gradient_of_its_logits(ref):
+    path = ROOT / "tools/bench/gradients.tkw"
+    assert "bf16[M, V];" in gradient_of(path, "--kernel", "linear_loss", "-DK=512")
+    assert "[M, V]" not in gradient_of(path, "--kernel", "linear_loss", "-DK=256")
+    labels = np.array([0, 3, 6, -1], np.int32)
+    ref.check(path, sizes={"K": 264, "V": 7}, flags=["--grad", "--kernel", "linear_loss"], labels=labels)
+
+
+def test_a_row_with_no_key_gets_zeros(ref, rng):
+    (ref.folder / "g.tkw").write_text(gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DT=f32"))
+    given = {name: rng.normal(size=(1, 1, length, 4)) for name, length in [("q", 5), ("k", 3), ("v", 3)]} | {"scale": 1}
+    saved = ["o", "saved_new_top", "saved_total"]
+    results = ref.run(ref.folder / "g.tkw", outputs=saved, flags=["--kernel", "attention_forward"], **given)
+    given |= dict(zip(saved, results, strict=True)) | {"grad_o": np.ones((1, 1, 5, 4))}
+    outputs = ["grad_q", "grad_k", "grad_v"]
+    grad_q, grad_k, grad_v = ref.run(
+        ref.folder / "g.tkw", outputs=outputs, flags=["--kernel", "attention_backward"], **given
+    )
+    np.testing.assert_array_equal(grad_q[0, 0, :2], 0)
+    assert np.isfinite(grad_k).all()
+    np.testing.assert_allclose(grad_v.sum(2), 3, rtol=1e-5)
+
+
+def test_workgroups_that_write_the_same_elements(ref, rng):
+    source = """kernel k(x: f32[M, N], inout total: f32[N], out first: f32[N]) {
+      workgroup M;
+      atomic total += x * x;
+      first = 3 * x if @M == 1;
+    }"""
+    (ref.folder / "g.tkw").write_text(gradient_of(ref.path_of(source), "--wrt", "x"))
+    x, grad_total, grad_first = rng.normal(size=(3, 4)), rng.normal(size=4), rng.normal(size=4)
+    grad_x = ref.run(ref.folder / "g.tkw", outputs=["grad_x"], x=x, grad_total=grad_total, grad_first=grad_first)
+    np.testing.assert_allclose(grad_x, 2 * x * grad_total + np.outer([0, 3, 0], grad_first), atol=1e-5)
+    ref.check(source, flags=["--grad"], x=x)
+
+
+PROGRAM = """
+kernel blend(x: f32[M, N], inout y: f32[M, N], by: f32 = 0.5) { y = sin(y) + by * x * x; }
+kernel normalise(x: f32[M, N], out y: f32[M, N]) { y = x * rsqrt(sum(x * x, N) + 1); }
+kernel positive(x: f32[M, N], out y: f32[M, N]) { y = x if x > 0; }
+program twice(x: f32[M, N], inout y: f32[M, N]) { blend(x, y); blend(x, y); }
+program p(x: f32[L, M, N], row: f32[N], inout y: f32[M, N], out z: f32[M, N], gain: f32) {
+  dim H = N / 2, TWO = 2;
+  tile M by 3;
+  %s
+}"""
+BODIES = {
+    "layers": "for L { temp t: f32[M, N]; normalise(y, t); blend(t, y, gain); blend(x, y); } z = y;",
+    "chunks": "for M reversed { temp t: f32[M, N]; normalise(y, t); blend(t, y); normalise(t, z); }",
+    "branches": "z = y; for L { if @L % 2 == 0 { blend(x, z); } else { temp t: f32[M, N] = z; twice(t, y); } }",
+    "views": "z = 1; blend(view(row, M, N), z); blend(split(x[L: 1], N, H, TWO)[TWO: 1], y[N: N - 1 - @H]);",
+    "overwritten": "temp t: f32[M, N] = y; blend(t, y); normalise(x[L: 0], t); positive(y, t); z = t; t = 0;",
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_the_two_modes_agree_on_a_program(ref, name):
+    flags = ["--grad", "--kernel", "p", "--wrt", "x,row,y,gain"]
+    ref.check(PROGRAM % BODIES[name], sizes={"L": 3, "M": 7, "N": 6}, flags=flags, gain=0.4)
+    assert ref.output.startswith("ok: ")
+
+
+@pytest.mark.parametrize(
+    ("flags", "status", "message"),
+    [
+        (["--wrt", "c"], 1, "has no parameter 'c'"),
+        (["--wrt", "labels"], 1, "'labels' of cross_entropy is i32, and only floats have gradients"),
+        (["--of", "logits"], 1, "writes no floats to 'logits'"),
+        (["--of", "loss", "--mode", "forward"], 2, "--of is for reverse mode"),
+    ],
+)
+def test_options_that_do_not_suit(flags, status, message):
+    result = tkwc("grad", EXAMPLES / "rows/cross_entropy.tkw", *flags)
+    assert (result.returncode, result.stdout) == (status, "")
+    assert message in result.stderr
