@@ -1,6 +1,9 @@
 // The C interface to the compiler.
 
+#include <sstream>
+
 #include "compiler/c/errors.h"
+#include "compiler/driver/gradient_source.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/programs.h"
 #include "compiler/jit/steps.h"
@@ -11,6 +14,7 @@ namespace tkw::api {
 namespace {
 
 constexpr uint64_t kKnownFlags = TKW_COMPILE_AHEAD_OF_TIME | TKW_COMPILE_LINE_INFO | TKW_COMPILE_NO_CACHE;
+constexpr const char* kUnknownFlag = "the options set a flag that this version of TKW lacks";
 
 void read_program_options(const tkw_compile_options& options, sema::Input& input) {
   for (size_t i = 0; i < options.define_count; ++i) {
@@ -56,26 +60,63 @@ void compile_just_in_time(tkw_module& module, Compilation compilation, JitOption
   }
 }
 
+/// What a module was compiled from, which its derivatives need.
+struct Origin {
+  sema::Input input;
+  JitOptions options;
+};
+
+tkw_module* compile(Origin origin, bool is_ahead_of_time) {
+  auto module = std::make_unique<tkw_module>();
+  JitOptions options = origin.options;
+  options.report = [warnings = module->warnings](const Diagnostics& found) {
+    warnings->add(found.render(), list_of(found));
+  };
+  with_diagnostics([&] {
+    Compilation compilation(origin.input);
+    const Sources& sources = compilation.diagnostics().sources;
+    for (const FileId file : sources.ids()) origin.input.files.emplace(sources.path(file), sources.text(file));
+    if (is_ahead_of_time) {
+      compile_ahead_of_time(*module, compilation, options);
+    } else {
+      compile_just_in_time(*module, std::move(compilation), std::move(options));
+    }
+  });
+  const auto shared = std::make_shared<const Origin>(std::move(origin));
+  for (tkw_kernel& kernel : module->kernels) kernel.origin = shared;
+  return module.release();
+}
+
 tkw_module* compile(sema::Input input, const tkw_compile_options* given) {
   const tkw_compile_options options = read_options(given);
-  if ((options.flags & ~kKnownFlags) != 0) throw ArgumentError("the options set a flag that this version of TKW lacks");
+  if ((options.flags & ~kKnownFlags) != 0) throw ArgumentError(kUnknownFlag);
   read_program_options(options, input);
   JitOptions jit_options{.code = {.line_info = (options.flags & TKW_COMPILE_LINE_INFO) != 0}};
   if (options.tuning != nullptr) jit_options.code.tuning = std::make_shared<Record>(read_record(options.tuning));
   if (options.target != nullptr) jit_options.target = options.target;
   if ((options.flags & TKW_COMPILE_NO_CACHE) == 0) jit_options.cache = DiskCache::from_environment(options.cache_dir);
-  auto module = std::make_unique<tkw_module>();
-  jit_options.report = [warnings = module->warnings](const Diagnostics& found) {
-    warnings->add(found.render(), list_of(found));
-  };
-  with_diagnostics([&] {
-    if ((options.flags & TKW_COMPILE_AHEAD_OF_TIME) != 0) {
-      compile_ahead_of_time(*module, Compilation(input), jit_options);
-    } else {
-      compile_just_in_time(*module, Compilation(input), std::move(jit_options));
-    }
-  });
-  return module.release();
+  return compile({std::move(input), std::move(jit_options)}, (options.flags & TKW_COMPILE_AHEAD_OF_TIME) != 0);
+}
+
+std::optional<std::vector<std::string>> names_in(const char* list) {
+  if (list == nullptr) return std::nullopt;
+  std::vector<std::string> names;
+  std::istringstream stream(list);
+  for (std::string name; std::getline(stream, name, ',');) names.push_back(name);
+  return names;
+}
+
+tkw_module* differentiate(const tkw_kernel& kernel, const tkw_gradient_options& given) {
+  if ((given.flags & ~uint64_t{TKW_GRADIENT_FORWARD_MODE | TKW_GRADIENT_DETERMINISTIC}) != 0)
+    throw ArgumentError(kUnknownFlag);
+  const std::string& name = kernel.signature.name;
+  if (!kernel.origin) throw ArgumentError(name + " was loaded as compiled code, and a derivative needs its source");
+  Origin origin = *static_cast<const Origin*>(kernel.origin.get());
+  origin.input.kernel = name;
+  const GradientOptions options{names_in(given.wrt), names_in(given.of), (given.flags & TKW_GRADIENT_FORWARD_MODE) != 0,
+                                (given.flags & TKW_GRADIENT_DETERMINISTIC) != 0};
+  std::string text = with_diagnostics([&] { return gradient_source(origin.input, options).text; });
+  return compile({{.path = "<derivative of " + name + ">", .text = std::move(text)}, std::move(origin.options)}, false);
 }
 
 }  // namespace
@@ -97,5 +138,12 @@ tkw_error* tkw_compile_file(const char* path, const tkw_compile_options* options
   return guarded([&] {
     *required(module, "module") = nullptr;
     *module = tkw::api::compile({.path = required(path, "path")}, options);
+  });
+}
+
+tkw_error* tkw_differentiate(const tkw_kernel* kernel, const tkw_gradient_options* options, tkw_module** module) {
+  return guarded([&] {
+    *required(module, "module") = nullptr;
+    *module = tkw::api::differentiate(*required(kernel, "kernel"), tkw::api::read_options(options));
   });
 }

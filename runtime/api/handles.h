@@ -59,6 +59,7 @@ struct tkw_kernel {
   mutable tkw::api::RecentLaunches recent;        ///< On GPUs.
   std::shared_ptr<void> jit;                      ///< The `tkw::Jit` behind it, if it compiles just in time,
   size_t index = 0;                               ///< and its place among that one's kernels.
+  std::shared_ptr<const void> origin;             ///< What it was compiled from, if that was source.
   // These two point into the signature.
   std::vector<tkw_parameter> parameters;
   std::deque<std::vector<const char*>> dim_names;

@@ -1,4 +1,4 @@
-"""A plain call has no derivative, and autograd must find that out rather than give a wrong gradient."""
+"""A call of compiled code has no derivative, and autograd must find that out rather than give a wrong gradient."""
 
 import pytest
 
@@ -17,9 +17,16 @@ kernel three(x: f32[N], out low: f32[N], out high: f32[N], out sign: bool[N]) {
 }"""
 
 
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    path = tmp_path_factory.mktemp("module") / "module.ptx"
+    path.write_bytes(bytes(tkw.compile(SOURCE, ahead_of_time=True)))
+    return path
+
+
 @pytest.fixture
-def module():
-    return tkw.compile(SOURCE)
+def module(compiled):
+    return tkw.load(compiled)
 
 
 @pytest.fixture
@@ -39,7 +46,8 @@ def test_writing_a_saved_tensor_makes_backward_raise(module, x, name, exchange, 
         loss.backward()
 
 
-def test_what_writes_nothing_leaves_a_saved_tensor_good(module, x):
+def test_what_writes_nothing_leaves_a_saved_tensor_good(x):
+    module = tkw.compile(SOURCE)
     saved = torch.full_like(x, 3)
     loss = (x * saved).sum()
     module.double(saved, torch.empty_like(x))
@@ -55,7 +63,7 @@ def test_an_allocated_output_raises_on_backward(module, x):
     low, high, sign = module.three(x)
     assert (low.tolist(), high.tolist(), sign.requires_grad) == ([0] * 4, [2] * 4, False)
     for output in low, high:
-        with pytest.raises(tkw.Error, match=r"three has no derivative.*tkw\.torch\.register"):
+        with pytest.raises(tkw.Error, match=r"(?s)three has no derivative.*tkw\.torch\.register"):
             (output + x).sum().backward()
 
 
@@ -67,12 +75,18 @@ def test_given_outputs_raise_on_backward(module, x):
         (both + x).sum().backward()
 
 
-@pytest.mark.parametrize("name", ["double", "add_to"])
-def test_a_written_tensor_loses_its_history(module, x, name):
+def test_an_updated_tensor_loses_its_history(module, x):
     hidden = 3 * x
-    module[name](torch.ones_like(x), hidden)
-    with pytest.raises(tkw.Error, match=f"{name} has no derivative"):
+    module.add_to(torch.ones_like(x), hidden)
+    with pytest.raises(tkw.Error, match="add_to has no derivative"):
         hidden.sum().backward()
+
+
+def test_an_overwritten_tensor_no_longer_depends_on_what_it_held(module, x):
+    hidden = 3 * x
+    module.double(torch.ones_like(x), hidden)
+    (hidden + x).sum().backward()
+    assert x.grad.tolist() == [1] * 4
 
 
 def test_without_gradients_an_output_is_plain(module, x):
@@ -102,6 +116,13 @@ def test_a_parameter_cannot_come_to_depend_on_another(module, x):
     assert weight.tolist() == [1] * 4
 
 
+def test_the_error_shows_what_has_no_derivative(x):
+    kernel = tkw.compile("kernel k(x: f32[N], out y: f32[N]) {\n  y = bitcast(bitcast(x, i32) >> 1, f32);\n}").k
+    y = kernel(x)
+    with pytest.raises(tkw.Error, match=r"(?s)k has no derivative.*:2:7: error: .*\[no-derivative\]"):
+        y.sum().backward()
+
+
 def test_a_function_may_supply_the_derivative(module, x):
     class Double(torch.autograd.Function):
         forward = staticmethod(lambda _, x: module.double(x))
@@ -117,6 +138,6 @@ def test_a_tangent_is_not_dropped(module, device, allocates):
     outputs = [] if allocates else [torch.empty_like(x)]
     with torch.autograd.forward_ad.dual_level(), torch.no_grad():
         dual = torch.autograd.forward_ad.make_dual(x, torch.ones_like(x))
-        with pytest.raises(tkw.ArgumentError, match="'x' of double carries a tangent"):
+        with pytest.raises(tkw.Error, match="double has no derivative"):
             module.double(dual, *outputs)
         assert module.double(dual.detach()).tolist() == [2] * 4

@@ -65,9 +65,9 @@ def test_a_tensor_without_memory_is_refused(copy, device, kind, monkeypatch):
             use()
 
 
-def test_a_tensor_under_vmap_is_refused(copy):
-    with pytest.raises(tkw.ArgumentError, match="argument 'x' of copy"):
-        torch.vmap(copy)(torch.ones(2, 4))
+def test_a_tensor_under_vmap_is_launched_for_each_of_its_batch(copy):
+    x = torch.arange(8.0).view(2, 4)
+    assert torch.equal(torch.vmap(copy, 1, 1)(x), x)
 
 
 def test_a_view_may_end_where_its_storage_does(copy, device):

@@ -40,6 +40,22 @@ TKW_API tkw_error* tkw_compile(const char* source, size_t size, const char* name
                                tkw_module** module);
 TKW_API tkw_error* tkw_compile_file(const char* path, const tkw_compile_options* options, tkw_module** module);
 
+/* Gradients. */
+
+enum { TKW_GRADIENT_FORWARD_MODE = 1, TKW_GRADIENT_DETERMINISTIC = 2 };
+
+typedef struct tkw_gradient_options {
+  size_t size; /* sizeof(tkw_gradient_options) */
+  uint64_t flags;
+  const char* wrt; /* Names with commas between, as `--wrt` takes them; NULL for the default. */
+  const char* of;  /* Likewise, as `--of`. */
+} tkw_gradient_options;
+
+/* Compiles the source that `tkwc grad` prints for a kernel or program, just in time and with the options of its module,
+ * which must have been compiled from source. It takes the files as they were then. `options` may be NULL. */
+TKW_API tkw_error* tkw_differentiate(const tkw_kernel* kernel, const tkw_gradient_options* options,
+                                     tkw_module** module);
+
 /* Tuning. What a tuning returns lives as long as it does. */
 
 typedef struct tkw_tuning tkw_tuning;

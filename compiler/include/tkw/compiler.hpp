@@ -63,6 +63,14 @@ inline Module compile_file(const std::string& path, const CompileOptions& option
   });
 }
 
+/// As `tkw_differentiate`, whose options it takes but for their `size`.
+inline Module differentiate(const Kernel& kernel, tkw_gradient_options options = {}) {
+  options.size = sizeof options;
+  tkw_module* module = nullptr;
+  check(tkw_differentiate(kernel.get(), &options, &module));
+  return Module(module);
+}
+
 /// As `tkw_tune`, whose options it takes but for their `size`. Gives the settings that won.
 inline std::string tune(const Kernel& kernel, const std::vector<Argument>& arguments, tkw_tune_options options = {}) {
   const std::vector<tkw_argument> list(arguments.begin(), arguments.end());

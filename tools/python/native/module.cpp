@@ -83,6 +83,7 @@ struct PythonKernel {
   Kernel kernel;
   std::shared_ptr<Warnings> warnings;
   nb::object parameters;
+  nb::dict derivatives;  ///< For `tkw._derivable` to keep those that it has asked for.
 };
 
 void launch(const PythonKernel& self, Call& call, void* stream, bool wait) {
@@ -104,12 +105,19 @@ void launch(const PythonKernel& self, Call& call, void* stream, bool wait) {
   self.warnings->show();
 }
 
+/// Whether the call can go straight to its launch. Python accepts a few arguments that this refuses, such as the
+/// tensors of `torch.func`, and reports the others itself.
+bool is_plain(Call& call) try { return call.read() && !call.is_recorded(); } catch (const nb::python_error& error) {
+  if (!error.matches(nb::object(nb::module_::import_("tkw._errors").attr("ArgumentError")))) throw;
+  return false;
+}
+
 /// The type's own slot, since a bound `__call__` would add a tenth to the time of a launch.
 PyObject* call_kernel(PyObject* self, PyObject* positional, PyObject* named) try {
   if (!nb::inst_ready(self)) raise("Error", "a kernel comes from a module");
   const PythonKernel& kernel = *nb::inst_ptr<PythonKernel>(self);
   Call call(kernel.kernel, nb::borrow<nb::args>(positional), nb::borrow<nb::kwargs>(named));
-  if (!call.read() || call.is_recorded())
+  if (!is_plain(call))
     return nb::module_::import_("tkw._calls").attr("call")(nb::handle(self), call.values()).release().ptr();
   launch(kernel, call, call.stream(), false);
   return nb::none().release().ptr();
@@ -230,6 +238,14 @@ Module compile_source(const std::string& source, bool is_path, std::map<std::str
   return is_path ? compile_file(source, options) : compile(source, options);
 }
 
+Module derivative_of(const PythonKernel& self, const std::string& wrt, const std::optional<std::string>& of,
+                     bool forward_mode, bool deterministic) {
+  tkw_gradient_options options = {.wrt = wrt.c_str(), .of = of ? of->c_str() : nullptr};
+  if (forward_mode) options.flags |= TKW_GRADIENT_FORWARD_MODE;
+  if (deterministic) options.flags |= TKW_GRADIENT_DETERMINISTIC;
+  return differentiate(self.kernel, options);
+}
+
 /// Also shows the module's warnings so far.
 nb::list kernels_of(const Module& module) {
   const auto warnings = std::make_shared<Warnings>(Warnings{module});
@@ -266,9 +282,12 @@ void define(nb::module_& native) {
       .def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) { return nb::borrow(self); })
       .def_prop_ro("name", [](const PythonKernel& self) { return self.kernel.name(); })
       .def_ro("parameters", &PythonKernel::parameters)
+      .def_ro("_derivatives", &PythonKernel::derivatives)
       .def("_launch", launch_exported, nb::arg("values"), nb::arg("stream").none(), nb::arg("wait"))
       .def("_tune", tune_exported, nb::arg("values"), nb::arg("stream").none(), nb::arg("budget"),
            nb::arg("candidates"), nb::arg("record").none(), nb::arg("progress").none())
+      .def("_differentiate", derivative_of, nb::arg("wrt"), nb::arg("of").none(), nb::arg("forward_mode"),
+           nb::arg("deterministic"), Unlocked())
       .def("_place", place)
       .def("_code", code_for)
       .def("_shape", shape_of);

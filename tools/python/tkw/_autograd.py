@@ -1,52 +1,56 @@
-"""A plain call has no derivative. This tells autograd so, which would otherwise take its results for constants."""
+"""Calls that change their arguments, as autograd sees them. It never takes their results for constants."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 
-from tkw._calls import refuse
+from tkw._calls import as_returned, as_tuple, launch, refuse
+from tkw._derivable import Derivable, is_written, written
 from tkw._errors import Error
+from tkw._function import Plan, is_transformed, may_have_tangent, requires_grad
 from tkw._native import Kernel
+from tkw._operator import is_real
+
+ADVICE = (
+    "backward() needs one: give it one with tkw.torch.register or a torch.autograd.Function, or call it under "
+    "torch.no_grad() if its results are constants"
+)
 
 
 class NoDerivative(torch.autograd.Function):
     """Makes `written` depend on `sources`, by a step that raises when a backward pass reaches it."""
 
     @staticmethod
-    def forward(ctx: Any, written: torch.Tensor, name: str, *sources: torch.Tensor) -> torch.Tensor:
-        ctx.kernel_name = name
+    def forward(ctx: Any, written: torch.Tensor, reason: str, *sources: torch.Tensor) -> torch.Tensor:
+        ctx.reason = reason
         ctx.mark_dirty(written)
         return written
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> None:
-        raise Error(
-            f"{ctx.kernel_name} has no derivative, but backward() needs one: give it one with tkw.torch.register or a "
-            "torch.autograd.Function, or call it under torch.no_grad() if its results are constants"
-        )
+        raise Error(f"{ctx.reason}\n{ADVICE}")
 
 
-def is_trained_leaf(tensor: torch.Tensor) -> bool:
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def is_trained_leaf(value: Any) -> bool:
     """Whether gradients end at this tensor, or at the one that it is a view of."""
-    base = tensor if tensor._base is None else tensor._base
-    return bool(base.requires_grad and base.is_leaf)
+    return isinstance(value, torch.Tensor) and base_of(value).requires_grad and base_of(value).is_leaf
 
 
 class History:
-    """What autograd must learn of one call. Making it checks the call and changes nothing."""
+    """What autograd must learn of a call that has no derivative. Making it checks the call and changes nothing."""
 
-    def __init__(self, kernel: Kernel, values: Sequence[Any]) -> None:
-        self.name = kernel.name
+    def __init__(self, kernel: Kernel, values: Sequence[Any], reason: str) -> None:
+        self.reason = reason
         self.results: list[torch.Tensor] = []
         self.sources: list[torch.Tensor] = []
         for parameter, tensor in zip(kernel.parameters, values, strict=True):
-            if isinstance(tensor, torch.Tensor) and forward_ad.unpack_dual(tensor).tangent is not None:
-                fault = "carries a tangent, but the kernel has no derivative: detach() it if it is a constant"
-                raise refuse(kernel, parameter, fault)
-        if not torch.is_grad_enabled():
-            return
+            if may_have_tangent(tensor):
+                raise refuse(kernel, parameter, f"carries a tangent, but {reason}\ndetach() it if it is a constant")
         leaves = []
         is_derived = False
         for parameter, tensor in zip(kernel.parameters, values, strict=True):
@@ -54,18 +58,83 @@ class History:
                 continue
             if parameter.access != "out" and tensor.requires_grad:
                 self.sources.append(tensor)
-            if parameter.access != "in" and is_trained_leaf(tensor):
+            if is_written(parameter) and is_trained_leaf(tensor):
                 leaves.append(parameter)
                 continue
             is_derived |= parameter.access != "out" and tensor.requires_grad
-            if parameter.access != "in":
+            if is_written(parameter):
                 self.results.append(tensor)
         # A leaf can have no history. An optimiser's step needs none, but gradients of other tensors would be lost.
         if leaves and is_derived:
             fault = "is a leaf that requires gradients, and would depend on others that do: use torch.no_grad()"
             raise refuse(kernel, leaves[0], fault)
 
-    def record(self) -> None:
+    def record(self, allocated: Sequence[Any]) -> None:
+        floats = [each for each in allocated if isinstance(each, torch.Tensor) and each.is_floating_point()]
         # One step for each, since autograd lets a step that changes a view have no other result.
-        for result in self.results:
-            NoDerivative.apply(result, self.name, *(source for source in self.sources if source is not result))
+        for result in self.results + floats:
+            NoDerivative.apply(result, self.reason, *(source for source in self.sources if source is not result))
+
+
+def obstacle_in(kernel: Kernel, values: Sequence[Any]) -> str | None:
+    """What about these arguments rules out working on copies."""
+    for parameter, value in zip(kernel.parameters, values, strict=True):
+        if (
+            parameter.access != "scalar"
+            and not isinstance(value, torch.Tensor)
+            and (value is not None or parameter.access != "out")
+        ):
+            return f"'{parameter.name}' is no tensor of PyTorch's"
+        if is_written(parameter) and torch.is_grad_enabled() and is_trained_leaf(value):
+            return f"it writes '{parameter.name}', a leaf that requires gradients"
+    return None
+
+
+def on_copies(plan: Plan, values: Sequence[Any]) -> Any:
+    """Autograd differentiates only what changes nothing. So the kernel writes new tensors, which are assigned back."""
+    kernel = plan.source.kernel
+    targets = written(kernel, values)
+    changed = [base_of(target) for target in targets if target is not None]
+    inputs = []
+    for parameter, value in zip(kernel.parameters, values, strict=True):
+        if isinstance(value, torch.Tensor) and parameter.overwritten:
+            inputs.append(value.detach())
+        elif isinstance(value, torch.Tensor) and any(base_of(value) is base for base in changed):
+            inputs.append(value.clone())
+        else:
+            inputs.append(value)
+    results = plan.apply(inputs)
+    for target, result in zip(targets, results, strict=True):
+        if target is not None:
+            target.copy_(result)
+    return as_returned([result for target, result in zip(targets, results, strict=True) if target is None])
+
+
+def record(source: Derivable, values: Sequence[Any], in_place: Callable[[], Any]) -> Any:
+    """Does a call so that autograd knows of it. `in_place` does it without."""
+    kernel = source.kernel
+    has_tangent = any(map(may_have_tangent, values))
+    if not has_tangent and not (torch.is_grad_enabled() and any(map(requires_grad, values))):
+        return in_place()
+    if obstacle := obstacle_in(kernel, values):
+        reason = f"{kernel.name} has no derivative here, since {obstacle}"
+    elif (plan := Plan.for_call(source, values)).refusal is None or source.recipe or any(map(is_transformed, values)):
+        return on_copies(plan, values)
+    else:
+        reason = plan.refusal
+    history = History(kernel, values, reason)
+    returned = in_place()
+    history.record(() if returned is None else as_tuple(returned))
+    return returned
+
+
+def call(kernel: Kernel, values: Sequence[Any]) -> Any:
+    """A plain call. A scalar of which autograd must know is a tensor with no dimensions."""
+    numbers = list(values)
+    for i, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True)):
+        if parameter.access != "scalar" or not isinstance(value, torch.Tensor):
+            continue
+        if value.ndim > 0 or not is_real(parameter) or not (requires_grad(value) or may_have_tangent(value)):
+            raise refuse(kernel, parameter, f"is of type {type(value).__name__}, but the kernel declares a scalar")
+        numbers[i] = None if is_transformed(value) else value.item()
+    return record(Derivable(kernel), values, lambda: launch(kernel, numbers))

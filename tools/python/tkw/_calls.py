@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tkw._arrays import UNKNOWN, Exported, PyTorch, is_on_gpu, library_of
@@ -53,7 +54,6 @@ class Call:
         self.wait = streams.waits
         self.stream: int | None = None
         self.allocated = []
-        self.arrays = list(values)
         self.values = list(values)
         shapes = list(values)
 
@@ -75,7 +75,6 @@ class Call:
             if values[i] is None:
                 array = self.allocate(kernel.parameters[i], first, kernel._shape(i, *shapes))
                 self.allocated.append(array)
-                self.arrays[i] = array
                 self.values[i] = library.export(array, self.stream)
 
     def allocate(self, parameter: Parameter, like: Any, shape: list[int]) -> Any:
@@ -103,21 +102,32 @@ def workspace(like: Any, size: int, stream: int) -> Exported:
     return exported
 
 
-def is_in_forward_mode() -> bool:
-    """Whether PyTorch's tensors may carry tangents now."""
-    return bool(sys.modules["torch"].autograd.forward_ad._current_level >= 0)
+def as_returned(tensors: Sequence[Any]) -> Any:
+    return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
+
+
+def as_tuple(returned: Any) -> tuple[Any, ...]:
+    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+
+
+def launch(kernel: Kernel, values: list[Any]) -> Any:
+    """Gives the outputs that it allocated. Autograd learns only that they were written."""
+    ready = Call(kernel, values)
+    kernel._launch(*ready.values, stream=ready.stream, wait=ready.wait)
+    return as_returned(ready.allocated)
+
+
+def may_be_tracked() -> bool:
+    """Whether autograd may follow tensors now that do not require gradients: by a tangent, or under torch.func."""
+    torch = sys.modules["torch"]
+    return bool(torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
 def call(kernel: Kernel, values: list[Any]) -> Any:
-    ready = Call(kernel, values)
-    history = None
     tensors = [value for value in values if hasattr(value, "requires_grad") and isinstance(library_of(value), PyTorch)]
-    if tensors and (is_in_forward_mode() or any(tensor.requires_grad for tensor in tensors)):
-        history = importlib.import_module("tkw._autograd").History(kernel, ready.arrays)
-    kernel._launch(*ready.values, stream=ready.stream, wait=ready.wait)
-    if history is not None:
-        history.record()
-    return ready.allocated[0] if len(ready.allocated) == 1 else tuple(ready.allocated) or None
+    if tensors and (may_be_tracked() or any(tensor.requires_grad for tensor in tensors)):
+        return importlib.import_module("tkw._autograd").call(kernel, values)
+    return launch(kernel, values)
 
 
 def ptx(kernel: Kernel, values: list[Any]) -> str:

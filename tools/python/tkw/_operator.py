@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tkw._arrays import STORAGE
-from tkw._calls import Parameter
+from tkw._calls import Parameter, as_returned
 from tkw._errors import ArgumentError
 from tkw._native import Kernel
 
@@ -26,8 +26,12 @@ def spell_name(parameter: Parameter, all_parameters: Sequence[Parameter]) -> str
     return name
 
 
+def is_real(parameter: Parameter) -> bool:
+    return parameter.type != "bool" and parameter.type[0] not in "iu"
+
+
 def declare_scalar(parameter: Parameter, name: str, optional: bool) -> str:
-    kind: Any = bool if parameter.type == "bool" else int if parameter.type[0] in "iu" else float
+    kind: Any = float if is_real(parameter) else bool if parameter.type == "bool" else int
     spelled = "SymInt" if kind is int else kind.__name__
     if not optional:
         return f"{spelled} {name}"
@@ -50,12 +54,17 @@ def schema_of(inputs: Sequence[Parameter], mutated: Sequence[Parameter], results
     return f"({', '.join(declared)}) -> {returned if results == 1 else f'({returned})'}"
 
 
-def as_returned(tensors: Sequence[Any]) -> Any:
-    return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
-
-
-def as_tuple(returned: Any) -> tuple[Any, ...]:
-    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
+def shape_of(kernel: Kernel, result: Parameter, given: dict[str, Any]) -> list[Any]:
+    """Extents that the tensors given have stay symbolic. Only a derived one makes torch.compile specialise."""
+    extents: dict[str, Any] = {}
+    for parameter in kernel.parameters:
+        if isinstance(tensor := given.get(parameter.name), torch.Tensor) and parameter.type not in ("i4", "u4"):
+            extents.update(zip(parameter.dims, tensor.shape, strict=False))
+    if all(dim in extents for dim in result.dims):
+        return [extents[dim] for dim in result.dims]
+    values = [given.get(parameter.name) for parameter in kernel.parameters]
+    shapes = [[int(n) for n in value.shape] if isinstance(value, torch.Tensor) else value for value in values]
+    return kernel._shape(kernel.parameters.index(result), *shapes)
 
 
 class Operator:
@@ -78,18 +87,6 @@ class Operator:
         self.op = torch.library.custom_op(name, self.run, mutates_args=names, schema=self.schema)
         self.op.register_fake(self.fake)
 
-    def shape_of(self, result: Parameter, given: dict[str, Any]) -> list[Any]:
-        """Extents that the inputs have stay symbolic. Only a derived one makes torch.compile specialise."""
-        extents: dict[str, Any] = {}
-        for parameter in self.inputs:
-            if parameter.access != "scalar" and parameter.type not in ("i4", "u4"):
-                extents.update(zip(parameter.dims, given[parameter.name].shape, strict=False))
-        if all(dim in extents for dim in result.dims):
-            return [extents[dim] for dim in result.dims]
-        values = [given.get(parameter.name) for parameter in self.kernel.parameters]
-        shapes = [[int(n) for n in value.shape] if isinstance(value, torch.Tensor) else value for value in values]
-        return self.kernel._shape(self.kernel.parameters.index(result), *shapes)
-
     def allocate(self, values: Sequence[Any]) -> tuple[dict[str, Any], Any]:
         """Every argument by name, and what the operator returns."""
         given = {parameter.name: value for parameter, value in zip(self.inputs, values, strict=False)}
@@ -97,7 +94,7 @@ class Operator:
         made = {}
         for result in self.fresh:
             new = like.new_empty if result.overwritten else like.new_zeros
-            made[result.name] = new(self.shape_of(result, given), dtype=getattr(torch, STORAGE[result.type]))
+            made[result.name] = new(shape_of(self.kernel, result, given), dtype=getattr(torch, STORAGE[result.type]))
         for result in self.copied:
             made[result.name] = given[result.name].clone(memory_format=torch.contiguous_format)
         return given | made, as_returned(list(made.values()))

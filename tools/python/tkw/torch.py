@@ -5,14 +5,20 @@ from typing import Any
 
 import torch
 
-from tkw._calls import Parameter
+from tkw._autograd import record
+from tkw._calls import Parameter, as_returned, as_tuple
+from tkw._derivable import OPERATORS, Derivable, derived_operator
 from tkw._errors import ArgumentError
 from tkw._native import Kernel
-from tkw._operator import Operator, as_returned, as_tuple
+from tkw._operator import Operator
 
 __all__ = ["register"]
 
 GRADIENT = "grad_"
+# These come before the key at which an operator has its own derivative. The last is where torch.func starts.
+_DERIVING_KEYS = "AutogradCPU", "AutogradCUDA", "FuncTorchDynamicLayerFrontMode"
+_deriving: dict[str, torch.library.Library] = {}
+"""For each operator, what puts derived gradients at those keys. Dropping it takes them away."""
 
 
 def _with_access(kernel: Kernel, *accesses: str) -> list[Parameter]:
@@ -103,11 +109,42 @@ def _register_mutating(name: str, kernel: Kernel, backward: Kernel) -> Any:
     return getattr(getattr(torch.ops, namespace), short_name).default
 
 
+def _register_derived(name: str, kernel: Kernel) -> Any:
+    """`register_autograd` knows neither of tangents nor of torch.func, so this takes the calls before it would."""
+    operator = Operator(name, kernel, _with_access(kernel, "out"))
+    OPERATORS[name] = kernel
+    derived_operator()
+
+    def run(*arguments: Any) -> Any:
+        def in_place() -> Any:
+            with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableFuncTorch():
+                return operator.op(*arguments)
+
+        given = {parameter.name: value for parameter, value in zip(operator.inputs, arguments, strict=False)}
+        return record(Derivable(kernel, (name,)), [given.get(each.name) for each in kernel.parameters], in_place)
+
+    namespace, _, short_name = name.partition("::")
+    _deriving[name] = torch.library.Library(namespace, "FRAGMENT")
+    for key in _DERIVING_KEYS:
+        _deriving[name].impl(short_name, run, key)
+    op: Any = operator.op
+    register_own = op.register_autograd
+
+    def register_autograd(*arguments: Any, **keywords: Any) -> None:
+        register_own(*arguments, **keywords)
+        _deriving.pop(name, None)
+
+    op.register_autograd = register_autograd
+    return op
+
+
 def register(name: str, kernel: Kernel, backward: Kernel | None = None) -> Any:
     """Defines and gives the operator `name`, as in "mylib::gemm".
 
     The operator takes the kernel's parameters but for the `out` tensors, which it allocates and returns. A parameter
     named like a Python keyword gets a trailing underscore.
+
+    Without `backward`, its derivatives are derived from the kernel's source.
 
     The parameters of `backward` are matched by name. It may read any of the forward kernel's, and `grad_y` for an
     output `y`. It writes `grad_x` for an input `x`; as an `inout` tensor, that starts as zeros.
@@ -116,8 +153,9 @@ def register(name: str, kernel: Kernel, backward: Kernel | None = None) -> Any:
     gradient of its new value, and must leave as that of its old one. Without `grad_s`, it is a buffer, through which
     no gradient flows.
     """
+    _deriving.pop(name, None)
     if backward is None:
-        return Operator(name, kernel, _with_access(kernel, "out")).op
+        return _register_derived(name, kernel)
     _check_backward(kernel, backward)
     if _with_access(kernel, "inout"):
         return _register_mutating(name, kernel, backward)

@@ -1,0 +1,184 @@
+"""A launch as a step of autograd. Its derivatives are such launches too, so they can be differentiated again."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from tkw._calls import Parameter
+from tkw._derivable import Derivable, Step, is_written
+from tkw._errors import Error
+from tkw._operator import is_real
+
+
+def is_transformed(value: Any) -> bool:
+    """Whether it is a tensor of torch.func, which wraps the real one."""
+    return isinstance(value, torch.Tensor) and torch._C._functorch.is_functorch_wrapped_tensor(value)
+
+
+def requires_grad(value: Any) -> bool:
+    """For any of the transforms that it is under."""
+    if not isinstance(value, torch.Tensor):
+        return False
+    return value.requires_grad or (is_transformed(value) and requires_grad(torch._C._functorch.get_unwrapped(value)))
+
+
+def may_have_tangent(value: Any) -> bool:
+    if is_transformed(value):
+        return True
+    is_in_forward_mode = forward_ad._current_level >= 0
+    return is_in_forward_mode and isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
+
+
+def is_differentiable(parameter: Parameter) -> bool:
+    """Whether what it holds before a launch may show in a result."""
+    return is_real(parameter) and not (parameter.access == "out" and parameter.overwritten)
+
+
+def materialised(gradient: torch.Tensor) -> torch.Tensor:
+    """Autograd likes to pass one repeated element, which a kernel could not load in vectors."""
+    return gradient.resolve_neg().contiguous() if 0 in gradient.stride() or gradient.is_neg() else gradient
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Derivable
+    wrt: tuple[str, ...]
+    forward: Derivable
+    """The source, or a kernel that also writes what the backward needs."""
+    refusal: str | None = None
+    """Why there is no backward."""
+
+    @staticmethod
+    def for_call(source: Derivable, values: Sequence[Any]) -> "Plan":
+        pairs = zip(source.kernel.parameters, values, strict=True)
+        wrt = tuple(each.name for each, value in pairs if is_differentiable(each) and requires_grad(value))
+        if not wrt or not torch.is_grad_enabled():
+            return Plan(source, (), source)
+        try:
+            return Plan(source, wrt, source.derive(Step("forward", ",".join(wrt))))
+        except Error as error:
+            return Plan(source, (), source, str(error))
+
+    @property
+    def results(self) -> list[Parameter]:
+        return [parameter for parameter in self.forward.kernel.parameters if is_written(parameter)]
+
+    @property
+    def own_floats(self) -> list[str]:
+        return [each.name for each in self.source.kernel.parameters if is_written(each) and is_real(each)]
+
+    def backward(self, of: Sequence[str]) -> tuple[Derivable, list[str]]:
+        """For the gradients of those results. It takes the values named, then those gradients, and writes its own."""
+        chosen = None if list(of) == self.own_floats else ",".join(of)
+        deterministic = torch.are_deterministic_algorithms_enabled()
+        backward = self.source.derive(Step("backward", ",".join(self.wrt), chosen, deterministic))
+        return backward, [each.name for each in backward.kernel.parameters[: -len(of) - len(self.wrt)]]
+
+    def apply(self, values: Sequence[Any]) -> list[torch.Tensor]:
+        """Gives what the source writes."""
+        saved = len(self.forward.kernel.parameters) - len(values)
+        results = Launch.apply(self, *values, *[None] * saved)
+        return list(results[: len(results) - saved])
+
+
+def call(source: Derivable, values: Sequence[Any]) -> list[torch.Tensor]:
+    """As `Derivable.run`, but differentiable."""
+    if (torch.is_grad_enabled() and any(map(requires_grad, values))) or any(map(may_have_tangent, values)):
+        return Plan.for_call(source, values).apply(values)
+    return source.run(values)
+
+
+class Launch(torch.autograd.Function):
+    @staticmethod
+    def forward(plan: Plan, *values: Any) -> tuple[torch.Tensor, ...]:
+        return tuple(plan.forward.run(values))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[torch.Tensor]) -> None:
+        plan, *values = inputs
+        parameters = plan.forward.kernel.parameters
+        ctx.plan = plan
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*(result for result in output if not result.is_floating_point()))
+        ctx.results = {each.name: (x.shape, x.dtype, x.device) for each, x in zip(plan.results, output, strict=True)}
+        ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
+        ctx.save_for_forward(*(value if isinstance(value, torch.Tensor) else None for value in values))
+
+        needed = set(plan.backward(plan.own_floats)[1]) if plan.wrt else set()
+        if plan.forward is not plan.source:
+            # A second derivative goes back through the saved values, to all that they were made of.
+            needed |= {each.name for each in parameters if each.access != "out"}
+        known = dict(zip((each.name for each in parameters), values, strict=True))
+        ctx.scalar_devices = {
+            each.name: (known[each.name].device, known[each.name].dtype)
+            for each in parameters
+            if each.access == "scalar" and isinstance(known[each.name], torch.Tensor)
+        }
+        known |= {each.name: x for each, x in zip(plan.results, output, strict=True) if each.access == "out"}
+        ctx.kept = [name for name, value in known.items() if name in needed and isinstance(value, torch.Tensor)]
+        ctx.save_for_backward(*(known[name] for name in ctx.kept))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        plan: Plan = ctx.plan
+        parameters = plan.forward.kernel.parameters
+        incoming = {
+            each.name: g for each, g in zip(plan.results, gradients, strict=True) if g is not None and is_real(each)
+        }
+        if incoming and plan.refusal is not None:
+            raise Error(plan.refusal)
+        if not incoming or not plan.wrt:
+            return (None,) * (1 + len(parameters))
+        known = {
+            each.name: number
+            for each, number in zip(parameters, ctx.numbers, strict=True)
+            if each.access == "scalar" and each.name not in ctx.scalar_devices
+        }
+        known |= dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+        backward, names = plan.backward(list(incoming))
+        if not known.keys() >= set(names):
+            # What was kept is enough for the gradients of all the results, so the missing ones are made zeros.
+            for name in plan.own_floats:
+                shape, dtype, device = ctx.results[name]
+                incoming.setdefault(name, torch.zeros(shape, dtype=dtype, device=device))
+            incoming = {each.name: incoming[each.name] for each in plan.results if each.name in incoming}
+            backward, names = plan.backward(list(incoming))
+        values = [*(known[name] for name in names), *map(materialised, incoming.values()), *[None] * len(plan.wrt)]
+        found = dict(zip(plan.wrt, call(backward, values), strict=True))
+        found |= {name: found[name].to(*place) for name, place in ctx.scalar_devices.items() if name in found}
+        return None, *(found.get(each.name) for each in parameters)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        plan: Plan = ctx.plan
+        parameters = plan.forward.kernel.parameters
+        values = [number if x is None else x for number, x in zip(ctx.numbers, ctx.saved_tensors, strict=True)]
+        given = {
+            each.name: t
+            for each, t in zip(parameters, tangents, strict=True)
+            if t is not None and is_differentiable(each)
+        }
+        if not given or not plan.own_floats:
+            zeros = (torch.zeros(shape, dtype=dtype, device=device) for shape, dtype, device in ctx.results.values())
+            return tuple(each if each.is_floating_point() else None for each in zeros)
+        for parameter, value in zip(parameters, list(values), strict=True):
+            if parameter.name in given:
+                values.append(materialised(given[parameter.name]))
+            elif is_written(parameter) and is_real(parameter):
+                values.append(None if value is None else torch.zeros_like(value))
+        results = iter(call(plan.forward.derive(Step("tangent", ",".join(given))), values)[len(plan.results) :])
+        return tuple(next(results) if is_real(each) else None for each in plan.results)
+
+    @staticmethod
+    def vmap(info: Any, axes: Sequence[int | None], plan: Plan, *values: Any) -> tuple[Any, Any]:
+        """One launch for each of the batch."""
+        launches = [
+            Launch.apply(
+                plan, *(x if axis is None else x.select(axis, i) for x, axis in zip(values, axes[1:], strict=True))
+            )
+            for i in range(info.batch_size)
+        ]
+        return tuple(map(torch.stack, zip(*launches, strict=True))), (0,) * len(plan.results)
