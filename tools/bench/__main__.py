@@ -29,6 +29,7 @@ FAMILIES = {
     "rows": "rows",
     "maths": "maths",
     "shapes": "shapes",
+    "gradients": "gradients",
     "attention": "attention",
     "variants": "attention_variants",
     "masks": "masks",
