@@ -19,6 +19,16 @@ bool mentions_any(const Formula& formula, const std::set<int>& scalars) {
           std::ranges::any_of(formula.operands, [&](const Formula& each) { return mentions_any(each, scalars); }));
 }
 
+std::string free_name(const Signature& signature, const std::string& wanted) {
+  std::string name = wanted;
+  const auto is_taken = [&] {
+    return std::ranges::count(signature.parameters, name, &Parameter::name) > 0 ||
+           std::ranges::count(signature.dims, name, &Dimension::name) > 0;
+  };
+  for (int number = 2; is_taken(); ++number) name = wanted + std::to_string(number);
+  return name;
+}
+
 /// Gives the tensors and scalars after a parameter the numbers that they have without it.
 struct Renumbering {
   int dropped;
@@ -98,14 +108,15 @@ Parameter gradient_of(const Parameter& parameter, Role::Kind kind) {
 }
 
 int add_parameter(Signature& signature, Parameter parameter) {
-  const std::string stem = parameter.name;
-  const auto is_taken = [&] {
-    return std::ranges::count(signature.parameters, parameter.name, &Parameter::name) > 0 ||
-           std::ranges::count(signature.dims, parameter.name, &Dimension::name) > 0;
-  };
-  for (int number = 2; is_taken(); ++number) parameter.name = stem + std::to_string(number);
+  parameter.name = free_name(signature, parameter.name);
   signature.parameters.push_back(std::move(parameter));
   return static_cast<int>(signature.parameters.size()) - 1;
+}
+
+int add_dimension(Signature& signature, Dimension dim) {
+  dim.name = free_name(signature, dim.name);
+  signature.dims.push_back(std::move(dim));
+  return static_cast<int>(signature.dims.size()) - 1;
 }
 
 Operand operand_for(const Signature& program, int parameter) {
@@ -180,6 +191,7 @@ std::set<int> varied_tensors(const source::Unit& unit, const Definition& program
 
 SourceLoc place_of(const Call& call, const Sources& sources) {
   const size_t colon = call.place.rfind(':');
+  if (colon == std::string::npos) return {};
   for (const FileId file : sources.ids()) {
     if (std::filesystem::path(sources.path(file)).filename() == call.place.substr(0, colon))
       return {file, std::stoi(call.place.substr(colon + 1)), 1};

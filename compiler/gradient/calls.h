@@ -16,6 +16,8 @@ Callee add_to(source::Unit& unit, program::Definition program);
 Parameter gradient_of(const Parameter& parameter, Role::Kind kind);
 /// Adds a parameter, under a name near its own that is free. Gives its number.
 int add_parameter(Signature& signature, Parameter parameter);
+/// Likewise.
+int add_dimension(Signature& signature, Dimension dim);
 
 /// Takes a tensor out of a program's parameters, unless a call has it. Gives whether it did.
 bool drop_if_unused(program::Definition& program, int parameter);

@@ -3,6 +3,7 @@
 #include "compiler/gradient/kernel_reversal.h"
 #include "compiler/gradient/program_reversal.h"
 #include "compiler/gradient/program_tangents.h"
+#include "compiler/gradient/recurrence.h"
 #include "compiler/gradient/tangents.h"
 
 namespace tkw::gradient {
@@ -16,12 +17,16 @@ Signature signature_of(const source::Unit& unit, Callee callee) {
 }
 
 Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources) {
-  return source.is_program() ? reverse_program(unit, source.index, task, sources)
-                             : reverse_kernel(unit, source.index, task);
+  const std::optional<Callee> program = source.is_program() ? source : step_by_step(unit, source.index);
+  if (!program) return reverse_kernel(unit, source.index, task);
+  Reversal reversal = reverse_program(unit, program->index, task, sources);
+  reversal.forward = source;
+  return reversal;
 }
 
 Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, const Sources& sources) {
-  if (source.is_program()) return tangent_of_program(unit, source.index, wrt, sources);
+  if (const std::optional<Callee> program = source.is_program() ? source : step_by_step(unit, source.index))
+    return tangent_of_program(unit, program->index, wrt, sources);
   std::set<ParamId> params;
   for (const int index : wrt) params.emplace(index);
   unit.kernels.push_back(tangent_of(unit.kernels[source.index], params));

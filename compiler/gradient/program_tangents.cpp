@@ -72,6 +72,7 @@ class ProgramTangents {
     }
     const auto [entry, is_new] = callees_.try_emplace({callee_of(source), wrt});
     if (is_new) entry->second = tangent(unit_, callee_of(source), wrt, sources_);
+    call.kind = entry->second.kind;
     call.callee = entry->second.index;
     block.push_back({std::move(call)});
   }

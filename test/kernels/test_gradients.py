@@ -30,6 +30,8 @@ SIZES = {
     "rows/rms_norm": ROWS,
     "rows/softmax": ROWS,
     "rows/topk": ROWS | {"K": 3},
+    "sequence/based": {"B": 1, "H": 1, "L": 130, "D": 4, "E": 4},
+    "sequence/linear_attention": {"B": 1, "H": 2, "L": 70, "D": 4, "E": 4},
 }
 
 

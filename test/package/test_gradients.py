@@ -36,6 +36,15 @@ kernel kinks(x: f32[N], out y: f32[N], out top: f32[]) {
 fn rounded(x) { return with_derivative(round(x), x, 1); }
 kernel chosen(x: f32[N], out y: f32[N]) { y = rounded(x) * stop_gradient(x); }
 kernel layer(x: f32[M, K], w: f32[N, K], inout y: f32[M, N]) { y = tanh(y + dot(x, w, K)); }
+kernel recurrent(x: f32[L, N], w: f32[N], out y: f32[L, N]) {
+  workgroup N by 32;
+  tile L;
+  var state: f32[N] = w;
+  for L reversed {
+    state = tanh(state * w + x + f32(@L) / L);
+    y = state;
+  }
+}
 program stack(x: f32[M, K], w: f32[L, N, K], out y: f32[M, N]) {
   temp state: f32[M, N] = 1;
   for L { layer(x, w, state); }
@@ -250,6 +259,30 @@ def test_a_program_with_a_loop(module, device):
     x, w = inputs = draw(device, (4, 3), (3, 5, 3))
     assert_same_gradients(lambda x, w: module.stack(x, w).mul_(2), lambda x, w: theirs(x, w) * 2, inputs)
     assert_close(*(torch.func.jvp(function, (x, w), (x.cos(), w.cos())) for function in (module.stack, theirs)))
+
+
+def test_a_loop_that_is_no_fold(module, device):
+    def theirs(x, w):
+        states = [w]
+        for position in reversed(range(len(x))):
+            states.append((states[-1] * w + x[position] + position / len(x)).tanh())
+        return torch.stack(states[:0:-1])
+
+    x, w = inputs = draw(device, (4, 5), [5])
+    assert_same_gradients(module.recurrent, theirs, inputs)
+    assert_close(*(torch.func.jvp(function, (x, w), (x.cos(), w.cos())) for function in (module.recurrent, theirs)))
+
+
+def test_a_recurrence_in_chunks(root, device):
+    """Two whole chunks, and a short one."""
+    (kernel,) = tkw.load(root / "dsl-examples/sequence/decayed_attention.tkw", T="f32", BL=8, BE=8)
+
+    def theirs(q, k, v, rate):
+        distance = torch.arange(19, device=device)[:, None] - torch.arange(19, device=device)
+        return (q @ k.mT * (-rate[:, None, None].square() * distance.abs()).exp()).tril() @ v
+
+    inputs = [0.5 * x for x in draw(device, *[(1, 2, 19, 4)] * 3, [2])]
+    assert_same_gradients(lambda q, k, v, rate: kernel(q, k, v, rate.square()), theirs, inputs)
 
 
 def test_the_source_is_taken_as_it_was_loaded(tmp_path, device):
