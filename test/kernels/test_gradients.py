@@ -43,7 +43,7 @@ def gradient_of(path, *flags):
 
 @pytest.mark.parametrize("name", SIZES)
 def test_the_two_modes_agree_on_an_example(ref, name):
-    scalars = {"rate": 0.25} if "dropout" in name else {"scale": 0.3} if "attention" in name else {}
+    scalars = {"rate": 0.25} if "dropout" in name else {"scale": 0.3} if name.startswith("attention/") else {}
     ref.check(EXAMPLES / f"{name}.tkw", sizes=SIZES[name], flags=["--grad"], **scalars)
     assert ref.output.startswith("ok: the derivatives of ")
 
