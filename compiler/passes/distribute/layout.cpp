@@ -97,10 +97,11 @@ class LayoutAssigner {
     if (!axis || layout.replicated(Axis::Lane) || kernel_.team.blocks > 1) return false;
     if (indexing_.step_in_runs(indices_of(access)[*axis], row, kernel_[row].padded) != 1) return false;
     // The fragments of a product fill half a sector at worst. That is worth staging only a last store for, in the
-    // memory of rings that have drained, and where TMA will not do it.
+    // memory of rings that have drained, where rows are known to be contiguous and TMA will not do it.
     const bool ends_kernel = access.code == Opcode::Store && structure_.loop_depth(id) == 0;
-    const bool has_tma = context_.target.tma && context_.known.tensor(access.attributes.param).mappable;
-    if (is_fragment_layout(kernel_, structure_, layout) && (has_tma || !ends_kernel)) return false;
+    const TensorFacts& facts = context_.known.tensor(access.attributes.param);
+    const bool gains = ends_kernel && facts.contiguous && !(context_.target.tma && facts.mappable);
+    if (is_fragment_layout(kernel_, structure_, layout) && !gains) return false;
     return wave_run(layout, row) * bits_of(kernel_[access.attributes.param].element) < kSectorBits;
   }
 
