@@ -22,7 +22,7 @@ GATHER = """kernel k(a: f16[M, K], b: f16[R, N], ids: i32[P], out c: f32[M, N]) 
   tile K by 64;
   var acc: f32[M, N] = 0;
   for K {
-    let rows = ids[P: amin(@K, K) / 64];
+    let rows = ids[P: sum(@K / 64, K) / 64];
     acc = mma(a, b[R: rows * 64 + @K % 64], acc);
   }
   c = acc;

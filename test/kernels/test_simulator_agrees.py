@@ -204,6 +204,10 @@ INPUTS = {
         "offsets": np.array([0, 131, 131, M]),
     },
     "combine": lambda rng: {**drawn(rng, x=(27, 200), weights=(9, 3)), "rows": rng.permutation(27).reshape(9, 3)},
+    "matmul": factors,
+    "any_softmax": lambda rng: {"x": four_peaks(rng, 70, 100)},
+    "nearest": lambda rng: drawn(rng, points=(M, 72), centres=(N, 72), squared_norms=(N,)),
+    "plain_attention": lambda rng: {name: x[:, :1] if name == "q" else x for name, x in attention_inputs(rng).items()},
 }
 
 

@@ -35,13 +35,9 @@ def ones(*shape):
     return np.ones(shape, np.float32)
 
 
-def is_answer(entry):
-    return "\nchoice for " in entry or "\nfits well\n" in entry
-
-
 def entries(cache):
     """Those of code, without those of the solver's choices. A file that is written again has a new inode."""
-    return {path.name: path.stat().st_ino for path in cache.iterdir() if not is_answer(path.read_text())}
+    return {path.name: path.stat().st_ino for path in cache.iterdir() if ".entry " in path.read_text()}
 
 
 def run_program(**options):

@@ -57,7 +57,7 @@ TEST_CASE("a damaged program gives an error or valid IR") {
       INFO(text);
       Diagnostics diagnostics;
       const Checked checked = check({.path = path, .text = text}, diagnostics);
-      CHECK(checked.kernels.empty() == diagnostics.has_errors());
+      CHECK((checked.kernels.empty() && checked.programs.empty()) == diagnostics.has_errors());
       CHECK(diagnostics.render().empty() == diagnostics.all().empty());
       for (const ir::Kernel& kernel : checked.kernels) {
         CHECK(!ir::find_violation(kernel));
