@@ -1,6 +1,7 @@
 """Derived gradients in PyTorch, against its own in float64."""
 
 import importlib
+import re
 import subprocess
 import sys
 
@@ -238,7 +239,7 @@ def test_a_gather(module, device, deterministic):
     finally:
         torch.use_deterministic_algorithms(False)
     code = backward.kernel.ptx(ids, table, table.new_ones(5, 3))
-    assert ("red." in code or "atom." in code) != deterministic
+    assert bool(re.search(r"\b(red|atom)\.", code)) != deterministic
 
 
 def test_ties_and_edges_are_as_in_pytorch(module, device):
