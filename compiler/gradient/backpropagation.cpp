@@ -178,11 +178,14 @@ class Backpropagator {
       gradient.value = sums_from_end(gradient.value, dim);
       return gradient;
     }
-    const FirstZero zero = first_zero_of(b_, op);
+    const Zeros zeros(b_, op);
+    const auto by_nth = [&](int n) {
+      return b_.sum(b_.masked(zeros.has(n), b_.times(gradient.value, zeros.product_without(n))), {dim});
+    };
+    const ValueId by_later = b_.select(zeros.is_nth(2), b_.times(zeros.first(), by_nth(2)), zeros.slope_of_rest());
+    const ValueId by_zero = b_.select(zeros.is_nth(1), by_nth(1), varying_as(b_, x, by_later));
     const ValueId sums = sums_from_end(b_.times(gradient.value, op.result()), dim);
-    const ValueId after = b_.masked(b_.negation(zero.before), b_.times(gradient.value, zero.product_without));
-    const ValueId at_zero = b_.masked(zero.at, b_.sum(after, {dim}));
-    gradient.value = b_.select(zero.before, b_.over(sums, x), at_zero);
+    gradient.value = b_.select(zeros.is_zero(), by_zero, b_.over(sums, x));
     return gradient;
   }
 

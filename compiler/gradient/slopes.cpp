@@ -1,6 +1,7 @@
 #include "compiler/gradient/slopes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 #include <set>
 
@@ -48,7 +49,11 @@ Slope of_power(Algebra& b, ValueId base, ValueId exponent, bool by_base, ValueId
   const ValueId zero = b.like(base, 0);
   if (by_base) {
     const ValueId lower = b.apply(Opcode::Pow, {base, b.minus(exponent, b.like(base, 1))});
-    return {{lower, exponent}, false, b.apply(Opcode::Ne, {exponent, zero})};
+    const ValueId is_steep = b.apply(Opcode::Ne, {exponent, zero});
+    if (ir::constant_of(b.kernel, exponent)) return {{lower, exponent}, false, is_steep};
+    // At an exponent of 0 the slope is 0, but it still changes with the exponent.
+    const ValueId is_finite = b.less(b.apply(Opcode::Abs, {lower}), b.like(base, HUGE_VAL));
+    return {{lower, exponent}, false, b.apply(Opcode::Or, {is_steep, is_finite})};
   }
   const ValueId is_flat = b.both(b.equal(base, zero), b.apply(Opcode::Le, {zero, exponent}));
   return {{y, b.apply(Opcode::Log, {base})}, false, b.negation(is_flat)};
@@ -91,6 +96,14 @@ Slope of_extreme_term(Algebra& b, const Op& reduce) {
   return slope;
 }
 
+/// Stands for a product with several factors of zero, whose sum is `zeros`. Its second derivative would take a pass for
+/// each of them, so that is NaN where `matters`.
+ValueId product_of_zeros(Algebra& b, ValueId zeros, ValueId matters) {
+  const ValueId zero = b.broadcast(zeros, b.dims(matters));
+  const ValueId slope = b.apply(Opcode::WithDerivative, {zero, zero, b.masked(matters, b.like(zero, NAN))});
+  return b.apply(Opcode::WithDerivative, {zero, zero, slope});
+}
+
 /// The product of the other terms, which is not the quotient of the whole if one is zero.
 Slope of_factor(Algebra& b, const Op& reduce) {
   const ValueId x = reduce.operands[0];
@@ -104,7 +117,9 @@ Slope of_factor(Algebra& b, const Op& reduce) {
   const ValueId zeros = b.masked(is_zero, x);
   const ValueId other_zero = b.minus(b.sum(zeros, dims), zeros);
   const ValueId rest = b.over(b.reduce(Opcode::Mul, nonzero, dims), nonzero);
-  return {{rest, b.select(b.equal(other_zeros, one), other_zero, one)}, false, b.apply(Opcode::Le, {other_zeros, one})};
+  const ValueId has_several = b.less(one, other_zeros);
+  return {{b.select(has_several, product_of_zeros(b, other_zero, has_several),
+                    b.times(rest, b.select(b.equal(other_zeros, one), other_zero, one)))}};
 }
 
 }  // namespace
@@ -147,13 +162,23 @@ ValueId sources_of_running_maximum(Algebra& b, const Op& scan) {
   return b.scan(Opcode::Max, b.select(leads, b.position(dim), b.i64(0)), dim);
 }
 
-FirstZero first_zero_of(Algebra& b, const Op& scan) {
-  const DimId dim = scan.attributes.dims[0];
-  const ValueId x = scan.operands[0];
-  const ValueId is_zero = b.equal(x, b.like(x, 0));
-  const ValueId zeros = b.scan(Opcode::Add, b.select(is_zero, b.i32(1), b.i32(0)), dim);
-  const ValueId at = b.both(is_zero, b.equal(zeros, b.i32(1)));
-  return {b.equal(zeros, b.i32(0)), at, b.scan(Opcode::Mul, b.select(at, b.like(x, 1), x), dim)};
+Zeros::Zeros(Algebra& b, const Op& scan)
+    : b_(b),
+      x_(scan.operands[0]),
+      dim_(scan.attributes.dims[0]),
+      is_zero_(b.equal(x_, b.like(x_, 0))),
+      count_(b.scan(Opcode::Add, b.select(is_zero_, b.i32(1), b.i32(0)), dim_)) {}
+
+ValueId Zeros::product_without(int n) const {
+  return b_.scan(Opcode::Mul, b_.select(b_.both(is_zero_, b_.negation(has(n + 1))), b_.like(x_, 1), x_), dim_);
+}
+
+ValueId Zeros::slope_of_rest() const {
+  return product_of_zeros(b_, b_.scan(Opcode::Add, b_.masked(is_zero_, x_), dim_), has(3));
+}
+
+ValueId varying_as(Algebra& b, ValueId y, ValueId model) {
+  return b.apply(Opcode::WithDerivative, {b.broadcast(y, b.dims(model)), model, b.like(y, 1)});
 }
 
 Refusal refusal_of_atomic_extremum(const Op& atomic) {

@@ -27,14 +27,34 @@ Slope slope_of_reduction(Algebra& b, const Op& reduce);
 /// For each element of a running maximum, the position that it came from.
 ValueId sources_of_running_maximum(Algebra& b, const Op& scan);
 
-/// A running product cannot be divided by a factor of zero. So these say where its first zero is, and what it would be
-/// without that one.
-struct FirstZero {
-  ValueId before;
-  ValueId at;
-  ValueId product_without;
+/// A running product cannot be divided by a factor of zero, so its derivatives take the zeros one by one. Only the
+/// first shows in a first derivative, and only two in a second.
+class Zeros {
+ public:
+  Zeros(Algebra& b, const Op& scan);
+
+  ValueId is_zero() const { return is_zero_; }
+  /// Whether this factor is the `n`th zero, from 1.
+  ValueId is_nth(int n) const { return b_.both(is_zero_, b_.equal(count_, b_.i32(n))); }
+  /// Whether there are `n` up to here.
+  ValueId has(int n) const { return b_.apply(Opcode::Le, {b_.i32(n), count_}); }
+  /// The running product without the first `n`.
+  ValueId product_without(int n) const;
+  /// From the first zero on, that factor.
+  ValueId first() const { return b_.scan(Opcode::Add, b_.masked(is_nth(1), x_), dim_); }
+  /// Stands for the slope by the third zero or a later one. It and its derivative are 0, and the next is NaN.
+  ValueId slope_of_rest() const;
+
+ private:
+  Algebra& b_;
+  ValueId x_;
+  DimId dim_;
+  ValueId is_zero_;
+  ValueId count_;
 };
-FirstZero first_zero_of(Algebra& b, const Op& scan);
+
+/// `y`, with the derivatives of `model`.
+ValueId varying_as(Algebra& b, ValueId y, ValueId model);
 
 /// The type in which a product of operands of this type takes a gradient. Eight bits are too few for one.
 constexpr Element gradient_operand_type(Element operand) { return bits_of(operand) == 8 ? Element::BF16 : operand; }

@@ -126,10 +126,13 @@ class Tangents {
     const DimId dim = op.attributes.dims[0];
     if (op.attributes.combiner == Opcode::Add) return b_.scan(Opcode::Add, of(x), dim);
     if (op.attributes.combiner == Opcode::Max) return gather(x, dim, sources_of_running_maximum(b_, op));
-    const FirstZero zero = first_zero_of(b_, op);
-    const ValueId relative = b_.scan(Opcode::Add, b_.masked(zero.before, b_.over(of(x), x)), dim);
-    const ValueId of_zero = b_.scan(Opcode::Add, b_.masked(zero.at, of(x)), dim);
-    return b_.select(zero.before, b_.times(op.result(), relative), b_.times(zero.product_without, of_zero));
+    const Zeros zeros(b_, op);
+    const auto sums = [&](ValueId where, ValueId terms) { return b_.scan(Opcode::Add, b_.masked(where, terms), dim); };
+    const auto by_nth = [&](int n) { return b_.times(zeros.product_without(n), sums(zeros.is_nth(n), of(x))); };
+    const ValueId by_others = b_.times(op.result(), sums(b_.negation(zeros.is_zero()), b_.over(of(x), x)));
+    const ValueId by_rest = b_.times(zeros.slope_of_rest(), sums(b_.both(zeros.is_zero(), zeros.has(3)), of(x)));
+    const ValueId by_all = b_.plus(b_.plus(by_others, by_nth(1)), b_.plus(b_.times(zeros.first(), by_nth(2)), by_rest));
+    return b_.select(zeros.has(1), varying_as(b_, by_nth(1), by_all), by_others);
   }
 
   ValueId compute(const Op& op, const std::set<ValueId>& varied) {
