@@ -116,7 +116,12 @@ Entity call_with_derivative(Context& context, const Builtin& builtin, Arguments 
     }
     if (is_float(element)) operands.push_back(convert_implicitly(context, tile, promoted(element)));
   }
-  if (!has_derivative(context, y)) return {y};
+  // Even a constant has the slopes that it is given.
+  const bool has_slopes = tiles.size() > 1 && context.session.keeps_derivatives && !context.is_on_host;
+  if (has_slopes && !is_float(element) && is_float(settled_type(context, tiles[1])))
+    context.fail(Diag::NoDerivative, y.loc, "only a float can be given a derivative",
+                 "convert it first, as in `f32(y)`");
+  if (has_slopes ? !is_float(element) : !has_derivative(context, y)) return {y};
   return {typed(context, convert(context, with_derivative(context, std::move(operands)), element))};
 }
 

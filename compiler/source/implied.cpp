@@ -136,7 +136,8 @@ void drop_broadcasts(Kernel& kernel, Op& op) {
     DimSet dims;
     for (const ValueId operand : op.operands) dims |= kernel.type(operand).dims;
     const bool keeps_dims = dims.contains(kernel.type(written).dims) &&
-                            (op.code != Opcode::Select || i != 0 || !constant_of(kernel, written));
+                            (op.code != Opcode::Select || i != 0 || !constant_of(kernel, written)) &&
+                            (op.code != Opcode::WithDerivative || i != 0);
     const bool starts_dot = op.code == Opcode::Mma && i == kAccumulatorOperand &&
                             constant_of(kernel, written) == identity_of(Opcode::Add, kernel.type(written).element);
     const bool is_implied = assigns || starts_dot || op.code == Opcode::Broadcast ||
