@@ -114,7 +114,7 @@ tkw_module* differentiate(const tkw_kernel& kernel, const tkw_gradient_options& 
   Origin origin = *static_cast<const Origin*>(kernel.origin.get());
   origin.input.kernel = name;
   const GradientOptions options{names_in(given.wrt), names_in(given.of), (given.flags & TKW_GRADIENT_FORWARD_MODE) != 0,
-                                (given.flags & TKW_GRADIENT_DETERMINISTIC) != 0};
+                                (given.flags & TKW_GRADIENT_DETERMINISTIC) != 0, names_in(given.same)};
   std::string text = with_diagnostics([&] { return gradient_source(origin.input, options).text; });
   return compile({{.path = "<derivative of " + name + ">", .text = std::move(text)}, std::move(origin.options)}, false);
 }

@@ -9,6 +9,7 @@
 
 #include "compiler/driver/compilation.h"
 #include "compiler/driver/symbols.h"
+#include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
 #include "compiler/sema/coverage.h"
 #include "compiler/support/deep_stack.h"
@@ -92,7 +93,25 @@ void check_results(const Signature& forward, const std::vector<std::string>& nam
   }
 }
 
+Callee merge_named(source::Unit& unit, Callee subject, const std::vector<std::string>& names) {
+  const Signature signature = gradient::signature_of(unit, subject);
+  std::vector<int> pair;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find(signature.parameters, name, &Parameter::name);
+    if (found == signature.parameters.end() || !found->is_tensor)
+      throw Error(fmt::format("{} has no tensor '{}'", signature.name, name));
+    pair.push_back(static_cast<int>(found - signature.parameters.begin()));
+  }
+  if (pair.size() != 2 || pair[0] == pair[1] || signature.parameters[pair[0]].access == Access::In)
+    throw Error(fmt::format("`same` must name a tensor that {} writes, and one other", signature.name));
+  return gradient::merged(unit, subject, pair[0], pair[1]);
+}
+
 void differentiate(source::Unit& unit, Callee subject, const GradientOptions& options, GradientSource& result) {
+  if (options.same) {
+    result.text = source::print(unit.only({merge_named(unit, subject, *options.same)}));
+    return;
+  }
   gradient::ReverseTask task{parameters_to_vary(gradient::signature_of(unit, subject), options.wrt), std::nullopt,
                              options.is_deterministic};
   if (options.is_forward_mode) {

@@ -16,6 +16,9 @@ struct GradientOptions {
   std::optional<std::vector<std::string>> of;
   bool is_forward_mode = false;
   bool is_deterministic = false;  ///< No sum's order may depend on how the GPU schedules its work.
+  /// A written tensor and another, which a call passes the same view. The text then has only what `gradient::merged`
+  /// gives for them.
+  std::optional<std::vector<std::string>> same;
 };
 
 struct GradientSource {

@@ -19,16 +19,6 @@ bool mentions_any(const Formula& formula, const std::set<int>& scalars) {
           std::ranges::any_of(formula.operands, [&](const Formula& each) { return mentions_any(each, scalars); }));
 }
 
-std::string free_name(const Signature& signature, const std::string& wanted) {
-  std::string name = wanted;
-  const auto is_taken = [&] {
-    return std::ranges::count(signature.parameters, name, &Parameter::name) > 0 ||
-           std::ranges::count(signature.dims, name, &Dimension::name) > 0;
-  };
-  for (int number = 2; is_taken(); ++number) name = wanted + std::to_string(number);
-  return name;
-}
-
 /// Gives the tensors and scalars after a parameter the numbers that they have without it.
 struct Renumbering {
   int dropped;
@@ -98,6 +88,27 @@ Callee add_to(source::Unit& unit, Definition program) {
   return {Call::Kind::Program, static_cast<int>(unit.programs.size()) - 1};
 }
 
+bool reads_old_values(const source::Unit& unit, const Definition& program, int parameter) {
+  const Parameter& tensor = program.signature.parameters[parameter];
+  if (tensor.access != Access::Out || tensor.overwritten) return false;
+  bool reads = false;
+  walk_calls(program.body, [&](const Call& call) {
+    for (size_t i = 0; !reads && i < call.operands.size(); ++i) {
+      const auto* view = std::get_if<View>(&call.operands[i]);
+      reads = view != nullptr && view->tensor == parameter && parameters_in_effect(unit, call)[i].access != Access::Out;
+    }
+  });
+  return reads;
+}
+
+std::vector<Parameter> parameters_in_effect(const source::Unit& unit, const Call& call) {
+  std::vector<Parameter> parameters = unit.parameters_of(call);
+  for (int i = 0; call.kind == Call::Kind::Program && i < std::ssize(parameters); ++i) {
+    if (reads_old_values(unit, unit.programs[call.callee], i)) parameters[i].access = Access::InOut;
+  }
+  return parameters;
+}
+
 Parameter gradient_of(const Parameter& parameter, Role::Kind kind) {
   const bool is_result = kind == Role::Kind::Result;
   return {.name = "grad_" + parameter.name + (is_result && parameter.access != Access::In ? "_before" : ""),
@@ -105,6 +116,16 @@ Parameter gradient_of(const Parameter& parameter, Role::Kind kind) {
           .access = is_result ? Access::Out : Access::In,
           .dims = parameter.dims,
           .overwritten = is_result};
+}
+
+std::string free_name(const Signature& signature, const std::string& wanted) {
+  std::string name = wanted;
+  const auto is_taken = [&] {
+    return std::ranges::count(signature.parameters, name, &Parameter::name) > 0 ||
+           std::ranges::count(signature.dims, name, &Dimension::name) > 0;
+  };
+  for (int number = 2; is_taken(); ++number) name = wanted + std::to_string(number);
+  return name;
 }
 
 int add_parameter(Signature& signature, Parameter parameter) {
@@ -173,7 +194,7 @@ std::set<int> varied_tensors(const source::Unit& unit, const Definition& program
   // A later call may reach an earlier one through a loop.
   for (size_t known = SIZE_MAX; std::exchange(known, varied.size()) != varied.size();) {
     walk_calls(program.body, [&](const Call& call) {
-      const std::vector<Parameter> parameters = unit.parameters_of(call);
+      const std::vector<Parameter> parameters = parameters_in_effect(unit, call);
       bool reads = false;
       for (size_t i = 0; i < parameters.size(); ++i) {
         const auto* view = std::get_if<View>(&call.operands[i]);

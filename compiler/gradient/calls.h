@@ -12,8 +12,14 @@ namespace tkw::gradient {
 Callee add_to(source::Unit& unit, ir::Kernel kernel);
 Callee add_to(source::Unit& unit, program::Definition program);
 
+/// Those of the callee. A program may read what it has not yet written of an `out` tensor, which here is `inout`.
+std::vector<Parameter> parameters_in_effect(const source::Unit& unit, const program::Call& call);
+/// Whether that is so of this parameter.
+bool reads_old_values(const source::Unit& unit, const program::Definition& program, int parameter);
+
 /// The parameter that holds a gradient of this one: `grad_x`, or `grad_x_before` for what a written tensor held.
 Parameter gradient_of(const Parameter& parameter, Role::Kind kind);
+std::string free_name(const Signature& signature, const std::string& wanted);
 /// Adds a parameter, under a name near its own that is free. Gives its number.
 int add_parameter(Signature& signature, Parameter parameter);
 /// Likewise.

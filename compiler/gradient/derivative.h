@@ -37,7 +37,7 @@ struct ReverseTask {
 /// What a parameter of a backward is, to parameter `index` of the forward. They come in this order.
 struct Role {
   enum class Kind : uint8_t {
-    Value,     ///< An `inout` tensor as it was before the forward ran, and anything else as it is after.
+    Value,     ///< What the forward reads as it was before that ran, and anything else as it is after.
     Incoming,  ///< The gradient of what the forward wrote.
     Result,    ///< The gradient of what the forward was given. All of it is written.
   };

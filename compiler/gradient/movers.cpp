@@ -31,13 +31,13 @@ std::vector<bool> drop_repeats(View& view, size_t rank) {
 
 }  // namespace
 
-int Movers::kernel_for(Element element, const std::vector<bool>& kept, bool adds) {
-  const auto [entry, is_new] = kernels_.try_emplace({element, kept, adds});
+int Movers::kernel_for(Element source, Element target, const std::vector<bool>& kept, bool adds) {
+  const auto [entry, is_new] = kernels_.try_emplace({source, target, kept, adds});
   if (!is_new) return entry->second;
   Kernel kernel{.name = adds ? "accumulate" : "copy"};
   Algebra b(kernel);
-  Parameter from{.name = "x", .element = element};
-  Parameter to{.name = "y", .element = element, .access = adds ? Access::InOut : Access::Out, .overwritten = !adds};
+  Parameter from{.name = "x", .element = source};
+  Parameter to{.name = "y", .element = target, .access = adds ? Access::InOut : Access::Out, .overwritten = !adds};
   for (int axis = 0; axis < std::ssize(kept); ++axis) {
     kernel.dims.add({.name = "D" + std::to_string(axis)});
     from.dims.push_back(axis);
@@ -47,19 +47,20 @@ int Movers::kernel_for(Element element, const std::vector<bool>& kept, bool adds
   const ParamId y = b.add_param(to);
   const ValueId held = adds ? b.promote(b.load(y, b.own_positions(y))) : ValueId();
   const ValueId given = b.load(x, b.own_positions(x));
-  b.write(Opcode::Store, y, adds ? b.plus(held, b.sum(b.promote(given), dims_of(from) - dims_of(to))) : given, {},
+  b.write(Opcode::Store, y,
+          adds ? b.plus(held, b.sum(b.convert(given, b.element(held)), dims_of(from) - dims_of(to))) : given, {},
           b.own_positions(y));
   return entry->second = add_to(unit_, std::move(kernel)).index;
 }
 
-Statement Movers::copy(View from, View to, Element element, size_t rank) {
-  return {Call{.callee = kernel_for(element, std::vector(rank, true), false),
-               .operands = {std::move(from), std::move(to)}}};
+Statement Movers::copy(Place from, Place to, size_t rank) {
+  const int kernel = kernel_for(from.element, to.element, std::vector(rank, true), false);
+  return {Call{.callee = kernel, .operands = {std::move(from.view), std::move(to.view)}}};
 }
 
-Statement Movers::add(View from, View to, Element element, size_t rank) {
-  const int kernel = kernel_for(element, drop_repeats(to, rank), true);
-  return {Call{.callee = kernel, .operands = {std::move(from), std::move(to)}}};
+Statement Movers::add(Place from, Place to, size_t rank) {
+  const int kernel = kernel_for(from.element, to.element, drop_repeats(to.view, rank), true);
+  return {Call{.callee = kernel, .operands = {std::move(from.view), std::move(to.view)}}};
 }
 
 }  // namespace tkw::gradient

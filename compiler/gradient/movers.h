@@ -13,16 +13,21 @@ class Movers {
  public:
   explicit Movers(source::Unit& unit) : unit_(unit) {}
 
-  program::Statement copy(program::View from, program::View to, Element element, size_t rank);
+  struct Place {
+    program::View view;
+    Element element = Element::F32;
+  };
+
+  program::Statement copy(Place from, Place to, size_t rank);
   /// Adds a tensor of that rank to a view. If the view repeats its tensor along some axes, it sums over those.
-  program::Statement add(program::View from, program::View to, Element element, size_t rank);
+  program::Statement add(Place from, Place to, size_t rank);
 
  private:
   /// `kept` says which axes of the source the target has.
-  int kernel_for(Element element, const std::vector<bool>& kept, bool adds);
+  int kernel_for(Element source, Element target, const std::vector<bool>& kept, bool adds);
 
   source::Unit& unit_;
-  std::map<std::tuple<Element, std::vector<bool>, bool>, int> kernels_;
+  std::map<std::tuple<Element, Element, std::vector<bool>, bool>, int> kernels_;
 };
 
 }  // namespace tkw::gradient

@@ -6,9 +6,11 @@
 #include <map>
 #include <utility>
 
+#include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
 #include "compiler/gradient/movers.h"
 #include "compiler/gradient/traffic.h"
+#include "compiler/sema/conversions.h"
 #include "compiler/support/limits.h"
 
 namespace tkw::gradient {
@@ -26,7 +28,7 @@ View with_steps(int tensor, const View& like) { return {tensor, like.steps}; }
 class ProgramReverser {
  public:
   ProgramReverser(source::Unit& unit, int program, const ReverseTask& task, const Sources& sources)
-      : unit_(unit), source_(unit.programs[program]), task_(task), sources_(sources) {}
+      : unit_(unit), source_(without_aliases(unit, program)), task_(task), sources_(sources) {}
 
   Definition run(std::vector<Role>& roles) {
     declare_parameters(roles);
@@ -37,6 +39,10 @@ class ProgramReverser {
     Block sweep = forward(source_.body);
     std::ranges::move(backward(source_.body), std::back_inserter(sweep));
     std::ranges::move(sweep, std::back_inserter(result_.body));
+    for (const auto& [i, result] : results_) {
+      if (is_widened(i))
+        result_.body.push_back(movers_.copy(gradient_place({i}), {{result}, tensor(i).element}, rank_of(i)));
+    }
     // A caller need not keep a result whose extents its gradient has.
     for (int i = own_ - 1; i >= 0; --i) {
       if (incoming_.contains(i) && drop_if_unused(result_, i)) roles.erase(roles.begin() + i);
@@ -59,6 +65,15 @@ class ProgramReverser {
   std::vector<Formula> shape_of(const View& view) const { return extents_of(view, tensor(view.tensor).extents); }
   View value_of(const View& view) const { return with_steps(values_.at(view.tensor), view); }
   View gradient_view(const View& view) const { return with_steps(gradients_.at(view.tensor), view); }
+  size_t rank_of(int i) const { return tensor(i).extents.size(); }
+
+  /// A long sum in a narrow type stops growing, so such a gradient is gathered in the type of its arithmetic.
+  Element gradient_type(int i) const {
+    const bool is_long = (i < own_ && !parameter(i).is_tensor) || traffic_.is_read_often(i);
+    return is_long ? sema::promoted(tensor(i).element) : tensor(i).element;
+  }
+  bool is_widened(int i) const { return bits_of(gradient_type(i)) > bits_of(tensor(i).element); }
+  Movers::Place gradient_place(const View& view) const { return {gradient_view(view), gradient_type(view.tensor)}; }
 
   /// At first the backward takes every parameter of the source, so formulas keep their meaning and every extent is
   /// known.
@@ -67,6 +82,8 @@ class ProgramReverser {
     result_.signature.name += "_backward";
     for (int i = 0; i < own_; ++i) {
       result_.signature.parameters[i].access = Access::In;
+      if (reads_old_values(unit_, source_, i))
+        result_.signature.parameters[i].name = free_name(result_.signature, parameter(i).name + "_before");
       roles.push_back({Role::Kind::Value, i});
     }
     for (const Role::Kind kind : {Role::Kind::Incoming, Role::Kind::Result}) {
@@ -74,7 +91,7 @@ class ProgramReverser {
         const bool comes_in = parameter(i).access != Access::In && is_float(parameter(i).element) &&
                               (!task_.of || task_.of->contains(parameter(i).name));
         if (kind == Role::Kind::Incoming ? !comes_in : !task_.wrt.contains(i)) continue;
-        (kind == Role::Kind::Incoming ? incoming_ : gradients_)[i] =
+        (kind == Role::Kind::Incoming ? incoming_ : results_)[i] =
             add_parameter(result_.signature, gradient_of(parameter(i), kind));
         roles.push_back({kind, i});
       }
@@ -163,14 +180,14 @@ class ProgramReverser {
   }
 
   void declare_gradient(int number, Block& block) {
-    if (!gradients_.contains(number))
-      gradients_[number] =
-          declare(result_, block, "grad_" + source_.tensor_name(number), tensor(number).element, tensor(number).extents)
-              .tensor;
-    const View gradient{gradients_.at(number)};
+    const std::string name = (is_widened(number) ? "wide_grad_" : "grad_") + source_.tensor_name(number);
+    const View gradient = results_.contains(number) && !is_widened(number)
+                              ? View{results_.at(number)}
+                              : declare(result_, block, name, gradient_type(number), tensor(number).extents);
+    gradients_[number] = gradient.tensor;
     if (incoming_.contains(number)) {
       block.push_back(
-          movers_.copy({incoming_.at(number)}, gradient, tensor(number).element, tensor(number).extents.size()));
+          movers_.copy({{incoming_.at(number)}, tensor(number).element}, gradient_place({number}), rank_of(number)));
     } else if (!has_one_reader(number)) {
       block.push_back(zeroing(gradient));
     }
@@ -189,7 +206,8 @@ class ProgramReverser {
     if (parameter(i).access != Access::In && is_touched(i)) {
       const View copy = declare(result_, result_.body, parameter(i).name, uses.element, uses.extents);
       values_[i] = copy.tensor;
-      if (!parameter(i).overwritten) result_.body.push_back(movers_.copy({i}, copy, uses.element, uses.extents.size()));
+      if (!parameter(i).overwritten)
+        result_.body.push_back(movers_.copy({{i}, uses.element}, {copy, uses.element}, rank_of(i)));
     }
     const bool stays = uses.reads.empty() &&
                        std::ranges::none_of(uses.writes, [&](Traffic::Use use) { return has_past(i, use.site); });
@@ -254,7 +272,7 @@ class ProgramReverser {
       if (view == nullptr || traffic_.lasts(view->tensor, site, is_after)) continue;
       const Element element = tensor(view->tensor).element;
       const View tape = new_tape(site, source_.tensor_name(view->tensor), element, shape_of(*view));
-      block.push_back(movers_.copy(value_of(*view), tape, element, shape_of(*view).size()));
+      block.push_back(movers_.copy({value_of(*view), element}, {tape, element}, shape_of(*view).size()));
       step.values[i] = tape;
     }
   }
@@ -274,8 +292,17 @@ class ProgramReverser {
     });
   }
 
+  /// Whether a program that is called may read this tensor through an `out` parameter. Its backward then takes what
+  /// the tensor held before, even if nothing had written that.
+  bool is_read_as_output(int number) const {
+    return std::ranges::any_of(tensor(number).reads, [&](Traffic::Use use) {
+      return unit_.parameters_of(*traffic_.sites[use.site].call)[use.operand].access == Access::Out;
+    });
+  }
+
   void run_again(size_t site, Block& block) {
     Call call = *traffic_.sites[site].call;
+    if (call.kind == Call::Kind::Clear && is_read_as_output(view_at(site, 1)->tensor)) return;
     for (Operand& operand : call.operands) {
       if (auto* view = std::get_if<View>(&operand)) *view = value_of(*view);
     }
@@ -299,10 +326,12 @@ class ProgramReverser {
       if (const auto* declaration = std::get_if<Declare>(&statement.node)) {
         // The backward may read it after its branch has ended.
         const int number = own_ + declaration->temp;
-        if (is_touched(number))
-          values_[number] = declare(result_, tensor(number).loops == 0 ? result_.body : block,
-                                    source_.tensor_name(number), tensor(number).element, declaration->extents)
-                                .tensor;
+        if (!is_touched(number)) continue;
+        Block& home = tensor(number).loops == 0 ? result_.body : block;
+        const View temp =
+            declare(result_, home, source_.tensor_name(number), tensor(number).element, declaration->extents);
+        values_[number] = temp.tensor;
+        if (is_read_as_output(number)) home.push_back(zeroing(temp));
       } else if (const auto* loop = std::get_if<Loop>(&statement.node)) {
         if (Block body = forward(loop->body); !body.empty())
           block.push_back({Loop{loop->dim, loop->step, loop->reversed, std::move(body)}});
@@ -332,11 +361,20 @@ class ProgramReverser {
     const Element element = where.parameters[i].element;
     View part = declare(result_, block, "part_of_grad_" + source_.tensor_name(view.tensor), element, shape);
     if (where.parameters[i].access == Access::In) {
-      after.push_back(movers_.add(part, gradient_view(view), element, shape.size()));
+      after.push_back(movers_.add({part, element}, gradient_place(view), shape.size()));
     } else {
-      after.insert(after.begin(), movers_.copy(part, gradient_view(view), element, shape.size()));
+      after.insert(after.begin(), movers_.copy({part, element}, gradient_place(view), shape.size()));
     }
     return part;
+  }
+
+  /// The gradient of what a call wrote, in the type that it wrote.
+  View incoming_for(const View& view, Block& block) {
+    if (!is_widened(view.tensor)) return gradient_view(view);
+    const Element element = tensor(view.tensor).element;
+    View narrow = declare(result_, block, "grad_" + source_.tensor_name(view.tensor), element, shape_of(view));
+    block.push_back(movers_.copy(gradient_place(view), {narrow, element}, shape_of(view).size()));
+    return narrow;
   }
 
   void undo(size_t site, Block& block) {
@@ -348,7 +386,7 @@ class ProgramReverser {
       for (const auto [kind, i] : step->second.reversal.roles) {
         if (kind == Role::Kind::Result) replaced.insert(i);
         call.operands.push_back(kind == Role::Kind::Value      ? step->second.values.at(i)
-                                : kind == Role::Kind::Incoming ? gradient_view(*view_at(site, i))
+                                : kind == Role::Kind::Incoming ? incoming_for(*view_at(site, i), block)
                                                                : target_for(site, i, block, after));
       }
       block.push_back({std::move(call)});
@@ -397,7 +435,8 @@ class ProgramReverser {
   // The numbers of tensors in the result, by those in the source.
   std::map<int, int> values_;
   std::map<int, int> incoming_;
-  std::map<int, int> gradients_;
+  std::map<int, int> results_;
+  std::map<int, int> gradients_;  ///< Where each is gathered.
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <map>
 #include <utility>
 
+#include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
 #include "compiler/gradient/tangents.h"
 
@@ -14,7 +15,7 @@ using namespace program;
 class ProgramTangents {
  public:
   ProgramTangents(source::Unit& unit, int program, const std::set<int>& wrt, const Sources& sources)
-      : unit_(unit), source_(unit.programs[program]), wrt_(wrt), sources_(sources) {}
+      : unit_(unit), source_(without_aliases(unit, program)), wrt_(wrt), sources_(sources) {}
 
   Definition run() {
     result_.signature = source_.signature;
@@ -49,7 +50,7 @@ class ProgramTangents {
   }
 
   void translate(const Call& source, Block& block) {
-    const std::vector<Parameter> parameters = unit_.parameters_of(source);
+    const std::vector<Parameter> parameters = parameters_in_effect(unit_, source);
     Call call = source;
     std::set<int> wrt;
     bool writes_tangent = false;

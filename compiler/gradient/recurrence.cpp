@@ -1,12 +1,14 @@
 #include "compiler/gradient/recurrence.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "compiler/derive/lift.h"
 #include "compiler/gradient/algebra.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/movers.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/sema/coverage.h"
@@ -21,9 +23,9 @@ using Kind = Formula::Kind;
 /// The scalars that a step takes last: its first position, the whole extent, and whether it is the first.
 enum Progress : uint8_t { kStart, kLength, kIsFirst, kProgressCount };
 
-bool mentions_extent(const Formula& formula, DimId dim) {
-  return formula == Formula::leaf(Kind::Extent, dim.index) ||
-         std::ranges::any_of(formula.operands, [&](const Formula& operand) { return mentions_extent(operand, dim); });
+bool mentions_extent(const Kernel& kernel, const Formula& formula, DimId dim) {
+  return (formula.kind == Kind::Extent && kernel.original(DimId(formula.index)) == dim) ||
+         std::ranges::any_of(formula.operands, [&](const Formula& each) { return mentions_extent(kernel, each, dim); });
 }
 
 bool is_position_along(const Kernel& kernel, ValueId x, DimId dim) {
@@ -54,10 +56,40 @@ OpId recurrence_of(const Kernel& kernel) {
     return !is_local(kernel, op, dim) ||
            (&op != &loop && op.code == Opcode::For && std::ranges::count(op.attributes.dims, dim) > 0);
   };
-  const auto depends = [&](const ir::Dim& other) { return other.extent && mentions_extent(*other.extent, dim); };
+  const auto depends = [&](const ir::Dim& other) {
+    return other.extent && mentions_extent(kernel, *other.extent, dim);
+  };
   const bool suits = loop.attributes.dims.size() == 1 && !kernel[dim].split && !ir::any_op(kernel, is_in_the_way) &&
                      std::ranges::none_of(kernel.dims, depends);
   return suits ? effects[0] : OpId();
+}
+
+/// Each step does again what comes before the loop, and must then not see what earlier steps wrote. So this gives those
+/// reads further parameters, for copies. It returns the original of each.
+std::map<int, int> read_from_copies(Kernel& kernel, OpId loop) {
+  std::map<ParamId, ParamId> copies;
+  for (const ParamId tensor : kernel.params.ids()) {
+    const auto writes = [&](const Op& op) { return ir::writes_global(op.code) && op.attributes.param == tensor; };
+    if (kernel[tensor].access == Access::InOut && !ir::any_op(kernel, writes))
+      kernel.params[tensor].declared.access = Access::In;
+  }
+  Algebra names(kernel);
+  const auto redirect = [&](OpId id) {
+    ParamId& tensor = kernel[id].attributes.param;
+    if (kernel[id].code != Opcode::Load || kernel[tensor].access == Access::In) return;
+    Parameter copy = kernel[tensor];
+    copy.name += "_at_first";
+    copy.access = Access::In;
+    if (!copies.contains(tensor)) copies[tensor] = names.add_param(std::move(copy));
+    tensor = copies.at(tensor);
+  };
+  for (const OpId id : kernel[kernel.body].ops) {
+    if (id == loop) break;
+    ir::walk(kernel, id, redirect);
+  }
+  std::map<int, int> originals;
+  for (const auto& [tensor, copy] : copies) originals[copy.index] = tensor.index;
+  return originals;
 }
 
 /// Makes a kernel of one step. Its parameters go on with a tensor for each `var`, and then its `Progress`.
@@ -84,7 +116,8 @@ class StepWriter {
     b_.run([&](OpId id) {
       Op& op = kernel_[id];
       if (id == loop_) return take_step(op);
-      if (op.code == Opcode::Extent && op.attributes.dims[0] == dim_) return b_.replace(op.result(), progress(kLength));
+      if (op.code == Opcode::Extent && kernel_.original(op.attributes.dims[0]) == dim_)
+        return b_.replace(op.result(), progress(kLength));
       if (op.code == Opcode::Where && b_.block == kernel_.body) return;
       if (op.code == Opcode::Position && is_position_along(kernel_, op.result(), dim_)) {
         const ValueId local = kernel_.type(op.result()).is_scalar()
@@ -104,7 +137,8 @@ class StepWriter {
       b_.keep(id);
     });
     kernel_[dim_] = {.name = kernel_[dim_].name, .loc = kernel_[dim_].loc};
-    std::erase_if(kernel_.assumptions, [&](const ir::Condition& each) { return mentions_extent(each.formula, dim_); });
+    std::erase_if(kernel_.assumptions,
+                  [&](const ir::Condition& each) { return mentions_extent(kernel_, each.formula, dim_); });
   }
 
  private:
@@ -146,7 +180,7 @@ class StepWriter {
   std::map<ValueId, ValueId> locals_;  ///< For each position along the loop, the same from the start of the step.
 };
 
-/// The call for `count` positions from `start` on. The temps of `program` are the states.
+/// The call for `count` positions from `start` on. The temps of `program` are the copies and the states.
 Statement call_for(const Definition& program, Callee step, DimId dim, const Formula& start, const Formula& count,
                    bool reversed) {
   const Signature& signature = program.signature;
@@ -184,6 +218,7 @@ std::optional<Callee> step_by_step(source::Unit& unit, int kernel) {
   const Formula size = substitute(step[dim].step_by.value_or(Formula::integer(1)), [&](const Formula& symbol) {
     return Formula::integer(step.symbols[ir::SymbolId(symbol.index)].domain.front());
   });
+  const std::map<int, int> originals = read_from_copies(step, loop);
   StepWriter(step, loop).run();
   const auto is_too_deep = [](const ir::Param& param) { return param.declared.dims.size() > limits::kRank; };
   if (std::ranges::any_of(step.params, is_too_deep) || std::holds_alternative<derive::Note>(derive::lift(step)))
@@ -194,11 +229,14 @@ std::optional<Callee> step_by_step(source::Unit& unit, int kernel) {
   sema::mark_overwritten(step);
 
   Definition program{.signature = signature_of(unit, {.index = kernel})};
+  Movers movers(unit);
   for (int i = static_cast<int>(program.signature.parameters.size()); i < step.params.size() - kProgressCount; ++i) {
     const Parameter& state = step[ParamId(i)];
     const View temp =
         declare(program, program.body, state.name, state.element, extents_of(program.signature, state.dims));
-    program.body.push_back(zeroing(temp));
+    program.body.push_back(originals.contains(i) ? movers.copy({{originals.at(i)}, state.element},
+                                                               {temp, state.element}, state.dims.size())
+                                                 : zeroing(temp));
   }
   const Formula length = Formula::leaf(Kind::Extent, dim.index);
   const Formula rest = Formula::apply(Kind::Mod, {length, size});

@@ -37,6 +37,8 @@ class Traffic {
   bool lasts(int tensor, size_t site, bool is_after) const;
   /// Whether no call can have written the tensor before this one.
   bool is_first_write(int tensor, size_t site) const;
+  /// Whether calls may take one element of the tensor as an input more than twice.
+  bool is_read_often(int tensor) const;
 
   std::vector<Site> sites;  ///< In program order.
   std::map<const program::Call*, size_t> numbers;

@@ -140,6 +140,7 @@ BODIES = {
     "chunks": "for M reversed { temp t: f32[M, N]; normalise(y, t); blend(t, y); normalise(t, z); }",
     "branches": "z = y; for L { if @L % 2 == 0 { blend(x, z); } else { temp t: f32[M, N] = z; twice(t, y); } }",
     "views": "z = 1; blend(view(row, M, N), z); blend(split(x[L: 1], N, H, TWO)[TWO: 1], y[N: N - 1 - @H]);",
+    "partly": "positive(y, z); blend(z, y); blend(z, z);",
     "overwritten": "temp t: f32[M, N] = y; blend(t, y); normalise(x[L: 0], t); positive(y, t); z = t; t = 0;",
 }
 

@@ -173,12 +173,18 @@ class GradientChecker {
     return named;
   }
 
+  const Value& given_as(const std::string& name) const {
+    return given_[std::ranges::find(signature_.parameters, name, &Parameter::name) - signature_.parameters.begin()];
+  }
+
   Values backward(const std::string& device) const {
     const std::map<std::string, Value> known = forward(device);
     const std::vector<Parameter>& parameters = backward_.signature().parameters;
     Values values;
-    while (values.size() + incoming_.size() + directions_.size() < parameters.size())
-      values.push_back(known.at(parameters[values.size()].name));
+    while (values.size() + incoming_.size() + directions_.size() < parameters.size()) {
+      const std::string& name = parameters[values.size()].name;
+      values.push_back(known.contains(name) ? known.at(name) : given_as(name.substr(0, name.rfind("_before"))));
+    }
     for (const auto& each : incoming_) values.push_back(each.second);
     for (const auto& each : directions_) {
       values.push_back(zeros(parameters[values.size()], shape_of(each.first)));

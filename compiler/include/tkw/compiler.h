@@ -49,6 +49,9 @@ typedef struct tkw_gradient_options {
   uint64_t flags;
   const char* wrt; /* Names with commas between, as `--wrt` takes them; NULL for the default. */
   const char* of;  /* Likewise, as `--of`. */
+  /* For a call that passes one view twice: a written tensor's name, a comma and the other's. The module then has no
+   * derivative, but `NAME_merged`, which lacks the second and is what to differentiate; or `NAME`, if that will do. */
+  const char* same;
 } tkw_gradient_options;
 
 /* Compiles the source that `tkwc grad` prints for a kernel or program, just in time and with the options of its module,

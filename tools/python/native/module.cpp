@@ -160,6 +160,15 @@ std::string code_for(const PythonKernel& self, const nb::args& values) {
   return text;
 }
 
+/// Raises what a launch would say of the arguments.
+void check_arguments(const PythonKernel& self, const nb::args& values) {
+  Call call(self.kernel, values, nb::kwargs());
+  read_all(call);
+  const nb::gil_scoped_release unlocked;
+  size_t unused = 0;
+  check(tkw_workspace_size(self.kernel.get(), call.arguments(), call.count(), &unused));
+}
+
 nb::object ptx_of(nb::pointer_and_handle<PythonKernel> self, const nb::args& positional, const nb::kwargs& named) {
   return nb::module_::import_("tkw._calls").attr("ptx")(self.h, Call(self.p->kernel, positional, named).values());
 }
@@ -246,6 +255,10 @@ Module derivative_of(const PythonKernel& self, const std::string& wrt, const std
   return differentiate(self.kernel, options);
 }
 
+Module merge(const PythonKernel& self, const std::string& same) {
+  return differentiate(self.kernel, {.same = same.c_str()});
+}
+
 /// Also shows the module's warnings so far.
 nb::list kernels_of(const Module& module) {
   const auto warnings = std::make_shared<Warnings>(Warnings{module});
@@ -288,6 +301,8 @@ void define(nb::module_& native) {
            nb::arg("candidates"), nb::arg("record").none(), nb::arg("progress").none())
       .def("_differentiate", derivative_of, nb::arg("wrt"), nb::arg("of").none(), nb::arg("forward_mode"),
            nb::arg("deterministic"), Unlocked())
+      .def("_merge", merge, Unlocked())
+      .def("_check", check_arguments)
       .def("_place", place)
       .def("_code", code_for)
       .def("_shape", shape_of);

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
+from tkw._aliases import base_of, check_overlaps, shares_storage, without_aliases
 from tkw._calls import as_returned, as_tuple, launch, refuse
 from tkw._derivable import Derivable, is_written, written
 from tkw._errors import Error
-from tkw._function import Plan, is_transformed, may_have_tangent, requires_grad
+from tkw._function import Plan, is_differentiable, is_transformed, may_have_tangent, requires_grad
 from tkw._native import Kernel
 from tkw._operator import is_real
 
@@ -32,10 +33,6 @@ class NoDerivative(torch.autograd.Function):
         raise Error(f"{ctx.reason}\n{ADVICE}")
 
 
-def base_of(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor._base is None else tensor._base
-
-
 def is_trained_leaf(value: Any) -> bool:
     """Whether gradients end at this tensor, or at the one that it is a view of."""
     return isinstance(value, torch.Tensor) and base_of(value).requires_grad and base_of(value).is_leaf
@@ -56,7 +53,7 @@ class History:
         for parameter, tensor in zip(kernel.parameters, values, strict=True):
             if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
                 continue
-            if parameter.access != "out" and tensor.requires_grad:
+            if is_differentiable(parameter) and tensor.requires_grad:
                 self.sources.append(tensor)
             if is_written(parameter) and is_trained_leaf(tensor):
                 leaves.append(parameter)
@@ -94,12 +91,11 @@ def on_copies(plan: Plan, values: Sequence[Any]) -> Any:
     """Autograd differentiates only what changes nothing. So the kernel writes new tensors, which are assigned back."""
     kernel = plan.source.kernel
     targets = written(kernel, values)
-    changed = [base_of(target) for target in targets if target is not None]
     inputs = []
     for parameter, value in zip(kernel.parameters, values, strict=True):
         if isinstance(value, torch.Tensor) and parameter.overwritten:
             inputs.append(value.detach())
-        elif isinstance(value, torch.Tensor) and any(base_of(value) is base for base in changed):
+        elif any(shares_storage(value, target) for target in targets):
             inputs.append(value.clone())
         else:
             inputs.append(value)
@@ -118,10 +114,17 @@ def record(source: Derivable, values: Sequence[Any], in_place: Callable[[], Any]
         return in_place()
     if obstacle := obstacle_in(kernel, values):
         reason = f"{kernel.name} has no derivative here, since {obstacle}"
-    elif (plan := Plan.for_call(source, values)).refusal is None or source.recipe or any(map(is_transformed, values)):
-        return on_copies(plan, values)
     else:
-        reason = plan.refusal
+        check_overlaps(kernel, values)
+        try:
+            source, distinct = without_aliases(source, values)
+        except Error as error:
+            reason = str(error)
+        else:
+            plan = Plan.for_call(source, distinct)
+            if plan.refusal is None or source.recipe or any(map(is_transformed, values)):
+                return on_copies(plan, distinct)
+            reason = plan.refusal
     history = History(kernel, values, reason)
     returned = in_place()
     history.record(() if returned is None else as_tuple(returned))

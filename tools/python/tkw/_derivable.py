@@ -22,18 +22,22 @@ class Step(NamedTuple):
     """From a kernel to one of those that `tkwc grad` prints for it."""
 
     suffix: str
-    """ "forward", "backward" or "tangent"."""
+    """ "forward", "backward", "tangent" or "merged"."""
     wrt: str
+    """For "merged", the two tensors that are the same view."""
     of: str | None = None
     deterministic: bool = False
 
 
 def derive(kernel: Kernel, step: Step) -> Kernel:
-    """Raises an `Error` if there is no derivative. A forward that saves nothing is the kernel itself."""
-    request = step.wrt, step.of, step.suffix == "tangent", step.deterministic
+    """Raises an `Error` if there is no derivative. A forward or a merger that is not needed is the kernel itself."""
+    merges = step.suffix == "merged"
+    options = step.wrt, step.of, step.suffix == "tangent", step.deterministic
+    request = merges, *options
     if request not in kernel._derivatives:
         try:
-            kernel._derivatives[request] = {each.name: each for each in kernel._differentiate(*request).kernels()}
+            module = kernel._merge(step.wrt) if merges else kernel._differentiate(*options)
+            kernel._derivatives[request] = {each.name: each for each in module.kernels()}
         except Error as error:
             kernel._derivatives[request] = str(error).rstrip()
     found = kernel._derivatives[request]

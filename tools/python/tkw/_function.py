@@ -37,6 +37,11 @@ def is_differentiable(parameter: Parameter) -> bool:
     return is_real(parameter) and not (parameter.access == "out" and parameter.overwritten)
 
 
+def before(name: str) -> str:
+    """What stands for the old values of an `out` tensor, which a program may read. No parameter has this name."""
+    return f"{name} before"
+
+
 def materialised(gradient: torch.Tensor) -> torch.Tensor:
     """Autograd likes to pass one repeated element, which a kernel could not load in vectors."""
     return gradient.resolve_neg().contiguous() if 0 in gradient.stride() or gradient.is_neg() else gradient
@@ -75,7 +80,9 @@ class Plan:
         chosen = None if list(of) == self.own_floats else ",".join(of)
         deterministic = torch.are_deterministic_algorithms_enabled()
         backward = self.source.derive(Step("backward", ",".join(self.wrt), chosen, deterministic))
-        return backward, [each.name for each in backward.kernel.parameters[: -len(of) - len(self.wrt)]]
+        own = {each.name for each in self.forward.kernel.parameters}
+        names = [each.name for each in backward.kernel.parameters[: -len(of) - len(self.wrt)]]
+        return backward, [name if name in own else before(name.rpartition("_before")[0]) for name in names]
 
     def apply(self, values: Sequence[Any]) -> list[torch.Tensor]:
         """Gives what the source writes."""
@@ -117,7 +124,11 @@ class Launch(torch.autograd.Function):
             for each in parameters
             if each.access == "scalar" and isinstance(known[each.name], torch.Tensor)
         }
-        known |= {each.name: x for each, x in zip(plan.results, output, strict=True) if each.access == "out"}
+        for each, x in zip(plan.results, output, strict=True):
+            if before(each.name) in needed:
+                known[before(each.name)] = torch.zeros_like(x) if known[each.name] is None else known[each.name]
+            if each.access == "out":
+                known[each.name] = x
         ctx.kept = [name for name, value in known.items() if name in needed and isinstance(value, torch.Tensor)]
         ctx.save_for_backward(*(known[name] for name in ctx.kept))
 

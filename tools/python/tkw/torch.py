@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from tkw._aliases import check_overlaps, same_views
 from tkw._autograd import record
 from tkw._calls import Parameter, as_returned, as_tuple
 from tkw._derivable import OPERATORS, Derivable, derived_operator
@@ -98,6 +99,11 @@ def _register_mutating(name: str, kernel: Kernel, backward: Kernel) -> Any:
         for state in states:
             if given[state.name].requires_grad and GRADIENT + state.name not in gradients:
                 raise _missing_gradient(state, backward)
+        arguments = [given.get(parameter.name) for parameter in kernel.parameters]
+        check_overlaps(kernel, arguments)
+        for pair in same_views(kernel, arguments):
+            first, second = (kernel.parameters[i].name for i in pair)
+            raise ArgumentError(f"'{first}' and '{second}' share memory, of which {backward.name} knows nothing")
         results = as_tuple(functional.op(*values))
         for state, changed in zip(states, results[len(outputs) :], strict=True):
             given[state.name].copy_(changed if GRADIENT + state.name in gradients else changed.detach())
