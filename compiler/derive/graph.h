@@ -27,7 +27,7 @@ bool is_unconstrained(const Kernel& kernel);
 bool is_partly_constrained(const Kernel& kernel);
 
 /// What in such a kernel shows how workgroups run it, so that it must stay as written.
-std::optional<Note> obstacle_in(const Kernel& kernel);
+std::optional<Note> obstacle_in(const Kernel& kernel, bool allows_ragged = false);
 
 /// Turns branches into selections and masks.
 void remove_branches(Kernel& kernel);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/derive/folds.h"
+#include "compiler/derive/padding.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
@@ -67,7 +68,8 @@ class Lifter {
   Lifter(Kernel& kernel, const Proofs& proofs) : kernel_(kernel), proofs_(proofs), b_(kernel) {
     for (const DimId dim : kernel.dims.ids()) {
       if (is_unit(kernel, dim)) units_.insert(dim);
-      if (kernel[dim].split && !kernel[dim].stepped) around_.insert(dim);
+      const bool may_not_run = !kernel[dim].stepped || (kernel[dim].ragged && !kernel[dim].split_into);
+      if (kernel[dim].split && may_not_run) around_.insert(dim);
     }
   }
 
@@ -79,8 +81,16 @@ class Lifter {
       if (op.code == Opcode::Symbol)
         return b_.replace(op.result(), b_.i64(kernel_.symbols[op.attributes.symbol].domain[0]));
       if (const ValueId same = without_empty_state(op)) return b_.replace(op.result(), same);
-      ir::has_effect(op) ? repeat_as_before(id) : add_unit_dims(id);
+      if (op.code == Opcode::Ragged) return padding_.open(op);
+      if (op.code == Opcode::Extent && padding_.pads(op.attributes.dims[0]))
+        return b_.replace(op.result(), padding_.extent(op.attributes.dims[0]));
+      if (ir::has_effect(op)) repeat_as_before(id);
+      padding_.mask_operands(kernel_[id]);
+      if (!ir::has_effect(op)) add_unit_dims(id);
       b_.keep(id);
+      for (size_t i = 0; i < op.results.size(); ++i) {
+        if (const ValueId x = padding_.masked_result(op, i); x != op.results[i]) b_.replace(op.results[i], x);
+      }
     });
   }
 
@@ -88,7 +98,7 @@ class Lifter {
   ValueId has_positions(DimSet dims) {
     ValueId all = b_.boolean(true);
     for (const DimId dim : dims)
-      all = b_.apply(Opcode::And, {all, b_.apply(Opcode::Lt, {b_.i64(0), b_.leaf(Opcode::Extent, dim)})});
+      all = b_.apply(Opcode::And, {all, b_.apply(Opcode::Lt, {b_.i64(0), padding_.extent(dim)})});
     return all;
   }
 
@@ -127,7 +137,7 @@ class Lifter {
         result = b_.apply(Opcode::Select, {has_positions(tiled), result, firsts[i]});
       if (is_fold && !units.empty()) {
         const Opcode combiner = merges.at(all[i].result).combiner;
-        result = fold(combiner, result, units);
+        result = fold(combiner, padding_.masked(result, units, combiner), units);
         if (!is_identity(starts[i], combiner)) result = b_.apply(combiner, {starts[i], result});
       }
       b_.replace(all[i].result, result);
@@ -213,6 +223,7 @@ class Lifter {
   Kernel& kernel_;
   const Proofs& proofs_;
   ir::Rewriter b_;
+  Padding padding_{b_};
   DimSet units_;
   DimSet around_;            ///< What the workgroups, and the loops around the operation in hand, go through.
   std::set<ValueId> empty_;  ///< Folds that nothing has gone into.
@@ -238,8 +249,8 @@ void remove_constraints(Kernel& kernel) {
 
 }  // namespace
 
-std::variant<Kernel, Note> lift(Kernel kernel) {
-  if (const std::optional<Note> obstacle = obstacle_in(kernel)) return *obstacle;
+std::variant<Kernel, Note> lift(Kernel kernel, bool pads) {
+  if (const std::optional<Note> obstacle = obstacle_in(kernel, pads)) return *obstacle;
   Proofs proofs;
   for (const DimId dim : kernel.dims.ids()) {
     if (kernel[dim].split || kernel[dim].stepped) proofs[dim] = sema::invariance_along(kernel, dim);

@@ -15,6 +15,8 @@ namespace tkw::derive {
 ///     var acc: f32[M, N] = 0;
 ///     for K { acc = mma(a, b, acc); }      becomes      c = dot(a, b, K);
 ///     c = acc;
-std::variant<Kernel, Note> lift(Kernel kernel);
+///
+/// If it `pads`, a ragged dimension is no obstacle, and gets the extent of its limit.
+std::variant<Kernel, Note> lift(Kernel kernel, bool pads = false);
 
 }  // namespace tkw::derive

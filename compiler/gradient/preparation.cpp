@@ -21,7 +21,7 @@ namespace {
 constexpr const char* kWriteItYourself = "write it as plain maths, or give it a backward kernel of its own";
 
 Kernel without_cuts(const Kernel& source) {
-  std::variant<Kernel, derive::Note> lifted = derive::lift(source);
+  std::variant<Kernel, derive::Note> lifted = derive::lift(source, /*pads=*/true);
   if (const auto* obstacle = std::get_if<derive::Note>(&lifted))
     throw Refusal{obstacle->loc,
                   fmt::format("the derivative of `{}` cannot be derived, since {}", source.name, obstacle->text),

@@ -19,7 +19,15 @@ Storage::Storage(Algebra& b) : b_(b) {
       shape.dims |= b.dims(index);
     }
     // A window has more dimensions than its tensor, and holds each element many times.
-    if (shape.order.size() <= ir::indices_of(op).size()) shapes_.push_back(std::move(shape));
+    if (shape.order.size() <= ir::indices_of(op).size()) {
+      shapes_.push_back(std::move(shape));
+    } else if (op.code == Opcode::Store && shape.order.size() == ir::indices_of(op).size() + 1) {
+      // Packed rows are written through one. There is still room for a number for each row.
+      shape.dims = shape.dims - DimSet{shape.order.back()};
+      shape.order.pop_back();
+      shape.is_written = false;
+      shapes_.push_back(std::move(shape));
+    }
   }
 }
 

@@ -48,6 +48,24 @@ def test_the_two_modes_agree_on_an_example(ref, name):
     assert ref.output.startswith("ok: the derivatives of ")
 
 
+STARTS = np.array([0, 5, 5, 8], np.int32)
+PAGES = {"pages": np.array([[4, 1], [0, 2], [3, 0]], np.int32), "lengths": np.array([7, 0, 3], np.int32)}
+HEADS = {"QUERY": 9, "H": 4, "HK": 2, "D": 8, "E": 8}
+RAGGED = {
+    "attention/paged_prefill": (HEADS | {"PAGE": 5, "ROW": 4}, PAGES | {"starts": STARTS, "scale": 0.3, "longest": 6}),
+    "gemm/grouped_gemm": ({"R": 9, "G": 3, "N": 12, "K": 16}, {"offsets": STARTS}),
+    "experts/expert_swiglu": ({"R": 9, "E": 3, "N": 12, "K": 16}, {"offsets": STARTS}),
+}
+
+
+@pytest.mark.parametrize("name", RAGGED)
+def test_the_two_modes_agree_on_a_ragged_example(ref, name):
+    sizes, given = RAGGED[name]
+    flags = ["--grad", "--kernel", name.partition("/")[2]]
+    ref.check(EXAMPLES / f"{name}.tkw", sizes=sizes, flags=flags, **given)
+    assert ref.output.startswith("ok: the derivatives of ")
+
+
 def test_rows_and_columns_on_a_device(tmp_path):
     """There are more rows than shares of them, and the last share is short."""
     sim = Device("sim", "sm_90a", tmp_path)

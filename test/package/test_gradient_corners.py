@@ -1,4 +1,4 @@
-"""Derived gradients where memory is shared or partly written, factors are zero, or sums are long."""
+"""Derived gradients where memory is shared or partly written, factors are zero, extents are ragged or sums are long."""
 
 import functools
 import importlib
@@ -39,6 +39,22 @@ kernel twin(x: f64[N], out y: f64[N]) {
   assume J > 2;
   var c: f64 = 1;
   for N { y = c * x / J; c = c * amax(x, N); }
+}
+
+kernel ragged(x: f64[B, L], lengths: i32[B], out y: f64[B, L], out z: f64[B]) {
+  dim N = lengths upto L;
+  workgroup B;
+  let v = x[L: @N] + 1;
+  y[L: @N] = cumsum(v, N) * v[N: @N + 1];
+  z = v[N: argmin(v, N)] + prod(v, N) * N;
+}
+kernel ragged_steps(x: f64[B, L], lengths: i32[B], inout y: f64[B]) {
+  dim M = lengths upto L, N = M - 1 upto L;
+  workgroup B, M;
+  tile N;
+  var total = x[L: 0];
+  for N { total += x[L: @N] * x[L: @M] + 1; }
+  atomic y += total;
 }
 
 kernel running(x: f64[N], out y: f64[N]) { y = cumprod(x, N); }
@@ -136,6 +152,12 @@ def test_sharing_that_has_no_derivative(module):
 def test_steps_see_the_whole_kernel_as_it_began(module):
     assert_follows_the_launch(module.reread, X, W[0])
     assert_follows_the_launch(module.twin, doubles(1, 2, 3, 4, 5))
+
+
+def test_ragged_dimensions(module):
+    x, lengths = torch.stack([X, W, X + W, X * W]), torch.tensor([2, 0, 7, 1], dtype=torch.int32)
+    assert_follows_the_launch(lambda x: module.ragged(x, lengths), x)
+    assert_follows_the_launch(lambda x, y: module.ragged_steps(x, lengths, y), x, x[:, 0])
 
 
 def running_product(x):

@@ -286,6 +286,22 @@ def test_a_recurrence_in_chunks(root, device):
     assert_same_gradients(lambda q, k, v, rate: kernel(q, k, v, rate.square()), theirs, inputs)
 
 
+def test_packed_sequences(root, device):
+    """One has no keys, and the last rows belong to none."""
+    (kernel,) = tkw.load(root / "dsl-examples/attention/packed.tkw", T="f32")
+    starts = [torch.tensor(each, dtype=torch.int32, device=device) for each in ([0, 3, 4, 6], [0, 2, 2, 7])]
+
+    def ours(*tensors):
+        q, k, v = (functional.pad(x, (0, 0, 0, 1), value=torch.nan)[:, None] for x in tensors)
+        return kernel(q, k, v, *starts, scale=0.5, longest=4)[:-1, 0]
+
+    def theirs(q, k, v):
+        parts = zip(q.split([3, 1, 2]), k.split([2, 0, 5]), v.split([2, 0, 5]), strict=True)
+        return torch.cat([(q @ k.T * 0.5).softmax(-1) @ v for q, k, v in parts])
+
+    assert_same_gradients(ours, theirs, draw(device, (6, 4), (7, 4), (7, 3)))
+
+
 def test_the_source_is_taken_as_it_was_loaded(tmp_path, device):
     (tmp_path / "f.tkw").write_text("fn f(x) { return 3 * x; }")
     (tmp_path / "k.tkw").write_text('import "f.tkw"; kernel k(x: f32[N], out y: f32[N]) { y = f(x); }')
