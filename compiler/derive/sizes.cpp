@@ -25,6 +25,13 @@ constexpr int64_t kLeastSide = 64;
 
 int64_t padded(int64_t extent) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent))); }
 
+/// A power of two that divides `extent`, if some is a whole group of rows, and otherwise one that covers it.
+int64_t short_part(int64_t extent) {
+  constexpr int64_t kRowGroup = 8;
+  const int64_t divisor = extent & -extent;
+  return divisor >= kRowGroup ? divisor : padded(extent);
+}
+
 int64_t least(const Sizes& sizes) { return std::ranges::min(sizes); }
 int64_t most(const Sizes& sizes) { return std::ranges::max(sizes); }
 
@@ -107,11 +114,11 @@ class Sizer {
     for (const DimId dim : freedom_.order) {
       if (!(side & open_).contains(dim)) continue;
       const int64_t taken = kAny / room_in(side, kAny);
-      const int64_t all = padded(extents_.likely[dim.index]);
+      const int64_t part = short_part(extents_.likely[dim.index]);
       if (taken >= sizes[0]) {
         set(dim, {1});
-      } else if ((side & open_).size() > 1 && all <= std::min(kLeastSide, sizes[0]) / taken) {
-        set(dim, {all});
+      } else if ((side & open_).size() > 1 && part <= std::min(kLeastSide, sizes[0]) / taken) {
+        set(dim, {part});
       } else {
         set(dim, divided(sizes, taken));
       }
