@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kRowInBlock = 32768;
 /// A row that is read once gains nothing by being whole, once it fills a tile.
 constexpr int64_t kFullRow = 4096;
+/// Each step of `topk` takes long, but its tile must fit shared memory several times.
+constexpr int64_t kRankedRow = 16384;
 /// A tile has many columns, so that it reads whole sectors, and so each must be shorter than a row.
 constexpr int64_t kLongestColumn = 1024;
 /// A shorter extent would leave much of any tile empty.
@@ -61,6 +63,8 @@ class WholeDims {
       const bool is_row = whole.contains(inner & neighbours) && !is_outer_product(freedom_, dim);
       if (freedom_.independent.contains(dim)) {
         if (is_row && !inner.contains(neighbours)) keep_within(dim, kShortExtent);
+      } else if (freedom_.ranked.contains(dim) && is_row) {
+        keep_within(dim, kRankedRow);
       } else if (freedom_.revisited.contains(dim)) {
         keep_within(dim, is_row ? kRowInBlock * target.max_cluster / rows_read(dim) : kLongestColumn);
       } else if (is_row) {
@@ -146,6 +150,9 @@ bool is_modest(const Freedom& freedom, std::span<const int64_t> extents, const T
   for (const auto& [dim, size] : freedom.given) sizes[dim.index] = size;
   // The author may know better, so this is all that the registers could hold.
   const int64_t most = freedom.products.empty() ? 2 * kRowInBlock * target.max_cluster : kWidestSide * kWidestSide;
+  for (const DimId dim : freedom.ranked) {
+    if (sizes[dim.index] > kRankedRow) return false;
+  }
   return std::ranges::all_of(freedom.tiles,
                              [&](DimSet tile) { return volume_of(tile, sizes) <= static_cast<double>(most); });
 }

@@ -5,6 +5,7 @@
 namespace tkw::derive {
 
 DimSet folded_dims(const Kernel& graph, const Op& op) {
+  if (op.code == Opcode::TopK) return {op.attributes.dims[0]};
   const bool folds = op.code == Opcode::Reduce || op.code == Opcode::ArgReduce || op.code == Opcode::Mma;
   return folds ? graph.type(op.operands[0]).dims - graph.type(op.result()).dims : DimSet{};
 }

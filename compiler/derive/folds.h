@@ -7,7 +7,8 @@
 
 namespace tkw::derive {
 
-/// A *fold* is a reduction or a product. These are the dimensions that it removes; none for any other operation.
+/// A *fold* is a reduction, a ranking or a product. These are the dimensions that it removes; none for any other
+/// operation.
 DimSet folded_dims(const Kernel& graph, const Op& op);
 /// The same, or the dimension of a scan: those along which one element of the result depends on many.
 DimSet crossed_dims(const Kernel& graph, const Op& op);

@@ -58,10 +58,12 @@ void hold_for_operations(const Kernel& graph, Freedom& freedom) {
   }
   for (const OpId id : graph[graph.body].ops) {
     const Op& op = graph[id];
-    if (op.code != Opcode::TopK && op.code != Opcode::Gather) continue;
-    for (const DimId dim : op.attributes.dims)
-      hold(freedom, {dim}, op.loc,
-           op.code == Opcode::TopK ? "`topk` needs all of it" : "a tile is subscripted along it");
+    if (op.code == Opcode::TopK) {
+      freedom.ranked.insert(op.attributes.dims[0]);
+      hold(freedom, {op.attributes.dims[1]}, op.loc, "the results of `topk` lie along it");
+    }
+    if (op.code != Opcode::Gather) continue;
+    for (const DimId dim : op.attributes.dims) hold(freedom, {dim}, op.loc, "a tile is subscripted along it");
   }
 }
 

@@ -29,6 +29,7 @@ struct Freedom {
 
   std::map<DimId, Note> held;  ///< These must stay whole, and why.
   DimSet crossed;              ///< By a fold or a scan.
+  DimSet ranked;               ///< By `topk`.
   DimSet written;              ///< By some effect.
   DimSet independent;          ///< Every effect has them and nothing crosses them, so workgroups may share them.
   DimSet revisited;            ///< Something along them needs the result of a fold over them.

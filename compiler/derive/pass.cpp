@@ -34,6 +34,7 @@ class Pass {
     const Op& op = graph_[fold];
     const ir::Type type = to_.type_of(op.result());
     ir::Builder b = builder_in(kernel_, inner_, op.loc);
+    if (op.code == Opcode::TopK) return write_top_step(op);
     if (op.code == Opcode::ArgReduce) {
       const ValueId x = to_.value(op.operands[0], inner_);
       ir::Builder before = builder_in(kernel_, outer_, op.loc);
@@ -65,6 +66,25 @@ class Pass {
 
  private:
   State carry_in(ValueId initial) { return carry(kernel_, inner_, outer_, initial); }
+
+  /// Each step goes on from the results of the one before.
+  void write_top_step(const Op& op) {
+    std::vector<ValueId> operands = {to_.value(op.operands[0], inner_),
+                                     to_.value(op.operands[ir::kMaskOperand], inner_)};
+    std::vector<ir::Type> types;
+    std::vector<State> states;
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      const ValueId first = to_.value(op.operands[ir::kEarlierOperand + i], outer_);
+      const DimSet dims = types.emplace_back(to_.type_of(op.results[i])).dims;
+      operands.push_back(
+          states.emplace_back(carry_in(builder_in(kernel_, outer_, op.loc).broadcast(first, dims))).before);
+    }
+    const OpId step = builder_in(kernel_, inner_, op.loc).add(op.code, std::move(operands), types, op.attributes);
+    for (size_t i = 0; i < states.size(); ++i) {
+      inner_.yields[states[i].slot] = to_.named(kernel_[step].results[i], op.results[i]);
+      results[op.results[i]] = states[i].result;
+    }
+  }
 
   /// That of `fold`, if its maximum runs in this pass. The terms then find the running base.
   const Rescaling* running_rescaling(OpId fold) {

@@ -115,6 +115,9 @@ std::set<ValueId> varied_values(const Kernel& graph, std::set<ParamId> wrt) {
       depends = false;
       for (size_t i = 1; i < op.operands.size(); i += 2) depends = depends || is_varied(op.operands[i]);
     }
+    if (op.code == Opcode::TopK && has_earlier_results(graph, op))
+      throw Refusal{op.loc, "a `topk` that goes on from earlier results has no derivative",
+                    "take one `topk` of the whole dimension, whose loop is then derived"};
     if (op.code == Opcode::Load || op.code == Opcode::Scalar) depends = depends || wrt.contains(op.attributes.param);
     if (ir::writes_global(op.code) && is_varied(op.operands[ir::kDataOperand])) wrt.insert(op.attributes.param);
     const auto is_bits = [&](ValueId x) { return is_varied(x) && is_integer(graph.type(x).element); };

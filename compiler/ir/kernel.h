@@ -211,6 +211,11 @@ inline bool fills_slot(const Kernel& kernel, const Op& op) {
 /// The value of a `Constant`, also behind a `Broadcast`.
 std::optional<Number> constant_of(const Kernel& kernel, ValueId value);
 
+/// Whether a `TopK` may go on from anything.
+inline bool has_earlier_results(const Kernel& kernel, const Op& top) {
+  return constant_of(kernel, top.operands[kEarlierOperand + 1]) != Number(int64_t{-1});
+}
+
 /// What callers see, given a value for each `tune` symbol.
 Signature signature_of(const Kernel& kernel, std::span<const int64_t> symbols);
 

@@ -197,6 +197,9 @@ inline std::span<const ValueId> term_masks_of(const Op& op) {
   return has_masks ? std::span(op.operands).subspan(kFirstTermMaskOperand) : std::span<const ValueId>();
 }
 
+/// The values that a `TopK` goes on from. Their positions follow.
+inline constexpr int kEarlierOperand = 2;
+
 /// The operands of a `Loop` that precede its initial values.
 inline constexpr int kLoopBounds = 3;
 

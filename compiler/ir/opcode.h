@@ -75,7 +75,8 @@ enum class Opcode : uint8_t {
   // Across a tile. Reductions and scans take the arithmetic types, and booleans for `And` and `Or`.
   Reduce,     ///< (x) by `combiner` over `dims`.
   ArgReduce,  ///< (x, mask) by `combiner`, `Max` or `Min`, over `dims[0]`: the i64 position, or -1.
-  TopK,       ///< (x, mask) over `dims[0]`, to (values, i64 positions) over `dims[1]`.
+  TopK,       ///< (x, mask, values, i64 positions) over `dims[0]`, to (values, positions) over `dims[1]`. It chooses
+              ///< among `x` and those earlier results, of which the ones with a negative position are empty.
   Scan,       ///< (x) by `combiner` along `dims[0]`, inclusive.
   Mma,        ///< (a, b, acc): sums over the dimensions that `a` and `b` share and `acc` lacks; `product`. It may go on
               ///< with a scalar and *term masks*. Where one is false the terms are left out, and `a` or `b` is zero,

@@ -162,7 +162,7 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::WithDerivative, "with_derivative", Elementwise, kAny, kPure, kOnFloats, 0, kInSource},
     {Opcode::Reduce, "reduce", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
     {Opcode::ArgReduce, "arg_reduce", AcrossTile, 2, kPure, 0, kDims | kCombiner, kInSource},
-    {Opcode::TopK, "topk", AcrossTile, 2, kPure, 0, kDims, kInSource},
+    {Opcode::TopK, "topk", AcrossTile, 4, kPure, 0, kDims, kInSource},
     {Opcode::Scan, "scan", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
     {Opcode::Mma, "mma", AcrossTile, kAny, kReadsShared, 0, kProduct | kBuffer, kAlways},
     {Opcode::Gather, "gather", AcrossTile, kAny, kPure, 0, kDims, kUntilLayouts},

@@ -152,7 +152,7 @@ class Rules {
   void check_reduction() const {
     const bool is_topk = op_.code == Opcode::TopK;
     const bool is_ranking = is_topk || op_.code == Opcode::ArgReduce;
-    arity(is_ranking ? 2 : 1, is_topk ? 2 : 1, op_.code == Opcode::Reduce ? kAny : is_topk ? 2 : 1);
+    arity(is_topk ? 4 : is_ranking ? 2 : 1, is_topk ? 2 : 1, op_.code == Opcode::Reduce ? kAny : is_topk ? 2 : 1);
     check_combiner(operand(0).element);
     DimSet over;
     for (const DimId dim : std::span(attributes_.dims).first(is_topk ? 1 : attributes_.dims.size())) over.insert(dim);
@@ -164,6 +164,12 @@ class Rules {
     if (!is_ranking) return;
     expect(operand(1).element == Element::Bool, "must have a boolean mask");
     expect(kernel_.type(op_.results.back()) == Type{Element::I64, dims}, "must give i64 positions");
+    if (!is_topk) return;
+    const Type values = operand(kEarlierOperand);
+    const Type positions = operand(kEarlierOperand + 1);
+    expect(values.element == operand(0).element && positions.element == Element::I64 &&
+               dims.contains(values.dims | positions.dims),
+           "must have earlier results like its own");
   }
 
   void check_product() const {

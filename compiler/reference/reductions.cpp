@@ -28,13 +28,19 @@ class Accumulator {
   Cell total_;
 };
 
-/// Whether element `i` of `row` ranks before element `j`: NaN wins, then the value, then the lowest position.
+struct Candidate {
+  Cell value;
+  int64_t position = 0;
+};
+
+/// NaN wins, then the value, then the lowest position.
 template <typename T>
-bool ranks_before(const Cell* row, size_t i, size_t j, bool largest_first) {
-  const T a = row[i].as<T>();
-  const T b = row[j].as<T>();
-  if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && (!std::isnan(b) || i < j);
-  return a == b ? i < j : (a > b) == largest_first;
+bool ranks_before(const Candidate& first, const Candidate& second, bool largest_first) {
+  const T a = first.value.as<T>();
+  const T b = second.value.as<T>();
+  const bool is_earlier = first.position < second.position;
+  if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && (!std::isnan(b) || is_earlier);
+  return a == b ? is_earlier : (a > b) == largest_first;
 }
 
 }  // namespace
@@ -84,20 +90,27 @@ void run_ranking(Frame& frame, const ir::Op& op) {
   Tile positions = values;
   std::ranges::fill(values.cells, cell(ir::identity_of(Opcode::Max, element)));
   std::ranges::fill(positions.cells, cell(int64_t{-1}));
-  std::vector<size_t> present;
+  const auto earlier = [&](int operand) {
+    return is_topk ? frame.arrange(op.operands[operand], order_of({kept, ranks})) : positions.cells;
+  };
+  const std::vector<Cell> earlier_values = earlier(ir::kEarlierOperand);
+  const std::vector<Cell> earlier_positions = earlier(ir::kEarlierOperand + 1);
+  std::vector<Candidate> all;
   for (size_t row = 0; row * wanted < values.cells.size(); ++row) {
-    const Cell* cells = x.data() + (row * length);
-    present.clear();
-    for (int64_t i = 0; i < length; ++i) {
-      if (mask[(row * length) + i].integer != 0) present.push_back(i);
+    all.clear();
+    for (size_t i = row * wanted; i < (row + 1) * wanted; ++i) {
+      if (earlier_positions[i].integer >= 0) all.push_back({earlier_values[i], earlier_positions[i].integer});
     }
-    const size_t found = std::min(wanted, present.size());
-    std::ranges::partial_sort(present, present.begin() + static_cast<ptrdiff_t>(found), [&](size_t i, size_t j) {
-      return with_type(element, [&]<typename T>(T) { return ranks_before<T>(cells, i, j, largest_first); });
+    for (int64_t i = 0; i < length; ++i) {
+      if (mask[(row * length) + i].integer != 0) all.push_back({x[(row * length) + i], start + i});
+    }
+    const size_t found = std::min(wanted, all.size());
+    std::ranges::partial_sort(all, all.begin() + static_cast<ptrdiff_t>(found), [&](const auto& a, const auto& b) {
+      return with_type(element, [&]<typename T>(T) { return ranks_before<T>(a, b, largest_first); });
     });
     for (size_t rank = 0; rank < found; ++rank) {
-      values.cells[(row * wanted) + rank] = cells[present[rank]];
-      positions.cells[(row * wanted) + rank] = cell(start + static_cast<int64_t>(present[rank]));
+      values.cells[(row * wanted) + rank] = all[rank].value;
+      positions.cells[(row * wanted) + rank] = cell(all[rank].position);
     }
   }
   if (is_topk) frame[op.results[0]] = std::move(values);

@@ -238,7 +238,7 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"all", "c, N", 2, kAny, call_reduce, Opcode::And},
     {"argmax", "x, N", 2, 2, call_arg_reduce, Opcode::Max},
     {"argmin", "x, N", 2, 2, call_arg_reduce, Opcode::Min},
-    {"topk", "x, N, J", 3, 3, call_topk, Opcode::Max},
+    {"topk", "x, N, J", 3, 5, call_topk, Opcode::Max},
     {"cumsum", "x, N", 2, 2, call_scan, Opcode::Add},
     {"cumprod", "x, N", 2, 2, call_scan, Opcode::Mul},
     {"cummax", "x, N", 2, 2, call_scan, Opcode::Max},

@@ -65,6 +65,28 @@ ValueId only_position(Context& context, const Reduction& reduction, ValueId pres
                                    reduction.type.dims);
 }
 
+/// The values and the positions that `topk` goes on from. If none are given, they are empty.
+std::array<ValueId, 2> earlier_results(Context& context, const Reduction& reduction, Arguments given) {
+  if (given.empty()) return {identity(context, Opcode::Max, reduction.type.element), context.builder.i64(-1)};
+  if (given.size() == 1) {
+    context.fail(Diag::ArgumentCount, given[0].loc, "`topk` needs the positions of these values too",
+                 "write `(values, positions) = topk(x, N, J, values, positions);`");
+  }
+  if (reduction.over.empty()) {
+    context.fail(Diag::DimensionMismatch, given[0].loc,
+                 "`topk` cannot go on from earlier results along a unit dimension",
+                 "give that dimension a tile, with `by`");
+  }
+  const ValueId values = convert_implicitly(context, as_tile(context, given[0]), reduction.type.element);
+  const ValueId positions = as_index(context, as_tile(context, given[1]), "a position");
+  if (!((context.dims(values) | context.dims(positions)) & reduction.over).empty()) {
+    context.fail(Diag::DimensionMismatch, given[0].loc,
+                 fmt::format("the earlier results of `topk` cannot lie along {}", context.spell(reduction.over)),
+                 "give them the dimensions of its results");
+  }
+  return {values, positions};
+}
+
 }  // namespace
 
 DimSet reduced_dims(Context& context, Arguments arguments, DimSet available) {
@@ -115,6 +137,7 @@ Entity call_topk(Context& context, const Builtin& builtin, Arguments arguments) 
                  fmt::format("the results of `topk` cannot lie along {}", context.spell(DimSet{ranks})),
                  "give them a whole dimension that the operand lacks, as with `dim J = 8;`");
   }
+  const auto [values, positions] = earlier_results(context, reduction, arguments.subspan(3));
   std::vector<ValueId> results;
   if (reduction.over.empty()) {
     const ValueId is_first = builder.apply(Opcode::Eq, {position_of(context, ranks, arguments[2].loc), builder.i64(0)});
@@ -122,10 +145,14 @@ Entity call_topk(Context& context, const Builtin& builtin, Arguments arguments) 
     results = {masked(context, reduction, Opcode::Max),
                only_position(context, reduction, reduction.present, arguments[1])};
   } else {
-    const DimSet dims = (reduction.type.dims - reduction.over) | DimSet{ranks};
+    const DimSet dims =
+        (reduction.type.dims - reduction.over) | DimSet{ranks} | context.dims(values) | context.dims(positions);
     const std::vector<Type> types = {{reduction.type.element, dims}, {Element::I64, dims}};
     const ir::Attributes attributes{.dims = {*reduction.over.begin(), ranks}};
-    results = context.kernel[builder.add(Opcode::TopK, {reduction.x, reduction.present}, types, attributes)].results;
+    results =
+        context
+            .kernel[builder.add(Opcode::TopK, {reduction.x, reduction.present, values, positions}, types, attributes)]
+            .results;
   }
   return {Entity::Tuple{{typed(context, results[0]), builder.loc}, {typed(context, results[1]), builder.loc}}};
 }

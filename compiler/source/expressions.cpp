@@ -117,6 +117,8 @@ Expression Speller::across(const std::string& function, const Op& op, std::vecto
     refuse(kernel_, op);
   if (arguments.empty()) arguments = {arithmetic(std::span(op.operands).first(1))[0].text};
   for (const DimId dim : op.attributes.dims) arguments.push_back(kernel_[dim].name);
+  if (op.code == Opcode::TopK && has_earlier_results(kernel_, op))
+    std::ranges::copy(texts(std::span(op.operands).subspan(ir::kEarlierOperand)), std::back_inserter(arguments));
   return call(function, arguments);
 }
 

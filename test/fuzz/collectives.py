@@ -94,10 +94,13 @@ def top_k(c: Choices, request: Request) -> Value | None:
     family = Family.FLOAT if request.family is Family.FLOAT else c.pick([Family.FLOAT, Family.INT])
     x = request.operand(c, family, union(without(request.dims, (rank,)), [dim]))
     values, positions = (request.scope.case.fresh("t") for _ in range(2))
-    request.scope.lines.append(f"let ({values}, {positions}) = topk({x}, {dim.name}, {rank.name});")
+    earlier = ""
+    if c.below(3) == 2:
+        earlier = f", {request.operand(c, Family.BOOL, request.dims)} ? 1 : 0, 5 * @{rank.name} - 7"
+    request.scope.lines.append(f"let ({values}, {positions}) = topk({x}, {dim.name}, {rank.name}{earlier});")
     if request.family is Family.INT:
-        return Value(positions, "i64", request.dims, dim.extent + 1)
-    return Value(values, promoted(x.type), request.dims, x.bound, finite=False)
+        return Value(positions, "i64", request.dims, dim.extent + 5 * rank.extent)
+    return Value(values, promoted(x.type), request.dims, max(x.bound, 1), finite=False)
 
 
 def scan(c: Choices, request: Request) -> Value | None:

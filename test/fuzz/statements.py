@@ -61,7 +61,7 @@ def _ranking(c: Choices, scope: Scope) -> bool | None:
     kept = scope.some_dims(c, most=c.below(2))
     if not scope.reducible(kept) or len(scope.case.dims) > _MAX_DIMS:
         return None
-    count = c.pick([2, 1, 4, 5, 8])
+    count = c.pick([2, 1, 4, 13, 8])
     rank = Dim(scope.case.fresh("D"), count, count, static=True)
     scope.case.dims.append(rank)
     scope.case.constraints.append(f"dim {rank.name} = {count};")

@@ -78,8 +78,8 @@ def test_a_step_that_cannot_be_taken_is_refused_with_the_reason(ref):
     source = """kernel k(x: f32[N], out y: f32[J]) {
       dim J = 4;
       tile N by 8;
-      let (values, _) = topk(x, N, J);
-      y = values;
+      let doubled = 2 * x;
+      y = doubled[N: 9 * @J];
     }"""
-    with pytest.raises(KernelError, match=r"(?s)no loop over it can be derived.*`topk` needs all of it"):
+    with pytest.raises(KernelError, match=r"(?s)no loop over it can be derived.*a tile is subscripted along it"):
         ref.compile(source, flags=bindings("-D", {"N": 64}))

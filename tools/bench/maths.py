@@ -97,6 +97,28 @@ def pooling(*shape: int) -> Task:
     return Task(f"pool {'x'.join(map(str, shape))}", f"{OWN}:pool", draw(shape), pool, gigabytes, "GB/s", peers)
 
 
+def convolution(side: int, channels: int, filters: int, window: int, stride: int) -> Task:
+    def convolve(x: Tensor, w: Tensor) -> Tensor:
+        y = functional.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), stride=stride, padding=window // 2)
+        return y.permute(0, 2, 3, 1)
+
+    def cudnn(x: Tensor, w: Tensor) -> Tensor:
+        with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+            return convolve(x, w)
+
+    batch = 64
+    return Task(
+        f"conv {batch}x{side}x{side}x{channels} to {filters}",
+        f"{OWN}:conv",
+        draw((batch, side, side, channels), (filters, window, window, channels)),
+        convolve,
+        2e-12 * batch * (side // stride * window) ** 2 * channels * filters,
+        "TFLOP/s",
+        [Peer("cuDNN", cudnn)],
+        keywords={"STRIDE": stride, "R": window, "S": window},
+    )
+
+
 def histogram(bins: int) -> Task:
     def count(x: Tensor) -> Tensor:
         return torch.histc(x, bins, 0, bins)
@@ -108,6 +130,26 @@ def histogram(bins: int) -> Task:
     peers = [device_copy(gigabytes), *pytorch(count)[:1]]
     name, ours = f"histogram of {bins}", "basics/histogram.tkw"
     return from_zero(Task(name, ours, draw_bins, count, gigabytes, "GB/s", peers, outputs=[torch.int32]))
+
+
+def top_k(rows: int, width: int, count: int, element: str) -> Task:
+    def largest(x: Tensor) -> Tensor:
+        return x.topk(count).values
+
+    dtype = {"bf16": torch.bfloat16, "f32": torch.float32}[element]
+    positions = functools.cache(lambda: torch.empty(rows, count, dtype=torch.int32, device=DEVICE))
+    return Task(
+        f"top {count} of {rows}x{width} {element}",
+        f"{OWN}:top",
+        lambda: [torch.randn(rows, width, dtype=dtype, device=DEVICE)],
+        largest,
+        1e-9 * dtype.itemsize * rows * width,
+        "GB/s",
+        pytorch(largest)[:1],
+        launch=lambda main, x, values: main(x, values, positions()),
+        outputs=[dtype],
+        keywords={"T": element},
+    )
 
 
 def tasks() -> Iterator[Task]:
@@ -124,6 +166,7 @@ def tasks() -> Iterator[Task]:
         yield streaming("add", torch.add, (ELEMENTS // width, width), [width])
     yield streaming("transpose", lambda x: x.T.contiguous(), (8192, 8192))
     yield pooling(64, 112, 112, 64)
+    yield from (convolution(*sizes) for sizes in [(224, 3, 64, 7, 2), (56, 64, 64, 3, 1), (7, 512, 512, 3, 1)])
     yield streaming("matvec", torch.mv, (14336, 4096), [4096], sums=True)
     for width in (16, 1024, 2048, 65536):
         yield streaming("row_sums", lambda x: x.sum(1), (ELEMENTS // width, width), sums=True)
@@ -131,6 +174,7 @@ def tasks() -> Iterator[Task]:
         yield streaming("column_sums", lambda x: x.sum(0), (ELEMENTS // width, width), sums=True)
     yield from_zero(streaming("added_sums", lambda x: x.sum(0), (ELEMENTS // 256, 256), sums=True))
     yield from map(histogram, (256, 4096))
+    yield from (top_k(*sizes, element) for sizes in [(64, 131072, 50), (4096, 4096, 64)] for element in ("bf16", "f32"))
     yield streaming("total", torch.sum, (8192, 8192), sums=True)
     yield from_zero(streaming("added_total", torch.sum, (8192, 8192), sums=True))
     for side, depth in [(64, 262144), (512, 32768)]:

@@ -12,6 +12,7 @@
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/canonical/positions.h"
+#include "compiler/passes/canonical/ranking.h"
 #include "compiler/passes/canonical/search.h"
 #include "compiler/passes/passes.h"
 
@@ -20,8 +21,12 @@ namespace {
 
 class Indexer {
  public:
-  Indexer(Kernel& kernel, const LaunchFacts& known)
-      : kernel_(kernel), b_(kernel), positions_(b_, known), indexing_(kernel, known) {}
+  Indexer(Kernel& kernel, Context& context)
+      : kernel_(kernel),
+        choices_(context.choices),
+        b_(kernel),
+        positions_(b_, context.known),
+        indexing_(kernel, context.known) {}
 
   void run() {
     find_masked_dims();
@@ -37,8 +42,8 @@ class Indexer {
       case Opcode::Position: return position(op);
       case Opcode::Ragged: return ragged(op);
       case Opcode::For: return loop(id);
-      case Opcode::ArgReduce:
-      case Opcode::TopK: return search(id);
+      case Opcode::ArgReduce: return search(op);
+      case Opcode::TopK: return rank(op);
       case Opcode::Gather: return gather(op);
       case Opcode::Print: print(op); break;
       case Opcode::Where:
@@ -261,18 +266,37 @@ class Indexer {
     op.operands[kMaskOperand] = b_.apply(Opcode::And, {op.operands[kMaskOperand], present});
   }
 
-  void search(OpId id) {
-    const Op& op = kernel_[id];
+  ValueId position_of(ValueId coordinate, DimId dim) {
+    const ValueId position = b_.apply(Opcode::Add, {positions_.origin(dim), b_.convert(coordinate, Element::I64)});
+    return or_else(b_.apply(Opcode::Le, {b_.i32(0), coordinate}), position, int64_t{-1});
+  }
+
+  void search(const Op& op) {
     const DimId dim = op.attributes.dims[0];
-    const ValueId mask = b_.apply(Opcode::And, {op.operands[1], positions_.present({dim})});
-    const auto [value, coordinate] = op.code == Opcode::TopK
-                                         ? find_greatest(b_, op.operands[0], mask, dim, op.attributes.dims[1])
-                                         : find_extreme(b_, op.attributes.combiner, op.operands[0], mask, dim);
-    const ValueId found = b_.apply(Opcode::Le, {b_.i32(0), coordinate});
-    const ValueId origin = positions_.origin(dim);
-    const ValueId position = b_.apply(Opcode::Add, {origin, b_.convert(coordinate, Element::I64)});
-    b_.replace(op.results.back(), or_else(found, position, int64_t{-1}));
-    if (op.code == Opcode::TopK) b_.replace(op.results[0], value);
+    const ValueId mask = b_.apply(Opcode::And, {op.operands[kMaskOperand], positions_.present({dim})});
+    b_.replace(op.result(), position_of(find_extreme(b_, op.attributes.combiner, op.operands[0], mask, dim)[1], dim));
+  }
+
+  void rank(const Op& op) {
+    const ValueId x = op.operands[0];
+    const DimId dim = op.attributes.dims[0];
+    const DimId ranks = op.attributes.dims[1];
+    const Type type = kernel_.type(op.results[0]);
+    const bool goes_on = has_earlier_results(kernel_, op);
+    ValueId mask = b_.apply(Opcode::And, {op.operands[kMaskOperand], positions_.present({dim})});
+    Ranked kept;
+    if (goes_on) {
+      const ValueId places = b_.broadcast(op.operands[kEarlierOperand + 1], type.dims);
+      const ValueId exists = b_.apply(Opcode::Le, {b_.i64(0), places});
+      kept = {or_else(exists, op.operands[kEarlierOperand], identity_of(Opcode::Max, type.element)),
+              or_else(exists, places, int64_t{-1})};
+      mask = b_.apply(Opcode::And, {mask, contenders(b_, x, kept, ranks)});
+    }
+    Ranked best = find_greatest(b_, choices_, {x, mask, dim, goes_on}, ranks);
+    best.places = position_of(best.places, dim);
+    if (goes_on) best = merge_ranked(b_, kept, best, ranks);
+    b_.replace(op.results[0], b_.broadcast(best.values, type.dims));
+    b_.replace(op.results[1], b_.broadcast(best.places, type.dims));
   }
 
   /// From here on a `Gather` takes coordinates, and they are within the tile.
@@ -305,6 +329,7 @@ class Indexer {
   }
 
   Kernel& kernel_;
+  Choices& choices_;
   Rewriter b_;
   Positions positions_;
   Indexing indexing_;
@@ -316,6 +341,6 @@ class Indexer {
 
 }  // namespace
 
-void index(Kernel& kernel, Context& context) { Indexer(kernel, context.known).run(); }
+void index(Kernel& kernel, Context& context) { Indexer(kernel, context).run(); }
 
 }  // namespace tkw::passes

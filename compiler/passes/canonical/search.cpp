@@ -19,25 +19,10 @@ std::array<ValueId, 2> find_extreme(Builder& b, Opcode combiner, ValueId x, Valu
   return {best, b.convert(first, Element::I32)};
 }
 
-std::array<ValueId, 2> find_greatest(Builder& b, ValueId x, ValueId mask, DimId dim, DimId ranks) {
+ValueId element_at(Builder& b, ValueId x, DimId dim, ValueId coordinate) {
   const Type type = b.kernel.type(x);
-  const DimSet rows = (type.dims | b.kernel.type(mask).dims) - DimSet{dim};
-  const ValueId lowest = b.constant(type.element, identity_of(Opcode::Max, type.element));
-  const std::array initial = {b.broadcast(lowest, rows | DimSet{ranks}), b.broadcast(b.i32(-1), rows | DimSet{ranks}),
-                              b.broadcast(mask, rows | DimSet{dim})};
-  const ValueId begin = b.i64(0);
-  const ValueId end = b.i64(b.kernel[ranks].size);
-  const OpId loop = b.loop(begin, end, b.i64(1), initial, [&](std::span<const ValueId> carried) {
-    const ValueId remaining = carried[3];
-    const auto [value, coordinate] = find_extreme(b, Opcode::Max, x, remaining, dim);
-    const ValueId rank = b.convert(carried[0], Element::I32);
-    const ValueId here = b.apply(Opcode::Eq, {b.leaf(Opcode::Iota, ranks), rank});
-    const ValueId others = b.apply(Opcode::Ne, {b.leaf(Opcode::Iota, dim), coordinate});
-    return std::vector{b.apply(Opcode::Select, {here, value, carried[1]}),
-                       b.apply(Opcode::Select, {here, coordinate, carried[2]}),
-                       b.apply(Opcode::And, {remaining, others})};
-  });
-  return {b.kernel[loop].results[0], b.kernel[loop].results[1]};
+  return b.value(Opcode::Gather, {x, b.constant(type.element, int64_t{0}), b.convert(coordinate, Element::I64)},
+                 {type.element, (type.dims - DimSet{dim}) | b.kernel.type(coordinate).dims}, {.dims = {dim}});
 }
 
 }  // namespace tkw::passes

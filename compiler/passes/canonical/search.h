@@ -10,7 +10,7 @@ namespace tkw::passes {
 /// The greatest or least of the elements that `mask` admits, and its coordinate. NaN wins, then the lowest coordinate.
 std::array<ValueId, 2> find_extreme(Builder& builder, Opcode combiner, ValueId x, ValueId mask, DimId dim);
 
-/// The greatest elements and their coordinates, in order along `ranks`.
-std::array<ValueId, 2> find_greatest(Builder& builder, ValueId x, ValueId mask, DimId dim, DimId ranks);
+/// The coordinate must be within the tile.
+ValueId element_at(Builder& builder, ValueId x, DimId dim, ValueId coordinate);
 
 }  // namespace tkw::passes

@@ -74,7 +74,16 @@ int choose_waves(const Kernel& kernel, Context& context, DimSet largest) {
   if (options.size() > 1 && std::ranges::count(options, options[0]) > 1) {
     options.erase(std::find(options.begin() + 1, options.end(), options[0]));
   }
-  return static_cast<int>(context.choices.pick("waves", options, {Diag::RegistersExceeded}));
+  // Every wave pays for each round of an iteration, so fewer do less in all. The model knows whether the GPU stays
+  // full.
+  std::vector<int64_t> fewer;
+  if (any_op(kernel, is(Opcode::While))) {
+    for (int64_t waves = first / 2; waves >= 1 && volume <= waves * kLanes * kMostPerThread; waves /= 2) {
+      fewer.push_back(waves);
+      if (std::ranges::count(options, waves) == 0) options.push_back(waves);
+    }
+  }
+  return static_cast<int>(context.choices.pick("waves", options, {Diag::RegistersExceeded}, fewer));
 }
 
 }  // namespace

@@ -109,7 +109,7 @@ Fold Folds::evaluate(const Op& op) const {
     case Opcode::Group:
     case Opcode::ArgReduce: return {Broken};
     case Opcode::Load: return has(result, Mark::Past) ? Fold{.kind = Neutral, .base = result} : Fold{Unknown};
-    case Opcode::TopK: return {Extreme, Opcode::Max};
+    case Opcode::TopK: return has_earlier_results(kernel_, op) ? Fold{Unknown} : Fold{Extreme, Opcode::Max};
     case Opcode::Convert: {
       const Fold& x = operands[0].fold;
       const bool truncates = is_float(kernel_.type(op.operands[0]).element) && !is_float(kernel_.type(result).element);

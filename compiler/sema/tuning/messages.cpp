@@ -66,7 +66,10 @@ std::string TuningMessages::completion(const ir::Op& op, DimId dim) const {
           name, words.reduction.substr(1), words.reduction, words.combiner == Opcode::Max ? '>' : '<',
           folded(words.reduction));
     case Opcode::TopK:
-      return fmt::format("leave `{}` whole, or merge each step's results with the best so far in a `var`", name);
+      return fmt::format(
+          "go on from the best so far, and write after the loop: `for {0} {{ (v, at) = topk(x, {0}, J, v, at); }} y = "
+          "v;`",
+          name);
     case Opcode::Load: return "write to another tensor, or carry a scan in a `var`";
     default: return fmt::format("subscript the tensor instead of its tile, as in `x[{0}: @{0} - 1]`", name);
   }
