@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "compiler/derive/implied_where.h"
 #include "compiler/derive/split.h"
 #include "compiler/driver/derivation.h"
 #include "compiler/driver/fallback.h"
@@ -88,8 +89,11 @@ Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
   }
   add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
   parts_ = take_parts(pins_);
-  for (const ir::Kernel& kernel : kernels_)
+  for (const ir::Kernel& written : kernels_) {
+    std::optional<ir::Kernel> bounded = derive::with_implied_wheres(written);
+    const ir::Kernel& kernel = bounded ? units_->added.emplace_back(std::move(*bounded)) : written;
     units_->all.push_back({&kernel, units_->all.size(), std::make_unique<derive::Deriver>(kernel, !pins_.empty())});
+  }
 }
 
 const Compilation::Unit& Compilation::unit(size_t index) const {

@@ -50,7 +50,8 @@ class Compilation {
   const std::shared_ptr<const program::Library>& library() const { return library_; }
   /// The stage that fills a vector of `i32`, if there are programs.
   int counter_fill() const { return counter_fill_; }
-  /// One of `kernels()`, or one that `add_kernel` has numbered.
+  /// What code is made from: one of `kernels()` with the `where`s that it implies, or one that `add_kernel` has
+  /// numbered.
   const ir::Kernel& kernel(size_t index) const { return *unit(index).kernel; }
   /// The one of `kernels()` that it is made from.
   const ir::Kernel& origin_of(size_t index) const { return kernels_[unit(index).origin]; }

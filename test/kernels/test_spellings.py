@@ -212,3 +212,53 @@ def test_only_what_holds_for_every_present_position_is_dropped(device):
     assert clamped.tolist() == [*range(10), 9]
     assert last.tolist() == [False] * 10 + [True]
     assert total == x.sum() + sum(range(11)) + 11
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "@N <= @M + N - M ? raw : -inf",
+        "@N > @M + N - M ? -inf : raw",
+        "raw + (@N <= @M + N - M ? 0 : -inf)",
+    ],
+)
+def test_a_mask_stands_for_a_where(tmp_path, scores):
+    template, static, sizes = KERNELS["attention"]
+    device = Device("sim", "sm_90a", tmp_path)
+    source = spell(template).replace(" where @N <= @M + N - M", "").replace("let s = raw", f"let s = {scores}")
+    assert "where" not in source
+    example, masked = (first_variant(device, each, static) for each in (spell(template), source))
+    assert plan_of(masked) == plan_of(example)
+    assert tile_work(masked) <= tile_work(example)
+    device.check(source, defines=static, sizes=sizes | {"M": 300}, flags=["--data", "normal"], scale=0.1)
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [
+        (0, "total += sum(@N < 9 ? x : 0, N) + 1"),
+        (0, "total += sum(@N < 9 ? x : 0, N) + sum(x, N)"),
+        (0, "total += sum(@N < 9 ? x : 1, N)"),
+        (0, "total = total * 2 + sum(@N < 9 ? x : 0, N)"),
+        (0, "total += sum(total < 50 ? x : 0, N)"),
+        (0, "total += sum(@N + total < 50 ? x : 0, N)"),
+        (0, "total += sum(cumsum(@N < 9 ? x : 0, N), N)"),
+        (0, "total += sum(@N < 9 ? x : 0, N); atomic steps += 1"),
+        (7, "total += sum(@N < 9 ? x : 0, N)"),
+        (7, "total = max(total, amax(@N > 20 && x < 26 ? x : -inf, N))"),
+        (
+            1,
+            "let s = @N > 99 ? x : -inf; let high = max(top, amax(s, N)); let base = high == -inf ? 0 : high;"
+            "total = total * exp(top - base) + sum(exp(s - base), N); top = high",
+        ),
+    ],
+)
+def test_a_mask_skips_only_steps_that_change_nothing(sim, start, step):
+    source = f"""kernel k(x: f32[N], out y: f32[], inout steps: i32[]) {{
+      tile N by 8;
+      var total: f32 = {start};
+      var top: f32 = -inf;
+      for N {{ {step}; }}
+      y = total;
+    }}"""
+    sim.check(source, x=np.arange(1, 41))
