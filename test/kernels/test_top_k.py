@@ -17,7 +17,9 @@ def top(x, count):
     at = np.lexsort((-np.nan_to_num(wide, nan=0, posinf=np.inf, neginf=-np.inf), ~np.isnan(wide)), axis=1)[:, :count]
     missing = [(0, 0), (0, count - at.shape[1])]
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    return np.pad(np.take_along_axis(x, at, 1), missing, constant_values=lowest), np.pad(at, missing, constant_values=-1)
+    return np.pad(np.take_along_axis(x, at, 1), missing, constant_values=lowest), np.pad(
+        at, missing, constant_values=-1
+    )
 
 
 def awkward_rows(rng, width):
