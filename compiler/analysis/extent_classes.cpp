@@ -11,23 +11,25 @@
 namespace tkw::analysis {
 namespace {
 
-/// Up to here every multiple of `kUsualUnit` is a usual width. Longer rows fill the registers, so their classes are
-/// half as wide.
+/// Up to here every multiple of `kUsualUnit` is a usual width.
 constexpr int64_t kLongRow = 16384;
+/// Longer rows fill the registers of a block, so their classes are half as wide.
+constexpr int64_t kFullBlock = 32768;
 constexpr int64_t kUsualUnit = 256;
 /// Up to here many rows share a tile, and classes are twice as wide.
 constexpr int64_t kShortRow = 64;
-constexpr int64_t kShortestClass = 4;
+constexpr int64_t kShortestUsual = 4;
+constexpr int64_t kShortestClass = 16;
 
 bool is_usual(int64_t extent) {
   const auto bits = static_cast<uint64_t>(extent);
-  if (extent >= kShortestClass && std::has_single_bit(bits)) return true;
+  if (extent >= kShortestUsual && std::has_single_bit(bits)) return true;
   return extent % kUsualUnit == 0 && (extent <= kLongRow || bits >> std::countr_zero(bits) < 8);
 }
 
 int64_t next_bound(int64_t bound) {
   if (bound < kShortRow) return 4 * bound;
-  if (bound < kLongRow) return 2 * bound;
+  if (bound < kFullBlock) return 2 * bound;
   return bound + static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bound)) / 2);
 }
 

@@ -59,6 +59,15 @@ int64_t take_parts(solve::Pins& pins) {
   return pin && pins.empty() ? pin.mapped() : pins.empty() ? 0 : 1;
 }
 
+/// Moves the pin on how many widths are compiled exactly out of `pins`.
+int64_t take_exact_widths(solve::Pins& pins) {
+  constexpr int64_t kUsual = 2;
+  const auto pin = pins.extract("exact_widths");
+  if (pin && pin.mapped() < 0)
+    throw Error(fmt::format("`-D {}exact_widths` is 0 or more, not {}", solve::kKeyPrefix, pin.mapped()));
+  return pin ? pin.mapped() : kUsual;
+}
+
 sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
   if (!input.path.ends_with(".tkir")) return sema::check(input, diagnostics);
   if (!input.defines.empty()) throw Error("-D does not apply to printed IR");
@@ -88,6 +97,7 @@ Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
     sema::mark_overwritten(kernel);
   }
   add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
+  exact_widths_ = take_exact_widths(pins_);
   parts_ = take_parts(pins_);
   for (const ir::Kernel& written : kernels_) {
     std::optional<ir::Kernel> bounded = derive::with_implied_wheres(written);

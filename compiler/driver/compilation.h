@@ -63,6 +63,8 @@ class Compilation {
   const solve::Pins& pins() const { return pins_; }
   /// Into how many parts every fold is split that can be, or 0 to leave that to the cost model.
   int64_t parts() const { return parts_; }
+  /// For how many widths each kernel gets code of their own just in time, before it takes classes of extents.
+  int64_t exact_widths() const { return exact_widths_; }
   /// Those that one of its kernels was checked with.
   const std::map<std::string, std::string>& defines_of(const ir::Kernel& kernel) const {
     return defines_[index_of(kernel)];
@@ -105,6 +107,7 @@ class Compilation {
   Diagnostics diagnostics_;
   solve::Pins pins_;
   int64_t parts_ = 0;
+  int64_t exact_widths_ = 0;
   std::vector<ir::Kernel> kernels_;
   std::vector<std::map<std::string, std::string>> defines_;  ///< For each kernel.
   std::unique_ptr<Units> units_ = std::make_unique<Units>();

@@ -105,7 +105,8 @@ KernelJob job_for_launch(const Compilation& compilation, size_t kernel, const Bi
     const Specialiser specialiser(cut);
     const ir::Facts classed = specialiser.facts_met(binding);
     const ir::Facts exact = specialiser.exact_facts_met(binding);
-    const bool takes_class = classed == exact || fits_well(compilation, cut, classed, options);
+    const bool takes_class =
+        compilation.exact_widths() == 0 && classed != exact && fits_well(compilation, cut, classed, options);
     return std::vector{takes_class ? classed : exact};
   };
   return job_that_fits(compilation, kernel, {binding.extents, binding.extents}, *find_target(options.target), options,

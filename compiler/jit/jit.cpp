@@ -6,6 +6,7 @@
 #include <deque>
 #include <numeric>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/derive/copier.h"
 #include "compiler/driver/derivation.h"
 #include "compiler/driver/record_checks.h"
@@ -85,10 +86,24 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, const 
   const Specialiser& specialiser = specialisers_.try_emplace(&cut, cut).first->second;
   lock.unlock();
   const ir::Facts classed = specialiser.facts_met(binding);
-  VariantSet& variants = variant_set(cut, device, classed);
-  const auto is_exact = [](const auto& entry) { return entry.second.least == entry.second.most; };
-  if (std::ranges::all_of(classed.extents, is_exact) || variants.fits_well()) return variants;
+  std::vector<int64_t> widths;
+  for (const auto& [dim, extents] : classed.extents) {
+    if (extents.least < extents.most) widths.push_back(binding.extents[dim.index]);
+  }
+  if (widths.empty()) return variant_set(cut, device, classed);
+  if (!gets_own_code(cut, widths)) {
+    if (VariantSet& variants = variant_set(cut, device, classed); variants.fits_well()) return variants;
+  }
   return variant_set(cut, device, specialiser.exact_facts_met(binding));
+}
+
+bool Jit::gets_own_code(const ir::Kernel& cut, const std::vector<int64_t>& widths) {
+  // The bits of an invariant kernel must not depend on the launches before.
+  if (!analysis::invariant_dims(cut).empty()) return compilation_.exact_widths() > 0;
+  const std::scoped_lock lock(mutex_);
+  std::set<std::vector<int64_t>>& first = first_widths_[cut.name];
+  if (std::ssize(first) < compilation_.exact_widths()) first.insert(widths);
+  return first.contains(widths);
 }
 
 VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -63,6 +64,8 @@ class Jit {
   std::string target_of(const Device& device) const;
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding);
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts);
+  /// Most kernels only ever meet a few widths, and the code of a class is slower.
+  bool gets_own_code(const ir::Kernel& cut, const std::vector<int64_t>& widths);
   Selection select(VariantSet& variants, const Device& device, const Binding& binding);
   std::string generate_joined(std::span<const Selection> stages, const std::vector<lower::Link>& links) const;
 
@@ -75,6 +78,7 @@ class Jit {
   int revision_ = 0;                                       ///< Of the record.
   std::map<const ir::Kernel*, Specialiser> specialisers_;  ///< By cut.
   std::map<std::tuple<const ir::Kernel*, int, ir::Facts>, VariantSet> variant_sets_;  ///< By cut, capability and facts.
+  std::map<std::string, std::set<std::vector<int64_t>>> first_widths_;  ///< That would have a class, by kernel.
   std::map<const VariantSet*, CompileError> refused_;  ///< So that a launch goes straight on to the next cut.
   std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
 

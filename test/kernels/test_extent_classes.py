@@ -6,7 +6,7 @@ import pytest
 from harness import EXAMPLES, Device
 
 SOFTMAX = EXAMPLES / "maths/any_softmax.tkw"
-FLAGS = ["--data", "normal", "--stats"]
+FLAGS = ["--data", "normal", "--stats", "-D", "schedule.exact_widths=0"]
 
 
 @pytest.fixture

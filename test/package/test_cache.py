@@ -51,8 +51,16 @@ def test_only_whole_dimensions_and_layouts_recompile(cache):
     assert len(entries(cache)) == 1
     module.k(ones(8, 8).T)
     assert len(entries(cache)) == 2
-    assert [module.rows(ones(m, n))[0] for m, n in [(2, 8), (9, 8), (2, 12), (2, 20)]] == [8, 8, 12, 20]
+    assert [module.rows(ones(m, n))[0] for m, n in [(2, 8), (9, 8), (2, 12)]] == [8, 8, 12]
     assert len(entries(cache)) == 4
+
+
+@pytest.mark.parametrize(("pins", "variants"), [({}, 3), ({"schedule.exact_widths": 0}, 1)])
+def test_later_widths_share_a_class(cache, pins, variants):
+    rows = tkw.load("main.tkw", **pins).rows
+    widths = [12, 20, 12, 24, 28, 20, 44]
+    assert [rows(ones(2, width))[0] for width in widths] == widths
+    assert len(entries(cache)) == variants
 
 
 def test_sizes_choose_among_a_few_variants(cache, gemm):
