@@ -53,7 +53,12 @@ RecentLaunches::Entry recall_or_prepare(const tkw_kernel& kernel, const tkw_argu
 }
 
 void run(const tkw_prepared& prepared, const tkw_launch_options* given) {
-  const tkw_launch_options options = read_options(given);
+  tkw_launch_options options = read_options(given);
+  const size_t needed = tkw_prepared_workspace_size(&prepared);
+  if (needed > 0 && options.workspace == nullptr && options.allocate != nullptr) {
+    if (options.allocate(options.context, needed, &options.workspace) != 0) throw std::bad_alloc();
+    options.workspace_size = needed;
+  }
   if (prepared.program) {
     prepared.program->run(options.stream, {options.workspace, options.workspace_size});
   } else {

@@ -117,3 +117,12 @@ def test_graph_capture_even_of_the_first_call(torch, cuda, module):
         x.fill_(turn)
         graph.replay()
         assert (y == 4 * turn + 6).all()
+
+
+def test_a_workspace_that_cannot_be_had_is_a_memory_error():
+    program = tkw.compile("""
+        kernel fill(out t: f32[A, B]) { t = 1; }
+        kernel first(t: f32[A, B], out y: f32[N]) { y = t[A: 0, B: @N]; }
+        program huge(out y: f32[N]) { dim A = 1 << 23, B = 1 << 23; temp t: f32[A, B]; fill(t); first(t, y); }""").huge
+    with pytest.raises(MemoryError):
+        program(np.zeros(4, np.float32))

@@ -125,6 +125,10 @@ typedef struct tkw_launch_options {
    * the launch has finished. If it is NULL, the runtime takes some from a pool, in the order of the stream. */
   void* workspace;
   size_t workspace_size;
+  /* Unless it is NULL, this is called to set a workspace that is needed but not given. It returns 0, or else the launch
+   * fails with TKW_ERROR_MEMORY. */
+  int (*allocate)(void* context, size_t size, void** workspace);
+  void* context;
 } tkw_launch_options;
 
 /* The bytes of workspace that a launch with these arguments needs. For a kernel that is 0, unless it compiles just in

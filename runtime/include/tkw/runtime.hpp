@@ -126,7 +126,7 @@ class Prepared {
   explicit Prepared(tkw_prepared* prepared) : prepared_(prepared, tkw_prepared_free) {}
 
   void launch(void* stream = nullptr, Workspace workspace = {}) const {
-    const tkw_launch_options options = {sizeof options, stream, 0, workspace.data, workspace.size};
+    const tkw_launch_options options = {sizeof options, stream, 0, workspace.data, workspace.size, nullptr, nullptr};
     check(tkw_prepared_launch(get(), &options));
   }
   size_t workspace_size() const { return tkw_prepared_workspace_size(get()); }
@@ -146,7 +146,7 @@ class Kernel {
 
   void launch(const std::vector<Argument>& arguments, void* stream = nullptr, Workspace workspace = {}) const {
     const std::vector<tkw_argument> list(arguments.begin(), arguments.end());
-    const tkw_launch_options options = {sizeof options, stream, 0, workspace.data, workspace.size};
+    const tkw_launch_options options = {sizeof options, stream, 0, workspace.data, workspace.size, nullptr, nullptr};
     check(tkw_launch(get(), list.data(), list.size(), &options));
   }
 

@@ -86,17 +86,36 @@ struct PythonKernel {
   nb::dict derivatives;  ///< For `tkw._derivable` to keep those that it has asked for.
 };
 
+/// Takes a launch's workspace from the library of its tensors.
+struct Allocator {
+  Call& call;
+  void* stream;
+  std::exception_ptr failure;
+
+  static int allocate(void* context, size_t size, void** workspace) noexcept {
+    auto& self = *static_cast<Allocator*>(context);
+    const nb::gil_scoped_acquire locked;
+    try {
+      *workspace = self.call.allocate(size, self.stream).data;
+    } catch (...) {
+      self.failure = std::current_exception();
+    }
+    return self.failure ? 1 : 0;
+  }
+};
+
 void launch(const PythonKernel& self, Call& call, void* stream, bool wait) {
-  tkw_launch_options options = {.size = sizeof options, .stream = stream, .wait = wait ? 1 : 0};
+  Allocator allocator{call, stream};
+  const tkw_launch_options options = {.size = sizeof options,
+                                      .stream = stream,
+                                      .wait = wait ? 1 : 0,
+                                      .allocate = Allocator::allocate,
+                                      .context = &allocator};
   try {
     const nb::gil_scoped_release unlocked;
-    check(tkw_workspace_size(self.kernel.get(), call.arguments(), call.count(), &options.workspace_size));
-    if (options.workspace_size > 0) {
-      const nb::gil_scoped_acquire locked;
-      options.workspace = call.allocate(options.workspace_size, stream).data;
-    }
     check(tkw_launch(self.kernel.get(), call.arguments(), call.count(), &options));
   } catch (const Error& error) {
+    if (allocator.failure) std::rethrow_exception(allocator.failure);
     // A kernel that failed as it ran may have written a part of its results.
     if (error.kind() == TKW_ERROR_RUNTIME) call.mark_written();
     throw;
