@@ -66,8 +66,10 @@ class StepScheduler {
   }
 
   /// Issues small loads a step ahead. A producer is ahead already, and an outer loop would hold the registers
-  /// throughout the inner.
+  /// throughout the inner. In an unrolled loop, `ptxas` finds a better place for the loads of the later steps.
   void lead_loads(Schedule& schedule) {
+    const Directive* unrolled = find_directive(kernel_, Directive::Kind::Unroll, kernel_[loop_]);
+    if (unrolled != nullptr && amount_of(*unrolled) > 1) return;
     if (context_.last_resort || !knows_any_tensor(kernel_, context_.known) || encloses_loop(kernel_, loop_) ||
         (kernel_.team.producer_waves > 0 && holds_any(kernel_, loop_, is(Opcode::CopyIn))))
       return;
