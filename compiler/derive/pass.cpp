@@ -48,6 +48,9 @@ class Pass {
       return;
     }
     const bool multiplies = op.code == Opcode::Mma;
+    if (const auto found = to_.rescalings.find(fold);
+        found != to_.rescalings.end() && slots_.contains(found->second.joins))
+      return write_joined_step(fold, found->second.joins);
     const State state = carry_in(multiplies ? to_.value(op.operands[ir::kAccumulatorOperand], outer_)
                                             : identity(kernel_, op.attributes.combiner, type, outer_, op.loc));
     const Rescaling* rescaling = running_rescaling(fold);
@@ -58,6 +61,7 @@ class Pass {
     const ValueId next = multiplies ? product_step(b, std::move(operands), present_)
                                     : reduction_step(b, op.attributes.combiner, start, operands[0], present_);
     inner_.yields[state.slot] = to_.named(next, op.result());
+    if (rescaling != nullptr) slots_[fold] = state.slot;
     changes_[fold] = {to_.named(state.before, op.result()), next};
     results[op.result()] = state.result;
   }
@@ -66,6 +70,17 @@ class Pass {
 
  private:
   State carry_in(ValueId initial) { return carry(kernel_, inner_, outer_, initial); }
+
+  /// Adds a product to the state of an earlier one, which has been repaired already. Its own result is then zero.
+  void write_joined_step(OpId fold, OpId earlier) {
+    const Op& op = graph_[fold];
+    const size_t slot = slots_[fold] = slots_.at(earlier);
+    std::vector<ValueId> operands = {to_.value(op.operands[0], inner_), to_.value(op.operands[1], inner_),
+                                     inner_.yields[slot]};
+    ir::Builder b = builder_in(kernel_, inner_, op.loc);
+    inner_.yields[slot] = product_step(b, std::move(operands), present_);
+    results[op.result()] = identity(kernel_, Opcode::Add, to_.type_of(op.result()), outer_, op.loc);
+  }
 
   /// Each step goes on from the results of the one before.
   void write_top_step(const Op& op) {
@@ -116,6 +131,7 @@ class Pass {
   Scope& outer_;
   Scope& inner_;
   std::vector<ValueId> present_;    ///< The conjuncts of its `where`.
+  std::map<OpId, size_t> slots_;    ///< Of the rescaled folds so far, among the yields.
   std::map<OpId, Change> changes_;  ///< Of the folds so far.
 };
 

@@ -51,6 +51,7 @@ class Rescaler {
                         (op.code == Opcode::Mma && std::ssize(op.operands) == ir::kAllPresentOperand);
       const bool may_rescale =
           sums && !(folded_ & stepped_).empty() && graph_.type(op.result()).element == Element::F32;
+      if (op.code == Opcode::Add) join_operands(op);
       const std::optional<Chain> chain = may_rescale ? chain_of(id) : std::nullopt;
       chain ? b_.replace(op.result(), rebuild(*chain)) : b_.keep(id);
     });
@@ -59,6 +60,30 @@ class Rescaler {
   }
 
  private:
+  /// A product that has no late factor, and one user.
+  struct Addend {
+    OpId fold;
+    ValueId offset;
+    Opcode power = Opcode::Exp;
+    ir::Type type;
+  };
+
+  bool has_one_user(ValueId written) const { return structure_.users(written).size() == 1; }
+
+  /// Lets `later` share the accumulator of what it is added to, if both are repaired alike.
+  void join(ValueId to, const Addend& later) {
+    const auto found = addends_.find(to);
+    if (found == addends_.end()) return;
+    const Addend& earlier = found->second;
+    if (earlier.offset == later.offset && earlier.power == later.power && earlier.type == later.type)
+      rescalings_.at(later.fold).joins = earlier.fold;
+  }
+
+  void join_operands(const Op& add) {
+    const auto [x, y] = std::minmax(add.operands[0], add.operands[1]);
+    if (x != y && addends_.contains(y)) join(x, addends_.at(y));
+  }
+
   int rank(ValueId value) { return ranks_.of(value, folded_ & stepped_); }
   bool varies(ValueId value) const { return !(graph_.type(value).dims & folded_).empty(); }
 
@@ -249,6 +274,12 @@ class Rescaler {
     result = b_.broadcast(result, graph_.type(written.result()).dims);
     if (is_total(chain)) totals_.insert(result);
     rescalings_[fold] = rescaling;
+    const auto is_inner = [](const Link& link) { return link.kind == Link::Kind::Inner; };
+    if (written.code == Opcode::Mma && std::ranges::all_of(chain.links, is_inner)) {
+      const Addend addend{fold, chain.offset, chain.power, graph_.type(sum)};
+      join(written.operands[ir::kAccumulatorOperand], addend);
+      if (has_one_user(written.result())) addends_.emplace(result, addend);
+    }
     return result;
   }
 
@@ -263,8 +294,10 @@ class Rescaler {
   Kernel& graph_;
   DimSet stepped_;
   Ranks& ranks_;
+  ir::Structure structure_{graph_};  ///< As it was at first.
   ir::Rewriter b_;
-  DimSet folded_;  ///< By the sum in hand.
+  std::map<ValueId, Addend> addends_;  ///< By what stands for each.
+  DimSet folded_;                      ///< By the sum in hand.
   std::map<OpId, ValueId> bases_;
   std::set<ValueId> totals_;  ///< Sums that are at least 1, unless they have no term.
   std::map<OpId, Rescaling> rescalings_;

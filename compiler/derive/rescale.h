@@ -16,6 +16,7 @@ struct Rescaling {
   Opcode power = Opcode::Exp;
   ValueId mask;   ///< If there is one, the terms are 0 where it is false.
   ValueId count;  ///< A fold that counts the other terms. Only a masked sum or one of differences has it.
+  OpId joins;     ///< An earlier product to which this one is only added, so that one accumulator can hold both.
 };
 
 /// Rewrites such sums over stepped dimensions so that nothing else in their terms needs the maximum, and gives them.

@@ -20,6 +20,8 @@ constexpr int64_t kStep = 8192;
 constexpr double kSmallTile = 16384;
 /// Larger tiles are not worth the solver's time.
 constexpr double kLargestTile = 49152;
+/// The results of more products than this leave few registers for each.
+constexpr size_t kManyProducts = 4;
 /// The rows of a matrix instruction.
 constexpr int64_t kLeastSide = 64;
 
@@ -103,7 +105,8 @@ class Sizer {
     const bool is_operand = std::ranges::any_of(freedom_.products, feeds);
     const Sizes columns = freedom_.products.size() == 1 ? Sizes{256, 128, 64, 192, 96} : Sizes{128, 64};
     size_side(product.rows, is_operand ? Sizes{128, 192, 64} : Sizes{128, 64});
-    size_side(product.columns, is_operand && bytes == 2 ? Sizes{128, 176, 64} : columns);
+    const Sizes fed = freedom_.products.size() > kManyProducts ? Sizes{64, 32} : Sizes{128, 176, 64};
+    size_side(product.columns, is_operand && bytes == 2 ? fed : columns);
     // A row of an operand fills the widest swizzle, of 128 bytes.
     size_side(product.terms, bytes == 1 ? Sizes{128, 64} : Sizes{128 / bytes, 256 / bytes});
   }

@@ -344,3 +344,27 @@ def test_a_stage_of_a_program_is_cut(sim, rng, join):
     a, b = rng.integers(-2, 3, (300, 200)), rng.integers(-2, 3, (500, 200))
     y = sim.run(source, a=a, b=b, outputs=["y"], flags=["--kernel", "both", f"-Dschedule.join={join}"])
     np.testing.assert_array_equal(y, (a @ b.T).sum(1))
+
+
+@pytest.mark.parametrize(
+    ("result", "accumulators"),
+    [
+        ("o = dot(a, v, N) + dot(b, w, N)", 1),
+        ("o = mma(b, w, dot(a, v, N))", 1),
+        ("o = dot(a, v, N) - dot(b, w, N)", 2),
+        ("let first = dot(a, v, N); o = (first + dot(b, w, N)) * first", 2),
+        ("o = dot(a, v, N) + dot(bf16(p / sum(p, N)), w, N)", 2),
+        ("o = dot(a, v, N) + dot(bf16(exp(-s - amax(-s, N))), w, N)", 2),
+    ],
+)
+def test_weighted_sums_that_are_added_share_an_accumulator(tmp_path, result, accumulators):
+    source = f"""kernel k(s: f32[M, N], v: bf16[N, E], w: bf16[N, E], out o: f32[M, E]) {{
+      dim E = 64;
+      let p = exp(s - amax(s, N));
+      let (a, b) = (bf16(p), bf16(p * s));
+      {result};
+    }}"""
+    device = Device("sim", "sm_90a", tmp_path)
+    device.call(device.path_of(source), "--emit", "tkw")
+    assert len(re.findall(r"var \w+: f32\[M, E\]", device.output)) == accumulators
+    device.check(source, sizes={"M": 70, "N": 600}, flags=["--data", "normal"])
