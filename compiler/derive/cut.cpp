@@ -47,8 +47,10 @@ class WholeDims {
       if (!(own & freedom_.crossed).empty()) gain |= product.terms - sides;
       // Each tile along these would compute the earlier product again.
       if (!product.fed.empty()) gain |= own - product.fed;
-      if (product.terms.size() > 1 && extents_[innermost_of(freedom_, product.terms).index] < kFewTerms)
-        gain |= product.terms;
+      if (product.terms.size() < 2) continue;
+      // Short runs along memory are loaded best together.
+      const DimId innermost = innermost_of(freedom_, product.terms);
+      if (freedom_.leading.contains(innermost) && extents_[innermost.index] < kFewTerms) gain |= product.terms;
     }
     gain |= freedom_.crossed - sides - terms;
     for (const DimId dim : freedom_.order) {

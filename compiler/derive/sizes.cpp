@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <iterator>
+#include <ranges>
 #include <utility>
 #include <vector>
 
 #include "compiler/analysis/misalignment.h"
+#include "compiler/support/arithmetic.h"
 
 namespace tkw::derive {
 namespace {
@@ -27,11 +30,26 @@ constexpr int64_t kLeastSide = 64;
 
 int64_t padded(int64_t extent) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent))); }
 
-/// A power of two that divides `extent`, if some is a whole group of rows, and otherwise one that covers it.
-int64_t short_part(int64_t extent) {
-  constexpr int64_t kRowGroup = 8;
-  const int64_t divisor = extent & -extent;
-  return divisor >= kRowGroup ? divisor : padded(extent);
+/// How the dimensions of one side of a product, from the inside out, make up a tile.
+struct Patch {
+  Sizes parts;  ///< Powers of two, for the first few. The next takes what is left of the tile, and the rest are unit.
+  double padded = 1;  ///< The positions of all the tiles that it takes.
+};
+
+/// The one that wastes least, or of those nearly as good the one with the longest rows. Its parts multiply to at most
+/// `most`.
+Patch best_patch(std::span<const int64_t> extents, int64_t tile, int64_t most) {
+  constexpr double kWorthwhile = 0.97;
+  const auto covered = [&](int64_t size) { return static_cast<double>(round_up(extents[0], size)); };
+  Patch best{{}, covered(tile)};
+  for (const int64_t extent : extents.subspan(1)) best.padded *= static_cast<double>(extent);
+  for (int64_t part = std::min(most, padded(extents[0])); part >= 1 && extents.size() > 1; part /= 2) {
+    Patch patch = best_patch(extents.subspan(1), tile / part, most / part);
+    patch.parts.insert(patch.parts.begin(), part);
+    patch.padded *= covered(part);
+    if (patch.padded < kWorthwhile * best.padded) best = std::move(patch);
+  }
+  return best;
 }
 
 int64_t least(const Sizes& sizes) { return std::ranges::min(sizes); }
@@ -114,18 +132,19 @@ class Sizer {
   /// The dimensions of one side make up its size together: short ones first, then one long one. The rest are unit.
   void size_side(DimSet side, const Sizes& sizes) {
     constexpr int64_t kAny = int64_t{1} << 30;
-    for (const DimId dim : freedom_.order) {
-      if (!(side & open_).contains(dim)) continue;
-      const int64_t taken = kAny / room_in(side, kAny);
-      const int64_t part = short_part(extents_.likely[dim.index]);
-      if (taken >= sizes[0]) {
-        set(dim, {1});
-      } else if ((side & open_).size() > 1 && part <= std::min(kLeastSide, sizes[0]) / taken) {
-        set(dim, {part});
-      } else {
-        set(dim, divided(sizes, taken));
-      }
-    }
+    constexpr size_t kMostInPatch = 4;
+    const auto taken = [&] { return kAny / room_in(side, kAny); };
+    std::vector<DimId> dims;
+    std::ranges::copy_if(freedom_.order, std::back_inserter(dims),
+                         [&](DimId dim) { return (side & open_).contains(dim); });
+    Sizes extents;
+    for (const DimId dim : dims | std::views::take(kMostInPatch))
+      extents.push_back(std::clamp<int64_t>(extents_.likely[dim.index], 1, kAny));
+    const Sizes parts = dims.empty() || taken() >= sizes[0]
+                            ? Sizes()
+                            : best_patch(extents, sizes[0] / taken(), std::min(kLeastSide, sizes[0]) / taken()).parts;
+    for (size_t i = 0; i < dims.size(); ++i)
+      set(dims[i], i < parts.size() ? Sizes{parts[i]} : taken() >= sizes[0] ? Sizes{1} : divided(sizes, taken()));
   }
 
   /// Whether its rows start anywhere in a vector. A workgroup that has just one can shift its tile to align them.
