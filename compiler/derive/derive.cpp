@@ -65,6 +65,10 @@ Deriver::Deriver(const Kernel& source, bool is_pinned) : as_written_{source} {
   if (!is_small) graph_ = std::move(graph);
 }
 
+std::vector<Staging> Deriver::stagings() const {
+  return graph_ && is_unconstrained(as_written_.kernel) ? stagings_of(*graph_) : std::vector<Staging>();
+}
+
 bool Deriver::owns(const Kernel& kernel) {
   const std::scoped_lock lock(mutex_);
   return &kernel == &as_written_.kernel || std::ranges::any_of(attempts_, [&](const auto& each) {

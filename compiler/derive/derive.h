@@ -9,6 +9,7 @@
 
 #include "compiler/derive/cut.h"
 #include "compiler/derive/loops.h"
+#include "compiler/derive/staging.h"
 
 /// Derives the loops of a kernel that has none and the constraints that it lacks, from checked IR to checked IR.
 ///
@@ -45,6 +46,8 @@ class Deriver {
 
   /// The extents of the dimensions that stay whole must be compiled in.
   const Derived& cut_for(Extents extents, Wholes wholes, const Target& target);
+  /// The ways to make other kernels of the source, if it has no constraint.
+  std::vector<Staging> stagings() const;
   /// Whether `kernel` is the very object that some cut has.
   bool owns(const Kernel& kernel);
 

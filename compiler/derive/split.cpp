@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "compiler/derive/lift.h"
+#include "compiler/derive/steps.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
-#include "compiler/sema/sweep.h"
 #include "compiler/sema/tuning/proof.h"
 #include "compiler/support/limits.h"
 
@@ -42,36 +42,6 @@ std::vector<OpId> leading_loops(const Kernel& kernel) {
   return loops;
 }
 
-/// Drops the tensors that it does not use.
-Half with_used_parameters(Kernel kernel) {
-  ir::remove_dead_code(kernel);
-  std::set<ParamId> used;
-  ir::walk(kernel, kernel.body, [&](OpId id) { used.insert(kernel[id].attributes.param); });
-  std::vector<int> origins;
-  std::map<ParamId, ParamId> numbers;
-  const auto all = std::exchange(kernel.params, {});
-  for (const ParamId id : all.ids()) {
-    if (all[id].declared.is_tensor && !used.contains(id)) continue;
-    numbers[id] = kernel.params.add(all[id]);
-    origins.push_back(id.index);
-  }
-  ir::walk(kernel, kernel.body, [&](OpId id) {
-    if (ParamId& param = kernel[id].attributes.param; param) param = numbers.at(param);
-  });
-  const auto renumber = [&](Formula& formula) {
-    formula = substitute(formula, [&](const Formula& leaf) {
-      return leaf.kind == Formula::Kind::Scalar ? Formula::leaf(leaf.kind, numbers.at(ParamId(leaf.index)).index)
-                                                : leaf;
-    });
-  };
-  for (ir::Condition& assumption : kernel.assumptions) renumber(assumption.formula);
-  for (ir::Dim& dim : kernel.dims) {
-    if (dim.extent) renumber(*dim.extent);
-  }
-  sema::sweep(kernel);
-  return {std::move(kernel), std::move(origins)};
-}
-
 class Splitter {
  public:
   Splitter(const Kernel& source, OpId loop, DimId dim)
@@ -91,26 +61,21 @@ class Splitter {
     std::optional<Kernel> merging = merge_parts(both);
     std::variant<Kernel, Note> rest = merging ? lift(std::move(*merging)) : Note();
     if (std::holds_alternative<Note>(rest)) return std::nullopt;
-    split.parts = with_used_parameters(write_parts(std::move(both)));
-    split.rest = with_used_parameters(std::get<Kernel>(std::move(rest)));
-    split.parts.kernel.name += kHalfMark + std::string("parts");
-    split.rest.kernel.name += kHalfMark + std::string("rest");
+    split.parts = half_of(write_parts(std::move(both)), "parts");
+    split.rest = half_of(std::get<Kernel>(std::move(rest)), "rest");
     return split;
   }
 
  private:
-  static std::string fresh_name(const Kernel& kernel, std::string name) {
-    const auto is_taken = [&] {
-      return std::ranges::count(kernel.dims, name, &ir::Dim::name) > 0 ||
-             std::ranges::any_of(kernel.params, [&](const ir::Param& param) { return param.declared.name == name; });
-    };
-    while (is_taken()) name += '_';
-    return name;
-  }
-
   bool can_merge() {
     const sema::Invariance proof = sema::invariance_along(source_, dim_);
     merges_ = proof.merges;
+    for (const RankingFold& fold : ranking_folds(source_, loop_)) {
+      if (!proof.of_values[fold.x.index]) continue;
+      merges_[carried_[fold.best].result] = {fold.combiner};
+      merges_[carried_[fold.position].result] = {Opcode::Max};
+      rankings_[fold.position] = fold;
+    }
     const auto is_mergeable = [&](const ir::Carried& carried) {
       const ir::Type type = source_.type(carried.result);
       return merges_.contains(carried.result) && (bits_of(type.element) >= 32 || type.element == Element::Bool) &&
@@ -233,6 +198,21 @@ class Splitter {
     return exponent;
   }
 
+  ValueId load_parts(ir::Builder& b, size_t carried) const {
+    const ir::Type type = source_.type(carried_[carried].result);
+    return b.value(Opcode::Load, operands_for(b, carried, identity_for(b, carried), b.leaf(Opcode::Position, bound_)),
+                   {type.element, type.dims | DimSet{bound_}}, {.param = temp_of(carried)});
+  }
+
+  /// That of the first part with the best value, and -1 for the others. Only the last parts can be empty.
+  ValueId winning_position(ir::Builder& b, const RankingFold& fold) const {
+    const ValueId winner =
+        b.value(Opcode::ArgReduce, {load_parts(b, fold.best), b.boolean(true)},
+                source_.type(carried_[fold.position].result), {.dims = {bound_}, .combiner = fold.combiner});
+    const ValueId wins = b.apply(Opcode::Eq, {b.leaf(Opcode::Position, bound_), winner});
+    return b.apply(Opcode::Select, {wins, load_parts(b, fold.position), b.i64(-1)});
+  }
+
   /// The source, with merged parts in place of the loop.
   std::optional<Kernel> merge_parts(Kernel kernel) const {
     ir::Rewriter b(kernel);
@@ -241,8 +221,7 @@ class Splitter {
     const auto merge = [&](size_t i) {
       const sema::Merge& rule = merges_.at(carried_[i].result);
       const ir::Type type = source_.type(carried_[i].result);
-      ValueId parts = b.value(Opcode::Load, operands_for(b, i, identity_for(b, i), b.leaf(Opcode::Position, bound_)),
-                              {type.element, type.dims | DimSet{bound_}}, {.param = temp_of(i)});
+      ValueId parts = rankings_.contains(i) ? winning_position(b, rankings_.at(i)) : load_parts(b, i);
       if (!rule.shift.empty()) {
         const ValueId exponent = type.element == Element::F32 ? repair(b, rule.shift, atoms, type.element) : ValueId();
         is_repaired = is_repaired && exponent;
@@ -276,6 +255,7 @@ class Splitter {
   DimId count_{static_cast<int>(source_.dims.size())};
   DimId bound_{count_.index + 1};
   std::map<ValueId, sema::Merge> merges_;
+  std::map<size_t, RankingFold> rankings_;  ///< By their positions.
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "compiler/derive/graph.h"
+#include "compiler/derive/half.h"
 
 /// Shares a long fold among workgroups, by making two kernels of one. Split-K and flash-decoding are this one rule.
 ///
@@ -18,15 +18,6 @@
 namespace tkw::derive {
 
 inline constexpr int64_t kMostParts = 1024;
-/// The halves are named as their source, then this, then "parts" or "rest".
-inline constexpr char kHalfMark = '$';
-
-/// One of the two kernels. It has the dimensions of the source and then those that are new.
-struct Half {
-  Kernel kernel;
-  /// For each parameter, its number among those of the source, which the temps follow.
-  std::vector<int> origins;
-};
 
 struct Split {
   Half parts;  ///< It keeps the cut of the source.

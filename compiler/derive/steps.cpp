@@ -1,6 +1,9 @@
 #include "compiler/derive/steps.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "compiler/ir/structure.h"
 
 namespace tkw::derive {
 namespace {
@@ -8,6 +11,17 @@ namespace {
 ValueId reduced_to(ir::Builder& b, Opcode combiner, ValueId x, ValueId like) {
   const DimSet dims = b.kernel.type(x).dims - b.kernel.type(like).dims;
   return dims.empty() ? x : b.reduce(combiner, x, dims);
+}
+
+/// Whether two values are computed alike from the same values.
+bool is_alike(const Kernel& kernel, ValueId a, ValueId b) {
+  if (a == b) return true;
+  const Op& x = kernel.def(a);
+  const Op& y = kernel.def(b);
+  return x.code == y.code && x.regions.empty() && kernel.type(a) == kernel.type(b) &&
+         x.attributes.dims == y.attributes.dims && x.attributes.combiner == y.attributes.combiner &&
+         x.attributes.number == y.attributes.number &&
+         std::ranges::equal(x.operands, y.operands, [&](ValueId p, ValueId q) { return is_alike(kernel, p, q); });
 }
 
 }  // namespace
@@ -51,6 +65,35 @@ Ranking ranking_step(ir::Builder& b, const ir::Attributes& attributes, Ranking s
   }
   wins = b.apply(Opcode::Or, {wins, b.apply(Opcode::Lt, {state.position, b.i64(0)})});
   return {b.apply(Opcode::Select, {wins, best, state.best}), b.apply(Opcode::Select, {wins, position, state.position})};
+}
+
+std::vector<RankingFold> ranking_folds(const Kernel& kernel, OpId loop) {
+  const Op& op = kernel[loop];
+  if (op.attributes.reversed || op.attributes.dims.size() != 1 || ir::holds_any(kernel, loop, ir::is(Opcode::Where)))
+    return {};
+  const ir::Block& body = kernel[op.regions[0]];
+  const std::vector<ValueId>& yields = kernel[body.ops.back()].operands;
+  std::vector<RankingFold> folds;
+  for (size_t position = 0; position < yields.size(); ++position) {
+    const Op& choice = kernel.def(yields[position]);
+    if (choice.code != Opcode::Select || ir::constant_of(kernel, op.operands[position]) != Number(int64_t{-1}))
+      continue;
+    const Op& search = kernel.def(choice.operands[1]);
+    if (search.code != Opcode::ArgReduce || search.attributes.dims != op.attributes.dims) continue;
+    const ValueId x = search.operands[0];
+    const ir::Type type{kernel.type(x).element, kernel.type(search.result()).dims};
+    for (size_t best = 0; best < yields.size(); ++best) {
+      if (kernel.type(yields[best]) != type || kernel.type(yields[position]).dims != type.dims ||
+          ir::constant_of(kernel, op.operands[best]) != ir::identity_of(search.attributes.combiner, type.element))
+        continue;
+      Kernel scratch = kernel;
+      ir::Builder b(scratch, op.regions[0]);
+      const Ranking next = ranking_step(b, search.attributes, {body.arguments[best], body.arguments[position]}, x);
+      if (is_alike(scratch, next.best, yields[best]) && is_alike(scratch, next.position, yields[position]))
+        folds.push_back({best, position, search.attributes.combiner, x});
+    }
+  }
+  return folds;
 }
 
 ValueId rescaled(ir::Builder& b, ValueId sum, Opcode power, Change top, ValueId base, bool is_masked) {

@@ -33,6 +33,16 @@ struct Ranking {
 /// For an `ArgReduce` with these attributes. NaN wins, and the earlier step wins a tie.
 Ranking ranking_step(ir::Builder& b, const ir::Attributes& attributes, Ranking state, ValueId x);
 
+/// Two of the values that a loop carries, which start empty and take just such a step.
+struct RankingFold {
+  size_t best = 0;
+  size_t position = 0;
+  Opcode combiner = Opcode::Max;
+  ValueId x;
+};
+
+std::vector<RankingFold> ranking_folds(const Kernel& kernel, OpId loop);
+
 /// A sum of multiples of `power(x - old base)`, as one of multiples of `power(x - base)`. If it `is_masked` then an
 /// infinite maximum need not be among its terms.
 ValueId rescaled(ir::Builder& b, ValueId sum, Opcode power, Change top, ValueId base, bool is_masked);

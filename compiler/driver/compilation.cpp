@@ -68,6 +68,14 @@ int64_t take_exact_widths(solve::Pins& pins) {
   return pin ? pin.mapped() : kUsual;
 }
 
+/// Moves the pin on staging out of `pins`.
+std::optional<bool> take_staging(solve::Pins& pins) {
+  const auto pin = pins.extract("staging");
+  if (pin && pin.mapped() != 0 && pin.mapped() != 1)
+    throw Error(fmt::format("`-D {}staging` is 0 or 1, not {}", solve::kKeyPrefix, pin.mapped()));
+  return pin ? std::optional(pin.mapped() == 1) : std::nullopt;
+}
+
 sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
   if (!input.path.ends_with(".tkir")) return sema::check(input, diagnostics);
   if (!input.defines.empty()) throw Error("-D does not apply to printed IR");
@@ -98,7 +106,9 @@ Compilation::Compilation(sema::Input input) : pins_(take_pins(input.defines)) {
   }
   add_programs(checked, checked.programs.empty() ? solve::Pins() : take_program_pins(pins_));
   exact_widths_ = take_exact_widths(pins_);
+  staging_ = take_staging(pins_);
   parts_ = take_parts(pins_);
+  if (parts_ > 0 && !staging_) staging_ = false;
   for (const ir::Kernel& written : kernels_) {
     std::optional<ir::Kernel> bounded = derive::with_implied_wheres(written);
     const ir::Kernel& kernel = bounded ? units_->added.emplace_back(std::move(*bounded)) : written;

@@ -63,6 +63,8 @@ class Compilation {
   const solve::Pins& pins() const { return pins_; }
   /// Into how many parts every fold is split that can be, or 0 to leave that to the cost model.
   int64_t parts() const { return parts_; }
+  /// Whether every kernel is staged that can be, or nothing to leave that to the cost model.
+  std::optional<bool> staging() const { return staging_; }
   /// For how many widths each kernel gets code of their own just in time, before it takes classes of extents.
   int64_t exact_widths() const { return exact_widths_; }
   /// Those that one of its kernels was checked with.
@@ -107,6 +109,7 @@ class Compilation {
   Diagnostics diagnostics_;
   solve::Pins pins_;
   int64_t parts_ = 0;
+  std::optional<bool> staging_;
   int64_t exact_widths_ = 0;
   std::vector<ir::Kernel> kernels_;
   std::vector<std::map<std::string, std::string>> defines_;  ///< For each kernel.

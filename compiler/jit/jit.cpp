@@ -170,6 +170,18 @@ const Halves* Jit::halves_of(size_t kernel, const ir::Kernel& cut, DimId dim) {
   return halves ? &*halves : nullptr;
 }
 
+const std::vector<Stages>& Jit::stages_of(size_t kernel) {
+  const std::scoped_lock lock(made_mutex_);
+  const auto [entry, is_new] = stages_.try_emplace(kernel);
+  if (!is_new) return entry->second;
+  for (derive::Staging& staging : compilation_.deriver(kernel).stagings()) {
+    Stages& stages = entry->second.emplace_back(std::move(staging));
+    for (derive::Half& half : stages.staging.kernels)
+      stages.kernels.push_back(compilation_.add_kernel(std::move(half.kernel), kernel));
+  }
+  return entry->second;
+}
+
 size_t Jit::copier_for(size_t kernel, ir::ParamId tensor) {
   const std::scoped_lock lock(made_mutex_);
   const auto [entry, is_new] = copiers_.try_emplace({kernel, tensor});

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "compiler/derive/split.h"
+#include "compiler/derive/staging.h"
 #include "compiler/driver/specialise.h"
 #include "compiler/jit/variant_set.h"
 
@@ -31,6 +32,12 @@ struct Halves {
   size_t rest = 0;
 };
 
+/// The same for a kernel in stages.
+struct Stages {
+  derive::Staging staging;
+  std::vector<size_t> kernels;
+};
+
 /// Compiles kernels for the arguments that launches bring. The extents of a launch only select among a few
 /// variants, so most new sizes compile nothing. It is safe to share between threads.
 class Jit {
@@ -48,6 +55,9 @@ class Jit {
 
   /// The halves of a cut of `kernel`, if its fold along `dim` can be split. Each is made once.
   const Halves* halves_of(size_t kernel, const ir::Kernel& cut, DimId dim);
+
+  /// The ways to stage a kernel. They are made once.
+  const std::vector<Stages>& stages_of(size_t kernel);
 
   /// The index of a kernel that copies a tensor like this one of `kernel`. Each is made once.
   size_t copier_for(size_t kernel, ir::ParamId tensor);
@@ -83,6 +93,7 @@ class Jit {
   std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
 
   std::mutex made_mutex_;
+  std::map<size_t, std::vector<Stages>> stages_;
   std::map<std::pair<size_t, ir::ParamId>, size_t> copiers_;
   std::map<std::pair<const ir::Kernel*, DimId>, std::optional<Halves>> halves_;
 

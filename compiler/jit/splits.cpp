@@ -51,12 +51,7 @@ Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t c
     // Rows that are always aligned need no further variants.
     both.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents, kVectorBytes));
   }
-  const auto bind = [&](const derive::Half& half) {
-    Binding binding{.extents = both.extents};
-    for (const int origin : half.origins) binding.arguments.push_back(both.arguments[origin]);
-    return binding;
-  };
-  return {bind(split.parts), bind(split.rest)};
+  return {binding_of(split.parts, both), binding_of(split.rest, both)};
 }
 
 /// The launch that decides for every batch, if the kernel is `invariant`.

@@ -1,12 +1,14 @@
 #include "compiler/jit/steps.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/batch.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/jit/splits.h"
+#include "compiler/jit/stagings.h"
 #include "compiler/support/arithmetic.h"
 #include "runtime/program/views.h"
 
@@ -88,6 +90,12 @@ Realigned realign(Jit& jit, size_t kernel, const Selection& selection, std::span
 
 std::vector<Step> steps_of(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
                            Expansion& expansion) {
+  if (const std::vector<Piece> pieces = staged(jit, device, {kernel, binding}, expansion); !pieces.empty()) {
+    std::vector<Step> steps;
+    for (const Piece& piece : pieces)
+      std::ranges::move(steps_of(jit, piece.kernel, device, piece.binding, expansion), std::back_inserter(steps));
+    return steps;
+  }
   const Selection whole = jit.select(kernel, device, binding);
   // Whether a copy pays depends on the batch, and the copy would get another variant.
   const bool is_invariant = !analysis::invariant_dims(whole.variants->kernel()).empty();

@@ -162,7 +162,7 @@ Tuning tune_kernel(Jit& jit, size_t kernel, TestBench& bench, const Binding& bin
     return steps_of(jit, kernel, device, stage.binding, expansion);
   };
   const auto planner = [&](const Binding& copy) { return program::make_plan(compile, *bench.device(), copy); };
-  if (planner(binding).steps.size() == 1) return tune(jit, kernel, bench, binding, options);
+  if (planner(binding).is_plain()) return tune(jit, kernel, bench, binding, options);
   return ProgramTuner(jit, pinned_signature(jit.compilation().kernel(kernel)), planner, bench, binding, options).run();
 }
 

@@ -31,7 +31,7 @@ tkw_prepared prepare(const tkw_kernel& kernel, const tkw_argument* arguments, si
   const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
   program::Plan plan =
       kernel.program ? make_plan(*kernel.program, *device, binding) : make_plan(kernel.compile, *device, binding);
-  if (kernel.program || plan.steps.size() > 1) {
+  if (kernel.program || !plan.is_plain()) {
     prepared.program =
         std::make_shared<ProgramLaunch>(kernel.signature, std::move(binding), std::move(plan), device, prepared.gpu);
     return prepared;

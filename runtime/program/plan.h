@@ -37,6 +37,8 @@ struct Plan {
   std::vector<Placement> placements;  ///< For each temp.
   int64_t workspace_bytes = 0;
 
+  /// Of a kernel's plan: whether its one launch takes the very arguments and extents of the call.
+  bool is_plain() const { return steps.size() == 1 && steps[0].binding.extents == expansion.stages[0].binding.extents; }
   /// `workspace` is aligned to `kAlignment`.
   Binding binding_in(const Step& step, uint64_t workspace) const;
   std::vector<Launch> launches(const std::shared_ptr<Device>& device, uint64_t workspace) const;

@@ -97,6 +97,7 @@ class Runner:
             # Few cases are large enough for the cost model to split their folds.
             options += ["-D", f"schedule.parts={2 + case.seed % 5}"] if case.seed % 3 == 0 else []
             options += ["-D", "schedule.exact_widths=0"] if case.seed % 2 == 0 else []
+            options += ["-D", "schedule.staging=1"] if case.seed % 5 < 2 else []
         commands["run"] = [*run(file, self.device, "run"), *views, *options, "--seed", str(case.seed)]
         (folder / "run.sh").write_text("".join(shlex.join(command) + "\n" for command in commands.values()))
         return commands

@@ -73,7 +73,7 @@ std::vector<KernelJob> explain_kernel(const std::shared_ptr<Jit>& jit, size_t ke
   KernelJob whole = job_for_launch(compilation, kernel, binding, code);
   if (!has_every_extent(signature, options)) return {std::move(whole)};
   const program::Plan plan = make_plan(compile_with(jit, kernel), *sim::make_device(), binding);
-  if (plan.steps.size() == 1) return {std::move(whole)};
+  if (plan.is_plain()) return {std::move(whole)};
   report.programs.push_back(explain::report_on(signature.name, *compilation.library(), plan, code.target));
   return jobs_of(compilation, plan, code);
 }

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "compiler/derive/half.h"
+
+/// Makes other kernels of a graph that no one cut suits. Each then gets a cut of its own. `grouping.h` has a third way.
+///
+///     rows = sum(x, N);                          becomes     rows = sum(x, N);
+///     columns = sum(x, M);                       and         columns = sum(x, M);
+///
+///     y = dot(bf16(gelu(dot(x, a, K))), b, H);   becomes     t = gelu(dot(x, a, K));
+///                                                and         y = dot(t, b, H);
+namespace tkw::derive {
+
+struct Staging {
+  enum class Gain : uint8_t { MoreWorkgroups, FewerRepeats, FullerTiles };
+  /// A dimension that must be a whole number of runs. Its kernel has two more: the runs, and the positions within one.
+  struct Runs {
+    DimId dim;
+    Formula length;
+  };
+
+  Gain gain = Gain::MoreWorkgroups;
+  std::vector<Half> kernels;  ///< In their order.
+  std::vector<Parameter> temps;
+  /// Each tile along these would compute again what the temps hold.
+  DimSet repeats;
+  std::optional<Runs> runs;
+  /// Parameters of the source that must be given different memory.
+  std::vector<std::pair<int, int>> apart;
+};
+
+/// The ways to stage a graph with no constraint.
+std::vector<Staging> stagings_of(const Kernel& graph);
+
+}  // namespace tkw::derive
