@@ -6,12 +6,19 @@
 #include <set>
 
 #include "compiler/derive/folds.h"
+#include "compiler/gradient/weights.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::gradient {
 namespace {
 
 constexpr const char* kSayWhatItIs = "wrap the result in `with_derivative(y, x, slope)`, or in `stop_gradient`";
+
+/// The `logsumexp` of nothing is minus infinity whatever the inputs, so its derivative is 0 and not 0 / 0.
+ValueId slope_of_logarithm(Algebra& b, ValueId x) {
+  if (!is_total_of_weights(b.kernel, x)) return b.inverse(x);
+  return b.select(b.equal(x, b.like(x, 0)), b.like(x, 0), b.inverse(x));
+}
 
 Slope of_function(Algebra& b, Opcode code, ValueId x, ValueId y) {
   const auto number = [&](double value) { return b.like(x, value); };
@@ -24,8 +31,8 @@ Slope of_function(Algebra& b, Opcode code, ValueId x, ValueId y) {
     case Opcode::Exp: return {{y}};
     case Opcode::Exp2: return {{y, number(std::numbers::ln2)}};
     case Opcode::Expm1: return {{b.apply(Opcode::Exp, {x})}};
-    case Opcode::Log: return {{b.inverse(x)}};
-    case Opcode::Log2: return {{b.inverse(x), number(std::numbers::log2e)}};
+    case Opcode::Log: return {{slope_of_logarithm(b, x)}};
+    case Opcode::Log2: return {{slope_of_logarithm(b, x), number(std::numbers::log2e)}};
     case Opcode::Log1p: return {{b.inverse(b.plus(number(1), x))}};
     case Opcode::Sin: return {{b.apply(Opcode::Cos, {x})}};
     case Opcode::Cos: return {{b.apply(Opcode::Sin, {x})}, true};

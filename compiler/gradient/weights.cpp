@@ -60,6 +60,14 @@ std::set<ValueId> mask_once(ir::Builder& b, ValueId& term) {
 
 }  // namespace
 
+bool is_total_of_weights(const Kernel& graph, ValueId x) {
+  const Op& sum = graph.def(x);
+  if (sum.code != Opcode::Reduce || sum.attributes.combiner != Opcode::Add) return false;
+  ValueId weights = sum.operands[0];
+  unmask(graph, weights, 0);
+  return graph.def(weights).code == Opcode::Exp || graph.def(weights).code == Opcode::Exp2;
+}
+
 ValueId total_of_weights(const Kernel& graph, const Op& quotient) {
   const ValueId total = quotient.operands[1];
   const Op& sum = graph.def(total);

@@ -12,6 +12,9 @@ namespace tkw::gradient {
 /// where `base` is that maximum, or a constant in place of minus infinity. A cut finds the `where` again.
 void mask_weights_once(Kernel& graph);
 
+/// Whether `x` is a sum of exponentials, of which some may be masked. Where that is 0, so is its derivative.
+bool is_total_of_weights(const Kernel& graph, ValueId x);
+
 /// If a quotient divides exponentials, or a product of them, by their sum: that sum.
 ValueId total_of_weights(const Kernel& graph, const Op& quotient);
 
