@@ -59,8 +59,10 @@ OpId recurrence_of(const Kernel& kernel) {
   const auto depends = [&](const ir::Dim& other) {
     return other.extent && mentions_extent(kernel, *other.extent, dim);
   };
+  // The `var`s of its shares would each need a tensor.
+  const auto hides_shares = [&](DimId other) { return kernel[other].stepped && ir::is_unit(kernel, other); };
   const bool suits = loop.attributes.dims.size() == 1 && !kernel[dim].split && !ir::any_op(kernel, is_in_the_way) &&
-                     std::ranges::none_of(kernel.dims, depends);
+                     std::ranges::none_of(kernel.dims, depends) && std::ranges::none_of(kernel.grid, hides_shares);
   return suits ? effects[0] : OpId();
 }
 
@@ -93,6 +95,9 @@ std::map<int, int> read_from_copies(Kernel& kernel, OpId loop) {
 }
 
 /// Makes a kernel of one step. Its parameters go on with a tensor for each `var`, and then its `Progress`.
+///
+/// Workgroups that hold the same `var` share its tensor, and none may see what another wrote. So until the step is
+/// lifted, it reads stand-ins, which come last.
 class StepWriter {
  public:
   StepWriter(Kernel& kernel, OpId loop) : kernel_(kernel), loop_(loop) {
@@ -110,9 +115,26 @@ class StepWriter {
     for (const char* name : {"start", "length"})
       names.add_param({.name = name, .element = Element::I64, .is_tensor = false});
     names.add_param({.name = "is_first", .element = Element::Bool, .is_tensor = false});
+    first_stand_in_ = kernel.params.size();
+    for (const ParamId state : states_) {
+      Parameter stand_in = kernel[state];
+      stand_in.access = Access::In;
+      stand_in.subscripted = true;
+      names.add_param(std::move(stand_in));
+    }
   }
 
-  void run() {
+  void drop_stand_ins(Kernel& graph) const {
+    ir::walk(graph, graph.body, [&](OpId id) {
+      ParamId& param = graph[id].attributes.param;
+      if (param.index >= first_stand_in_) param = states_[param.index - first_stand_in_];
+    });
+    auto params = std::exchange(graph.params, {});
+    for (int i = 0; i < first_stand_in_; ++i) graph.params.add(std::move(params[ParamId(i)]));
+  }
+
+  /// A whole step has `size` positions.
+  void run(const Formula& size) {
     b_.run([&](OpId id) {
       Op& op = kernel_[id];
       if (id == loop_) return take_step(op);
@@ -137,13 +159,23 @@ class StepWriter {
       b_.keep(id);
     });
     kernel_[dim_] = {.name = kernel_[dim_].name, .loc = kernel_[dim_].loc};
+    const auto has_dim = [&](const ir::Param& param) {
+      return std::ranges::count(param.declared.dims, dim_.index) > 0;
+    };
+    if (std::ranges::none_of(kernel_.params, has_dim)) {
+      const auto scalar = [&](Progress which) { return Formula::leaf(Kind::Scalar, param_of(which).index); };
+      kernel_[dim_].extent =
+          Formula::apply(Kind::Min, {size, Formula::apply(Kind::Sub, {scalar(kLength), scalar(kStart)})});
+    }
     std::erase_if(kernel_.assumptions,
                   [&](const ir::Condition& each) { return mentions_extent(kernel_, each.formula, dim_); });
   }
 
  private:
+  ParamId param_of(Progress which) const { return ParamId(first_stand_in_ - kProgressCount + which); }
+
   ValueId progress(Progress which) {
-    const ParamId param(kernel_.params.size() - kProgressCount + which);
+    const ParamId param = param_of(which);
     return b_.value(Opcode::Scalar, {}, {kernel_[param].element}, {.param = param});
   }
 
@@ -161,7 +193,7 @@ class StepWriter {
     for (size_t i = 0; i < states_.size(); ++i) {
       const ir::Type type = kernel_.type(loop.results[i]);
       const ValueId held = b_.value(Opcode::Load, access(states_[i], b_.constant(type.element, int64_t{0})), type,
-                                    {.param = states_[i]});
+                                    {.param = ParamId(first_stand_in_ + i)});
       b_.replace(kernel_[loop.regions[0]].arguments[i],
                  b_.apply(Opcode::Select, {progress(kIsFirst), loop.operands[i], held}));
     }
@@ -177,6 +209,7 @@ class StepWriter {
   DimId dim_ = kernel_[loop_].attributes.dims[0];
   ir::Rewriter b_{kernel_};
   std::vector<ParamId> states_;
+  int first_stand_in_ = 0;
   std::map<ValueId, ValueId> locals_;  ///< For each position along the loop, the same from the start of the step.
 };
 
@@ -219,11 +252,13 @@ std::optional<Callee> step_by_step(source::Unit& unit, int kernel) {
     return Formula::integer(step.symbols[ir::SymbolId(symbol.index)].domain.front());
   });
   const std::map<int, int> originals = read_from_copies(step, loop);
-  StepWriter(step, loop).run();
+  StepWriter writer(step, loop);
+  writer.run(size);
   const auto is_too_deep = [](const ir::Param& param) { return param.declared.dims.size() > limits::kRank; };
   if (std::ranges::any_of(step.params, is_too_deep) || std::holds_alternative<derive::Note>(derive::lift(step)))
     return std::nullopt;
   step = prepare(step);
+  writer.drop_stand_ins(step);
   step.name += "_step";
   for (ir::Param& param : step.params) param.declared.overwritten = false;
   sema::mark_overwritten(step);
