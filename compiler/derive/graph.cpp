@@ -67,10 +67,10 @@ bool is_partly_constrained(const Kernel& kernel) {
   return has_free_dim && kernel.schedule.empty();
 }
 
-std::optional<Note> obstacle_in(const Kernel& kernel, bool allows_ragged) {
+std::optional<Note> obstacle_in(const Kernel& kernel, bool is_for_gradient) {
   std::optional<Note> obstacle;
   ir::walk(kernel, kernel.body, [&](OpId id) {
-    if (allows_ragged && kernel[id].code == Opcode::Ragged) return;
+    if (is_for_gradient && (kernel[id].code == Opcode::Ragged || ir::is_ordering(kernel[id]))) return;
     const char* reason = why_in_one_workgroup(kernel[id]);
     if (reason != nullptr && !obstacle) obstacle = Note{kernel[id].loc, reason};
   });

@@ -26,8 +26,8 @@ bool is_unconstrained(const Kernel& kernel);
 /// Whether it says no more than how to cut some dimensions, and so leaves loops or the other dimensions to this stage.
 bool is_partly_constrained(const Kernel& kernel);
 
-/// What in such a kernel shows how workgroups run it, so that it must stay as written.
-std::optional<Note> obstacle_in(const Kernel& kernel, bool allows_ragged = false);
+/// What in such a kernel shows how workgroups run it, so that it must stay as written. See `lift` for the rest.
+std::optional<Note> obstacle_in(const Kernel& kernel, bool is_for_gradient = false);
 
 /// Turns branches into selections and masks.
 void remove_branches(Kernel& kernel);

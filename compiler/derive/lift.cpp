@@ -43,7 +43,8 @@ bool has_plain_folds(const Op& loop, const sema::Invariance& proof) {
 
 std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proofs) {
   for (const auto& [dim, proof] : proofs) {
-    if (!proof.of_effects)
+    const bool has_no_tiles = is_unit(kernel, dim) && !kernel[dim].stepped;
+    if (!proof.of_effects && !(has_no_tiles && ir::any_op(kernel, ir::is_ordering)))
       return Note{kernel[dim].loc,
                   fmt::format("its results may depend on {} `{}`",
                               is_unit(kernel, dim) ? "the earlier steps along" : "the size of the tiles along",
@@ -87,6 +88,7 @@ class Lifter {
       if (ir::has_effect(op)) repeat_as_before(id);
       padding_.mask_operands(kernel_[id]);
       if (!ir::has_effect(op)) add_unit_dims(id);
+      if (ir::is_ordering(op)) kernel_[op.result()].type.dims = span_of(kernel_, op);
       b_.keep(id);
       for (size_t i = 0; i < op.results.size(); ++i) {
         if (const ValueId x = padding_.masked_result(op, i); x != op.results[i]) b_.replace(op.results[i], x);
@@ -249,8 +251,8 @@ void remove_constraints(Kernel& kernel) {
 
 }  // namespace
 
-std::variant<Kernel, Note> lift(Kernel kernel, bool pads) {
-  if (const std::optional<Note> obstacle = obstacle_in(kernel, pads)) return *obstacle;
+std::variant<Kernel, Note> lift(Kernel kernel, bool is_for_gradient) {
+  if (const std::optional<Note> obstacle = obstacle_in(kernel, is_for_gradient)) return *obstacle;
   Proofs proofs;
   for (const DimId dim : kernel.dims.ids()) {
     if (kernel[dim].split || kernel[dim].stepped) proofs[dim] = sema::invariance_along(kernel, dim);

@@ -16,7 +16,8 @@ namespace tkw::derive {
 ///     for K { acc = mma(a, b, acc); }      becomes      c = dot(a, b, K);
 ///     c = acc;
 ///
-/// If it `pads`, a ragged dimension is no obstacle, and gets the extent of its limit.
-std::variant<Kernel, Note> lift(Kernel kernel, bool pads = false);
+/// For a gradient, two more things are no obstacle. A ragged dimension gets the extent of its limit, and an `atomic`
+/// keeps its result, with an element for each workgroup.
+std::variant<Kernel, Note> lift(Kernel kernel, bool is_for_gradient = false);
 
 }  // namespace tkw::derive

@@ -11,6 +11,7 @@
 #include "compiler/driver/symbols.h"
 #include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/repeatable.h"
 #include "compiler/sema/coverage.h"
 #include "compiler/support/deep_stack.h"
 #include "compiler/support/diagnostic_kinds.h"
@@ -114,12 +115,17 @@ void differentiate(source::Unit& unit, Callee subject, const GradientOptions& op
   }
   gradient::ReverseTask task{parameters_to_vary(gradient::signature_of(unit, subject), options.wrt), std::nullopt,
                              options.is_deterministic};
+  const Callee settled = gradient::repeatable(unit, subject);
   if (options.is_forward_mode) {
-    result.text = source::print(unit.only({gradient::tangent(unit, subject, task.wrt, result.sources)}));
+    std::vector<Callee> entries = {gradient::tangent(unit, settled, task.wrt, result.sources)};
+    if (settled != subject) entries.insert(entries.begin(), gradient::renamed(unit, settled, "_primal"));
+    result.text = source::print(unit.only(entries));
     return;
   }
   if (options.of) task.of.emplace(options.of->begin(), options.of->end());
-  const gradient::Reversal reversal = gradient::reverse(unit, subject, task, result.sources);
+  gradient::Reversal reversal = gradient::reverse(unit, settled, task, result.sources);
+  if (settled != subject && reversal.forward == settled)
+    reversal.forward = gradient::renamed(unit, settled, "_forward");
   if (options.of) check_results(gradient::signature_of(unit, reversal.forward), *options.of);
   result.saves = reversal.forward != subject;
   result.text = result.saves ? source::print(unit.only({reversal.forward, reversal.backward}))

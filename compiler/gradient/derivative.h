@@ -53,7 +53,7 @@ struct Reversal {
   std::vector<Role> roles;
 };
 
-/// `sources` locates the calls of programs.
+/// `source` must be `repeatable`, here and below. `sources` locates the calls of programs.
 Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources);
 /// See `tangent_of`.
 Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, const Sources& sources);

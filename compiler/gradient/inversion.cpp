@@ -84,7 +84,9 @@ std::optional<Inversion> invert_quotient(Algebra& b, const Op& quotient, DimId t
 std::optional<Inversion> invert_digits(Algebra& b, DimId outer, const Affine& form, DimId target, DimSet free) {
   for (const DimId inner : b.dims(form.rest) & free) {
     const std::optional<Affine> low = affine_in(b, form.rest, inner);
-    if (!low || !b.is_number(low->coefficient, 1) || form.coefficient != b.extent(inner)) continue;
+    const std::optional<Formula> size = formula_of(b.kernel, form.coefficient);
+    const bool is_extent = form.coefficient == b.extent(inner) || (size && size == b.kernel[inner].extent);
+    if (!low || !b.is_number(low->coefficient, 1) || !is_extent) continue;
     const ValueId offset = b.minus(b.position(target), low->rest);
     const ValueId high = b.over(offset, form.coefficient);
     return Inversion{{{outer, high}, {inner, b.apply(Opcode::Mod, {offset, form.coefficient})}},

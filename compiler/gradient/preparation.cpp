@@ -7,11 +7,11 @@
 #include <utility>
 #include <vector>
 
-#include "compiler/derive/lift.h"
 #include "compiler/gradient/divisions.h"
 #include "compiler/gradient/refusal.h"
 #include "compiler/gradient/shifts.h"
 #include "compiler/gradient/weights.h"
+#include "compiler/gradient/workgroups.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/sema/conversions.h"
 
@@ -21,7 +21,7 @@ namespace {
 constexpr const char* kWriteItYourself = "write it as plain maths, or give it a backward kernel of its own";
 
 Kernel without_cuts(const Kernel& source) {
-  std::variant<Kernel, derive::Note> lifted = derive::lift(source, /*pads=*/true);
+  std::variant<Kernel, derive::Note> lifted = lift_workgroups(source);
   if (const auto* obstacle = std::get_if<derive::Note>(&lifted))
     throw Refusal{obstacle->loc,
                   fmt::format("the derivative of `{}` cannot be derived, since {}", source.name, obstacle->text),
@@ -65,14 +65,18 @@ void fold_repeated_writes(Kernel& kernel) {
 
 }  // namespace
 
-Kernel prepare(const Kernel& source) {
+Kernel maths_of(const Kernel& source) {
   Kernel kernel = without_cuts(source);
   fold_repeated_writes(kernel);
   // With every dimension whole, a twin is just another dimension of the same extent, and need not stay whole.
   for (ir::Dim& dim : kernel.dims) {
     if (dim.twin_of) dim.extent = Formula::leaf(Formula::Kind::Extent, std::exchange(dim.twin_of, {}).index);
   }
-  Kernel graph = derive::graph_of(std::move(kernel));
+  return derive::graph_of(std::move(kernel));
+}
+
+Kernel prepare(const Kernel& source) {
+  Kernel graph = maths_of(source);
   mask_weights_once(graph);
   graph = derive::graph_of(std::move(graph));
   stop_idle_extrema(graph);

@@ -6,8 +6,9 @@
 
 namespace tkw::gradient {
 
-/// The graph of a checked kernel, in the form that is best to differentiate. Throws a `Refusal` if its loops and cuts
-/// cannot be undone.
+/// The graph of a checked kernel. Throws a `Refusal` if its loops and cuts cannot be undone.
+Kernel maths_of(const Kernel& source);
+/// The same, in the form that is best to differentiate.
 Kernel prepare(const Kernel& source);
 
 /// Replaces each load of what the graph has stored by the value stored, so that every load left gives what its tensor

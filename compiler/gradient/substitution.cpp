@@ -35,7 +35,15 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
   DimSet crossed = derive::crossed_dims(b_.kernel, op);
   for (const DimId dim : op.attributes.dims) crossed.insert(dim);
   const bool is_in_the_way = !(crossed & (replaced_ | moved(b_.dims(value) & replaced_))).empty();
-  if ((may_read && storage_.home_of(value)) || is_in_the_way || op.code == Opcode::TopK) {
+  // If two of its dimensions became one, a product of matrices could turn into many of a matrix and a vector.
+  const auto loses_side = [&](int i) {
+    const DimSet own = b_.dims(op.operands[i]);
+    const DimSet other = b_.dims(op.operands[1 - i]);
+    return !other.contains(own) && moved(other).contains(moved(own));
+  };
+  const bool is_spoilt =
+      op.code == Opcode::Mma && type.dims.size() < b_.dims(value).size() && (loses_side(0) || loses_side(1));
+  if ((may_read && storage_.home_of(value)) || is_in_the_way || is_spoilt || op.code == Opcode::TopK) {
     const ParamId tensor = storage_.keep(value);
     std::vector<ValueId> indices = b_.own_positions(tensor);
     for (ValueId& index : indices) index = (*this)(index);

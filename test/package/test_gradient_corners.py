@@ -57,6 +57,13 @@ kernel ragged_steps(x: f64[B, L], lengths: i32[B], inout y: f64[B]) {
   atomic y += total;
 }
 
+kernel packed(x: f64[N], inout count: i32[], out y: f64[N]) {
+  workgroup N;
+  let at = atomic count += 1;
+  y[N: at] = x * x;
+  schedule { raster N reversed; }
+}
+
 kernel running(x: f64[N], out y: f64[N]) { y = cumprod(x, N); }
 kernel whole(x: f64[N], out y: f64[]) { y = prod(x, N); }
 kernel power(x: f32[N], out y: f32[]) { y = pow(x[N: 0], x[N: 1]); }
@@ -206,3 +213,15 @@ def test_long_sums_of_narrow_gradients(module):
     y = torch.empty(260, dtype=torch.bfloat16)
     module.narrow_temp(w, y)
     assert torch.autograd.grad(y.sum(), w) == (260,)
+
+
+def test_tangents_and_gradients_follow_the_order_that_the_atomics_had(module, device):
+    x = torch.arange(1, 301, dtype=torch.float64, device=device)
+
+    def squares(x):
+        return module.packed(x, torch.zeros((), dtype=torch.int32, device=device))
+
+    y, tangent = torch.func.jvp(squares, (x,), (x,))
+    torch.testing.assert_close((y, tangent), (x * x, 2 * x * x))
+    y, pull = torch.func.vjp(squares, x)
+    torch.testing.assert_close(pull(y)[0], 2 * x**3)

@@ -84,7 +84,6 @@ class GradientChecker {
       tolerance_ = std::max(tolerance_, tolerance_of(parameter.element));
     }
     tolerance_ = options.tolerance.value_or(tolerance_);
-    extents_ = bind_arguments(signature_, workload.arguments()).extents;
   }
 
   void run() {
@@ -159,13 +158,12 @@ class GradientChecker {
         reversed_.saves ? std::optional(load(reversed_, "_forward")) : std::nullopt;
     const Signature& signature = saver ? saver->signature() : signature_;
     Values values = given_;
-    for (const Parameter& saved : std::span(signature.parameters).subspan(given_.size())) {
-      std::vector<int64_t> shape;
-      for (const int dim : saved.dims)
-        shape.push_back(extents_[std::ranges::find(signature_.dims, signature.dims[dim].name, &Dimension::name) -
-                                 signature_.dims.begin()]);
-      values.push_back(zeros(saved, shape));
-    }
+    std::vector<Argument> arguments(signature.parameters.size());
+    for (size_t i = 0; i < given_.size(); ++i)
+      arguments[i] = given_[i].tensor ? given_[i].tensor->view() : given_[i].scalar;
+    const std::vector<std::optional<int64_t>> extents = infer_extents(signature, arguments);
+    for (int i = static_cast<int>(given_.size()); i < std::ssize(arguments); ++i)
+      values.push_back(zeros(signature.parameters[i], tkw::shape_of(signature, i, extents)));
     values = launch(saver ? *saver : subject_, std::move(values), device);
     std::map<std::string, Value> named;
     for (size_t i = 0; i < values.size(); ++i)
@@ -218,7 +216,6 @@ class GradientChecker {
   const std::string device_ = choose_device(options_);
   RandomData random_{~options_.seed};
   Values given_;
-  std::vector<int64_t> extents_;
   std::map<int, Value> directions_;  ///< A tangent for each parameter to differentiate by.
   std::map<int, Value> incoming_;    ///< A gradient for each tensor of floats that is written.
   double tolerance_ = 0;

@@ -22,7 +22,7 @@ class Step(NamedTuple):
     """From a kernel to one of those that `tkwc grad` prints for it."""
 
     suffix: str
-    """ "forward", "backward", "tangent" or "merged"."""
+    """ "forward", "backward", "primal", "tangent" or "merged"."""
     wrt: str
     """For "merged", the two tensors that are the same view."""
     of: str | None = None
@@ -30,9 +30,9 @@ class Step(NamedTuple):
 
 
 def derive(kernel: Kernel, step: Step) -> Kernel:
-    """Raises an `Error` if there is no derivative. A forward or a merger that is not needed is the kernel itself."""
+    """Raises an `Error` if there is no derivative. A forward, primal or merger that is not needed is `kernel`."""
     merges = step.suffix == "merged"
-    options = step.wrt, step.of, step.suffix == "tangent", step.deterministic
+    options = step.wrt, step.of, step.suffix in ("primal", "tangent"), step.deterministic
     request = merges, *options
     if request not in kernel._derivatives:
         try:

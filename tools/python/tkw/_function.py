@@ -47,12 +47,24 @@ def materialised(gradient: torch.Tensor) -> torch.Tensor:
     return gradient.resolve_neg().contiguous() if 0 in gradient.stride() or gradient.is_neg() else gradient
 
 
+def primal_of(source: Derivable, values: Sequence[Any]) -> Derivable:
+    """What to run before a tangent kernel. If the source may give several results, this gives the ones that will."""
+    pairs = zip(source.kernel.parameters, values, strict=True)
+    wrt = ",".join(each.name for each, value in pairs if is_differentiable(each) and may_have_tangent(value))
+    if not wrt or forward_ad._current_level < 0:
+        return source
+    try:
+        return source.derive(Step("primal", wrt))
+    except Error:
+        return source  # `jvp` raises the error, if it is reached.
+
+
 @dataclass(frozen=True)
 class Plan:
     source: Derivable
     wrt: tuple[str, ...]
     forward: Derivable
-    """The source, or a kernel that also writes what the backward needs."""
+    """The source, or a kernel that makes the same choices as its derivatives, and writes what the backward needs."""
     refusal: str | None = None
     """Why there is no backward."""
 
@@ -61,11 +73,11 @@ class Plan:
         pairs = zip(source.kernel.parameters, values, strict=True)
         wrt = tuple(each.name for each, value in pairs if is_differentiable(each) and requires_grad(value))
         if not wrt or not torch.is_grad_enabled():
-            return Plan(source, (), source)
+            return Plan(source, (), primal_of(source, values))
         try:
             return Plan(source, wrt, source.derive(Step("forward", ",".join(wrt))))
         except Error as error:
-            return Plan(source, (), source, str(error))
+            return Plan(source, (), primal_of(source, values), str(error))
 
     @property
     def results(self) -> list[Parameter]:
