@@ -55,6 +55,11 @@ class Knowledge {
 
 }  // namespace
 
+bool mentions_extent(const Kernel& kernel, const Formula& formula, DimId dim) {
+  return (formula.kind == Kind::Extent && kernel.original(DimId(formula.index)) == dim) ||
+         std::ranges::any_of(formula.operands, [&](const Formula& each) { return mentions_extent(kernel, each, dim); });
+}
+
 Formula Heading::translate(const Formula& formula) const {
   return substitute(formula, [&](const Formula& leaf) {
     return leaf.kind == Kind::Scalar ? Formula::leaf(Kind::Scalar, params.at(ParamId(leaf.index)).index) : leaf;

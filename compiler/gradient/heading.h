@@ -23,4 +23,7 @@ struct Heading {
 Heading heading_of(const Kernel& graph, std::set<ParamId> read, const std::set<ParamId>& written, DimSet dims,
                    const std::vector<ParamId>& spares, bool sizes_results);
 
+/// That of `dim` or of a twin.
+bool mentions_extent(const Kernel& kernel, const Formula& formula, DimId dim);
+
 }  // namespace tkw::gradient

@@ -6,6 +6,7 @@
 
 #include "compiler/gradient/backpropagation.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/chunks.h"
 #include "compiler/gradient/extraction.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/gradient/slopes.h"
@@ -76,7 +77,7 @@ class Reverser {
 
   std::vector<ValueId> values_read() {
     std::vector<ValueId> values;
-    const Plan plan = plan_for(/*keeps_all=*/false);
+    const Plan plan = plans_for(/*keeps_all=*/false).front();
     for (const auto& [tensor, value] : saves_) {
       if (std::ranges::any_of(plan.stages, [&](const Stage& stage) { return stage.tensors.contains(tensor); }))
         values.push_back(value);
@@ -93,10 +94,11 @@ class Reverser {
   }
 
   void add_backward(source::Unit& unit, Reversal& reversal) {
-    std::vector<Plan> plans = {plan_for(/*keeps_all=*/false)};
+    std::vector<Plan> plans = plans_for(/*keeps_all=*/false);
     Formula is_narrow = are_narrow(plans[0].sides);
     if (is_narrow.as_integer() == 0) plans.clear();
-    if (is_narrow.as_integer() != 1) plans.push_back(plan_for(/*keeps_all=*/true));
+    const size_t first_wide = plans.size();
+    if (is_narrow.as_integer() != 1) std::ranges::move(plans_for(/*keeps_all=*/true), std::back_inserter(plans));
 
     std::set<ParamId> read;
     std::set<ParamId> written;
@@ -120,20 +122,22 @@ class Reverser {
       return;
     }
     program::Definition program{.signature = ir::signature_of(entry.kernel, {})};
-    program.body = calls_of(plans[0], entry, program, unit);
-    if (plans.size() > 1) {
-      program::Branch branch{std::move(is_narrow), std::move(program.body), calls_of(plans[1], entry, program, unit)};
+    std::vector<program::Block> blocks;
+    blocks.reserve(plans.size());
+    for (Plan& plan : plans) blocks.push_back(calls_of(plan, entry, program, unit));
+    program.body = std::move(blocks.back());
+    for (size_t i = plans.size() - 1; i-- > 0;) {
+      Formula suits = i < first_wide ? is_narrow : is_longest(std::span(plans).subspan(i), program.signature);
+      program::Branch branch{std::move(suits), std::move(blocks[i]), std::move(program.body)};
       program.body = {{std::move(branch)}};
     }
     reversal.backward = add_to(unit, std::move(program));
   }
 
  private:
-  struct Plan {
-    Storage storage;
+  struct Plan : Staging {
     DimSet sides;
-    std::vector<Stage> stages;
-    std::vector<Heading> headings;  ///< Of those.
+    std::vector<Heading> headings;  ///< Of the stages.
   };
 
   ParamId add_gradient(ParamId param, Role::Kind kind) {
@@ -142,16 +146,35 @@ class Reverser {
     return gradient;
   }
 
-  Plan plan_for(bool keeps_all) {
-    Plan plan{storage_};
+  /// There are several only if it `keeps_all`, and then each goes in chunks of another dimension.
+  std::vector<Plan> plans_for(bool keeps_all) {
+    Storage storage = storage_;
     task_.keeps_all = keeps_all;
-    const Gradients gradients = backpropagate(b_, plan.storage, task_);
+    const Gradients gradients = backpropagate(b_, storage, task_);
     std::vector<OpId> stores;
     for (const auto& [param, result] : results_)
       stores.push_back(b_.write(Opcode::Store, result, gradients.values.at(param), {}, b_.own_positions(result)));
-    plan.sides = gradients.sides;
-    plan.stages = plan_stages(b_, plan.storage, stores);
-    return plan;
+    std::vector<Plan> plans;
+    if (keeps_all) {
+      for (Staging& way : plan_in_chunks(b_, storage, stores)) plans.push_back({std::move(way), gradients.sides});
+    } else {
+      std::vector<Stage> stages = plan_stages(b_, storage, stores);
+      plans.push_back({{std::move(storage), std::move(stages)}, gradients.sides});
+    }
+    return plans;
+  }
+
+  /// Whether the first goes along the longest dimension, which leaves the smallest chunks and totals.
+  static Formula is_longest(std::span<const Plan> plans, const Signature& program) {
+    using Kind = Formula::Kind;
+    std::vector<int> dims;
+    for (const Plan& plan : plans) {
+      if (plan.chunks) dims.push_back(plan.chunks->dim.index);
+    }
+    const std::vector<Formula> extents = extents_of(program, dims);
+    Formula longest = extents.back();
+    for (size_t i = 1; i + 1 < extents.size(); ++i) longest = Formula::apply(Kind::Max, {extents[i], longest});
+    return Formula::apply(Kind::Ge, {extents[0], longest});
   }
 
   Formula are_narrow(DimSet sides) const {
@@ -181,25 +204,35 @@ class Reverser {
   }
 
   program::Block calls_of(Plan& plan, const Heading& entry, program::Definition& program, source::Unit& unit) const {
+    const Chunks chunks = plan.chunks.value_or(Chunks());
     program::Block block;
+    std::vector<ChunkCall> inside;
     std::map<ParamId, program::Operand> operands;
     for (const auto& [param, own] : entry.params) operands[param] = operand_for(program.signature, own.index);
     for (size_t i = 0; i < plan.stages.size(); ++i) {
       Heading& heading = plan.headings[i];
       program::Call call;
+      std::vector<ParamId> params;
       for (const auto& each : heading.params) {
-        const Parameter& tensor = graph_[each.first];
-        if (!operands.contains(each.first)) {
+        const Parameter& tensor = graph_[params.emplace_back(each.first)];
+        if (!operands.contains(each.first) && !chunks.large.contains(each.first)) {
           const program::View temp =
               declare(program, block, tensor.name, tensor.element, extents_of(program.signature, tensor.dims));
-          if (tensor.access == Access::InOut) block.push_back(zeroing(temp));
+          if (tensor.access == Access::InOut || chunks.totals.contains(each.first)) block.push_back(zeroing(temp));
           operands[each.first] = temp;
         }
-        call.operands.push_back(operands.at(each.first));
+        call.operands.push_back(chunks.large.contains(each.first) ? program::Operand() : operands.at(each.first));
       }
       extract(graph_, plan.storage, plan.stages[i], heading);
+      const bool is_inside = chunks.first <= i && i < chunks.end;
+      const bool takes_start = is_inside && take_one_chunk(heading, chunks);
       call.callee = add_to(unit, std::move(heading.kernel)).index;
-      block.push_back({std::move(call)});
+      if (is_inside) {
+        inside.push_back({std::move(call), std::move(params), takes_start});
+      } else {
+        block.push_back({std::move(call)});
+      }
+      if (i + 1 == chunks.end) add_loop(graph_, chunks, inside, program, block);
     }
     return block;
   }

@@ -8,6 +8,7 @@
 #include "compiler/derive/lift.h"
 #include "compiler/gradient/algebra.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/heading.h"
 #include "compiler/gradient/movers.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/ir/rewriter.h"
@@ -22,11 +23,6 @@ using Kind = Formula::Kind;
 
 /// The scalars that a step takes last: its first position, the whole extent, and whether it is the first.
 enum Progress : uint8_t { kStart, kLength, kIsFirst, kProgressCount };
-
-bool mentions_extent(const Kernel& kernel, const Formula& formula, DimId dim) {
-  return (formula.kind == Kind::Extent && kernel.original(DimId(formula.index)) == dim) ||
-         std::ranges::any_of(formula.operands, [&](const Formula& each) { return mentions_extent(kernel, each, dim); });
-}
 
 bool is_position_along(const Kernel& kernel, ValueId x, DimId dim) {
   const Op& op = kernel.def(x);

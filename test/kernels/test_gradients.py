@@ -115,6 +115,21 @@ def test_a_wide_product_into_a_loss_keeps_the_gradient_of_its_logits(ref):
     ref.check(path, sizes={"K": 264, "V": 7}, flags=["--grad", "--kernel", "linear_loss"], labels=labels)
 
 
+@pytest.mark.parametrize("sizes", [{"M": 2, "V": 8200}, {"M": 8200, "V": 2}])
+def test_such_a_gradient_is_kept_a_chunk_at_a_time(ref, rng, sizes):
+    path, flags = ROOT / "tools/bench/gradients.tkw", ["--kernel", "linear_loss", "-DT=f32"]
+    labels = np.linspace(0, sizes["V"] - 1, sizes["M"]).astype(np.int32)
+    x, w = (rng.normal(size=(sizes[dim], 257)) / 8 for dim in "MV")
+    ref.check(path, flags=["--grad", *flags], x=x, w=w, labels=labels)
+
+
+def test_the_workspace_of_a_linear_layer_into_a_loss(tmp_path):
+    (tmp_path / "g.tkw").write_text(gradient_of(ROOT / "tools/bench/gradients.tkw", "--kernel", "linear_loss"))
+    sizes = ["--size", "M=8192", "--size", "K=4096", "--size", "V=128256"]
+    report = tkwc("explain", tmp_path / "g.tkw", "--kernel", "linear_loss_backward", "--target", "sm_90a", *sizes)
+    assert float(re.findall(r"workspace +(\S+) KiB", report.stdout)[0]) < 400 * 1024
+
+
 def test_a_row_with_no_key_gets_zeros(ref, rng):
     (ref.folder / "g.tkw").write_text(gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DT=f32"))
     given = {name: rng.normal(size=(1, 1, length, 4)) for name, length in [("q", 5), ("k", 3), ("v", 3)]} | {"scale": 1}
