@@ -20,11 +20,29 @@ namespace {
 
 using Proofs = std::map<DimId, sema::Invariance>;
 
+/// As `has_own_tile_each_step`, where a gradient has put a dimension of its own in place of each share of an axis.
+bool has_own_positions(const Kernel& kernel, const ir::Structure& structure, OpId write) {
+  if (kernel[kernel[write].attributes.param].subscripted) return false;
+  DimSet along;
+  for (const ValueId index : indices_of(kernel[write])) {
+    const Op& op = kernel.def(index);
+    const Op& position = op.code == Opcode::Add ? kernel.def(op.operands[1]) : op;
+    if (position.code == Opcode::Position) along.insert(position.attributes.dims[0]);
+  }
+  for (OpId loop = structure.loop_of(write); loop; loop = structure.loop_of(loop)) {
+    if (!std::ranges::all_of(kernel[loop].attributes.dims, [&](DimId dim) { return along.contains(dim); }))
+      return false;
+  }
+  return true;
+}
+
 /// The steps of a loop become positions of one tile, so nothing may depend on the order in which they write.
 bool writes_apart(const Kernel& kernel, const ir::Structure& structure, OpId loop) {
   bool is_apart = true;
   ir::walk(kernel, loop, [&](OpId id) {
-    if (!ir::writes_global(kernel[id].code) || ir::has_own_tile_each_step(kernel, structure, id)) return;
+    if (!ir::writes_global(kernel[id].code) || ir::has_own_tile_each_step(kernel, structure, id) ||
+        has_own_positions(kernel, structure, id))
+      return;
     const auto meets = [&](const Op& other) {
       return &other != &kernel[id] && is_access(other.code) &&
              ir::may_alias(kernel, other.attributes.param, kernel[id].attributes.param);

@@ -41,8 +41,13 @@ bool has_one_position_each(const ir::Dim& dim) { return !dim.stepped && !dim.spl
 
 bool shares_show(const Kernel& kernel, DimId dim) {
   const auto asks = [&](const Op& op) { return op.code == Opcode::Group && op.attributes.dims[0] == dim; };
-  // Along a unit dimension the proof takes the loop for the whole, and so says nothing of shares.
-  return ir::any_op(kernel, asks) || ir::is_unit(kernel, dim) || !sema::invariance_along(kernel, dim).of_effects;
+  if (ir::any_op(kernel, asks)) return true;
+  if (!ir::is_unit(kernel, dim)) return !sema::invariance_along(kernel, dim).of_effects;
+  // Along a unit dimension that proof takes the loop for the whole, and so says nothing of shares.
+  sema::TunedCuts cuts(kernel);
+  cuts.shares.insert(dim);
+  cuts.counts.insert(dim);
+  return !sema::is_proved(kernel, cuts, dim);
 }
 
 /// Makes two dimensions of a split one. Tensors keep that, and are subscripted.

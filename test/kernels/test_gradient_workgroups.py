@@ -118,6 +118,10 @@ BODIES = {
       var total: f64 = 0;
       for N { total += sum(x * x, N); atomic y += x * group(N); }
       atomic y[N: group(N)] += total * total;""",
+    "a write in the loop": """
+      workgroup N by 5;
+      tile N by 2;
+      for N { y = x * x * (1 + group(N)); }""",
     "single steps": """
       workgroup N into 2;
       tile N;

@@ -23,6 +23,7 @@ SIZES = {
     "gemm/linear_gelu": GEMM,
     "gemm/swiglu": GEMM,
     "layers/dropout_residual_norm": ROWS,
+    "layers/rms_norm_backward": ROWS,
     "layers/rotary": {"B": 2, "L": 3, "H": 2, "P": 4},
     "programs/mlp": GEMM | {"H": 8},
     "rows/cross_entropy": ROWS,
@@ -121,6 +122,14 @@ def test_such_a_gradient_is_kept_a_chunk_at_a_time(ref, rng, sizes):
     labels = np.linspace(0, sizes["V"] - 1, sizes["M"]).astype(np.int32)
     x, w = (rng.normal(size=(sizes[dim], 257)) / 8 for dim in "MV")
     ref.check(path, flags=["--grad", *flags], x=x, w=w, labels=labels)
+
+
+def test_a_backward_in_chunks_has_higher_derivatives(tmp_path):
+    path, name = ROOT / "tools/bench/gradients.tkw", "linear_loss"
+    for order in range(3):
+        text = gradient_of(path, "--kernel", name)
+        path, name = tmp_path / f"{order}.tkw", f"{name}_backward"
+        path.write_text(text)
 
 
 def test_the_workspace_of_a_linear_layer_into_a_loss(tmp_path):
