@@ -224,8 +224,12 @@ void add_loop(const Kernel& graph, const Chunks& chunks, const std::vector<Chunk
   const Formula start = Formula::apply(Kind::Mul, {size, Formula::leaf(Kind::Position, turns)});
   block.push_back({program::Loop{turns, 1, false, turn_for(start, size)}});
   if (rest.as_integer() == 0) return;
-  block.push_back({program::Branch{Formula::apply(Kind::Gt, {rest, Formula()}),
-                                   turn_for(Formula::apply(Kind::Sub, {length, rest}), rest)}});
+  program::Block last = turn_for(Formula::apply(Kind::Sub, {length, rest}), rest);
+  if (rest.as_integer()) {
+    std::ranges::move(last, std::back_inserter(block));
+  } else {
+    block.push_back({program::Branch{Formula::apply(Kind::Gt, {rest, Formula()}), std::move(last)}});
+  }
 }
 
 }  // namespace tkw::gradient

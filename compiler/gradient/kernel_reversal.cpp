@@ -128,6 +128,8 @@ class Reverser {
     program.body = std::move(blocks.back());
     for (size_t i = plans.size() - 1; i-- > 0;) {
       Formula suits = i < first_wide ? is_narrow : is_longest(std::span(plans).subspan(i), program.signature);
+      if (suits.as_integer() == 1) program.body = std::move(blocks[i]);
+      if (suits.as_integer()) continue;
       program::Branch branch{std::move(suits), std::move(blocks[i]), std::move(program.body)};
       program.body = {{std::move(branch)}};
     }

@@ -110,7 +110,7 @@ def test_a_convolution_needs_no_atomic():
 
 def test_a_wide_product_into_a_loss_keeps_the_gradient_of_its_logits(ref):
     path = ROOT / "tools/bench/gradients.tkw"
-    assert "bf16[M, V];" in gradient_of(path, "--kernel", "linear_loss", "-DK=512")
+    assert "out kept_d_logits: bf16[M, V]" in gradient_of(path, "--kernel", "linear_loss", "-DK=512")
     assert "[M, V]" not in gradient_of(path, "--kernel", "linear_loss", "-DK=256")
     labels = np.array([0, 3, 6, -1], np.int32)
     ref.check(path, sizes={"K": 264, "V": 7}, flags=["--grad", "--kernel", "linear_loss"], labels=labels)
@@ -122,6 +122,13 @@ def test_such_a_gradient_is_kept_a_chunk_at_a_time(ref, rng, sizes):
     labels = np.linspace(0, sizes["V"] - 1, sizes["M"]).astype(np.int32)
     x, w = (rng.normal(size=(sizes[dim], 257)) / 8 for dim in "MV")
     ref.check(path, flags=["--grad", *flags], x=x, w=w, labels=labels)
+
+
+@pytest.mark.parametrize("sizes", [["-DM=8200", "-DV=16384"], ["-DM=9000", "-DV=8200"]])
+def test_chunks_of_static_extents(tmp_path, sizes):
+    path = ROOT / "tools/bench/gradients.tkw"
+    (tmp_path / "g.tkw").write_text(gradient_of(path, "--kernel", "linear_loss", "-DK=512", *sizes))
+    assert gradient_of(tmp_path / "g.tkw", "--kernel", "linear_loss_backward")
 
 
 def test_a_backward_in_chunks_has_higher_derivatives(tmp_path):
