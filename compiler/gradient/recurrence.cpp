@@ -154,11 +154,12 @@ class StepWriter {
       }
       b_.keep(id);
     });
+    const bool has_tiles = !ir::is_unit(kernel_, dim_);
     kernel_[dim_] = {.name = kernel_[dim_].name, .loc = kernel_[dim_].loc};
     const auto has_dim = [&](const ir::Param& param) {
       return std::ranges::count(param.declared.dims, dim_.index) > 0;
     };
-    if (std::ranges::none_of(kernel_.params, has_dim)) {
+    if (has_tiles && std::ranges::none_of(kernel_.params, has_dim)) {
       const auto scalar = [&](Progress which) { return Formula::leaf(Kind::Scalar, param_of(which).index); };
       kernel_[dim_].extent =
           Formula::apply(Kind::Min, {size, Formula::apply(Kind::Sub, {scalar(kLength), scalar(kStart)})});

@@ -1,5 +1,6 @@
 #include "compiler/gradient/substitution.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -41,8 +42,9 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
     const DimSet other = b_.dims(op.operands[1 - i]);
     return !other.contains(own) && moved(other).contains(moved(own));
   };
-  const bool is_spoilt =
-      op.code == Opcode::Mma && type.dims.size() < b_.dims(value).size() && (loses_side(0) || loses_side(1));
+  const auto is_as_large = [&](const ir::Param& param) { return dims_of(param.declared).contains(type.dims); };
+  const bool is_spoilt = op.code == Opcode::Mma && type.dims.size() < b_.dims(value).size() &&
+                         std::ranges::any_of(b_.kernel.params, is_as_large) && (loses_side(0) || loses_side(1));
   if ((may_read && storage_.home_of(value)) || is_in_the_way || is_spoilt || op.code == Opcode::TopK) {
     const ParamId tensor = storage_.keep(value);
     std::vector<ValueId> indices = b_.own_positions(tensor);

@@ -173,6 +173,11 @@ def test_a_kernel(ref, rng, name):
     assert_follows_the_source(ref, rng, path, ["--kernel", "k"], {"x": 9}, {"y": (3, 9)}, given, 1e-6, 1e-7)
 
 
+def test_the_products_of_shares_stay_products_of_matrices():
+    text = tkwc("grad", EXAMPLES / "gemm/split_k_parts.tkw").stdout
+    assert len(re.findall(r"^  kept_\w+ = dot\(", text, re.MULTILINE)) == 2
+
+
 def test_a_program_has_a_forward_of_its_own_if_its_results_could_differ():
     def entries(name, *flags):
         text = tkwc("grad", EXAMPLES / f"programs/{name}.tkw", *flags).stdout
