@@ -20,11 +20,29 @@ namespace {
 
 using Proofs = std::map<DimId, sema::Invariance>;
 
+/// As `has_own_tile_each_step`, where a gradient has put a dimension of its own in place of each share of an axis.
+bool has_own_positions(const Kernel& kernel, const ir::Structure& structure, OpId write) {
+  if (kernel[kernel[write].attributes.param].subscripted) return false;
+  DimSet along;
+  for (const ValueId index : indices_of(kernel[write])) {
+    const Op& op = kernel.def(index);
+    const Op& position = op.code == Opcode::Add ? kernel.def(op.operands[1]) : op;
+    if (position.code == Opcode::Position) along.insert(position.attributes.dims[0]);
+  }
+  for (OpId loop = structure.loop_of(write); loop; loop = structure.loop_of(loop)) {
+    if (!std::ranges::all_of(kernel[loop].attributes.dims, [&](DimId dim) { return along.contains(dim); }))
+      return false;
+  }
+  return true;
+}
+
 /// The steps of a loop become positions of one tile, so nothing may depend on the order in which they write.
 bool writes_apart(const Kernel& kernel, const ir::Structure& structure, OpId loop) {
   bool is_apart = true;
   ir::walk(kernel, loop, [&](OpId id) {
-    if (!ir::writes_global(kernel[id].code) || ir::has_own_tile_each_step(kernel, structure, id)) return;
+    if (!ir::writes_global(kernel[id].code) || ir::has_own_tile_each_step(kernel, structure, id) ||
+        has_own_positions(kernel, structure, id))
+      return;
     const auto meets = [&](const Op& other) {
       return &other != &kernel[id] && is_access(other.code) &&
              ir::may_alias(kernel, other.attributes.param, kernel[id].attributes.param);
@@ -43,7 +61,8 @@ bool has_plain_folds(const Op& loop, const sema::Invariance& proof) {
 
 std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proofs) {
   for (const auto& [dim, proof] : proofs) {
-    if (!proof.of_effects)
+    const bool has_no_tiles = is_unit(kernel, dim) && !kernel[dim].stepped;
+    if (!proof.of_effects && !(has_no_tiles && ir::any_op(kernel, ir::is_ordering)))
       return Note{kernel[dim].loc,
                   fmt::format("its results may depend on {} `{}`",
                               is_unit(kernel, dim) ? "the earlier steps along" : "the size of the tiles along",
@@ -87,6 +106,7 @@ class Lifter {
       if (ir::has_effect(op)) repeat_as_before(id);
       padding_.mask_operands(kernel_[id]);
       if (!ir::has_effect(op)) add_unit_dims(id);
+      if (ir::is_ordering(op)) kernel_[op.result()].type.dims = span_of(kernel_, op);
       b_.keep(id);
       for (size_t i = 0; i < op.results.size(); ++i) {
         if (const ValueId x = padding_.masked_result(op, i); x != op.results[i]) b_.replace(op.results[i], x);
@@ -249,8 +269,8 @@ void remove_constraints(Kernel& kernel) {
 
 }  // namespace
 
-std::variant<Kernel, Note> lift(Kernel kernel, bool pads) {
-  if (const std::optional<Note> obstacle = obstacle_in(kernel, pads)) return *obstacle;
+std::variant<Kernel, Note> lift(Kernel kernel, bool is_for_gradient) {
+  if (const std::optional<Note> obstacle = obstacle_in(kernel, is_for_gradient)) return *obstacle;
   Proofs proofs;
   for (const DimId dim : kernel.dims.ids()) {
     if (kernel[dim].split || kernel[dim].stepped) proofs[dim] = sema::invariance_along(kernel, dim);

@@ -23,6 +23,7 @@ SIZES = {
     "gemm/linear_gelu": GEMM,
     "gemm/swiglu": GEMM,
     "layers/dropout_residual_norm": ROWS,
+    "layers/rms_norm_backward": ROWS,
     "layers/rotary": {"B": 2, "L": 3, "H": 2, "P": 4},
     "programs/mlp": GEMM | {"H": 8},
     "rows/cross_entropy": ROWS,
@@ -109,10 +110,40 @@ def test_a_convolution_needs_no_atomic():
 
 def test_a_wide_product_into_a_loss_keeps_the_gradient_of_its_logits(ref):
     path = ROOT / "tools/bench/gradients.tkw"
-    assert "bf16[M, V];" in gradient_of(path, "--kernel", "linear_loss", "-DK=512")
+    assert "out kept_d_logits: bf16[M, V]" in gradient_of(path, "--kernel", "linear_loss", "-DK=512")
     assert "[M, V]" not in gradient_of(path, "--kernel", "linear_loss", "-DK=256")
     labels = np.array([0, 3, 6, -1], np.int32)
     ref.check(path, sizes={"K": 264, "V": 7}, flags=["--grad", "--kernel", "linear_loss"], labels=labels)
+
+
+@pytest.mark.parametrize("sizes", [{"M": 2, "V": 8200}, {"M": 8200, "V": 2}])
+def test_such_a_gradient_is_kept_a_chunk_at_a_time(ref, rng, sizes):
+    path, flags = ROOT / "tools/bench/gradients.tkw", ["--kernel", "linear_loss", "-DT=f32"]
+    labels = np.linspace(0, sizes["V"] - 1, sizes["M"]).astype(np.int32)
+    x, w = (rng.normal(size=(sizes[dim], 257)) / 8 for dim in "MV")
+    ref.check(path, flags=["--grad", *flags], x=x, w=w, labels=labels)
+
+
+@pytest.mark.parametrize("sizes", [["-DM=8200", "-DV=16384"], ["-DM=9000", "-DV=8200"]])
+def test_chunks_of_static_extents(tmp_path, sizes):
+    path = ROOT / "tools/bench/gradients.tkw"
+    (tmp_path / "g.tkw").write_text(gradient_of(path, "--kernel", "linear_loss", "-DK=512", *sizes))
+    assert gradient_of(tmp_path / "g.tkw", "--kernel", "linear_loss_backward")
+
+
+def test_a_backward_in_chunks_has_higher_derivatives(tmp_path):
+    path, name = ROOT / "tools/bench/gradients.tkw", "linear_loss"
+    for order in range(3):
+        text = gradient_of(path, "--kernel", name)
+        path, name = tmp_path / f"{order}.tkw", f"{name}_backward"
+        path.write_text(text)
+
+
+def test_the_workspace_of_a_linear_layer_into_a_loss(tmp_path):
+    (tmp_path / "g.tkw").write_text(gradient_of(ROOT / "tools/bench/gradients.tkw", "--kernel", "linear_loss"))
+    sizes = ["--size", "M=8192", "--size", "K=4096", "--size", "V=128256"]
+    report = tkwc("explain", tmp_path / "g.tkw", "--kernel", "linear_loss_backward", "--target", "sm_90a", *sizes)
+    assert float(re.findall(r"workspace +(\S+) KiB", report.stdout)[0]) < 400 * 1024
 
 
 def test_a_row_with_no_key_gets_zeros(ref, rng):
