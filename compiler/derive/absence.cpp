@@ -6,6 +6,7 @@
 #include <optional>
 #include <set>
 
+#include "compiler/analysis/batch.h"
 #include "compiler/ir/builder.h"
 
 namespace tkw::derive {
@@ -93,29 +94,47 @@ void add_parts(const Kernel& graph, Absence absence, std::set<Absence>& seen, st
     add_parts(graph, {operand, absence.truth != (op.code == Opcode::Not)}, seen, parts);
 }
 
-/// Whether it can be tested before a step, and for less than the step.
-bool is_cheap(const Kernel& graph, ValueId condition, DimSet over, bool multiplies) {
+/// Whether a load reads integers along just one side of a tile, or a table of blocks.
+bool is_small(const Kernel& graph, const Op& load, DimSet over, DimSet sides) {
+  DimSet direct;
+  for (const ValueId index : ir::indices_of(load)) {
+    if (graph.def(index).code == Opcode::Position) direct |= graph.type(index).dims;
+  }
+  return !is_float(graph.type(load.result()).element) && ((direct & over).empty() || (direct & sides).empty());
+}
+
+/// Whether it can be tested before a step, and for less than the step. `sides` are those of the step's products.
+bool is_cheap(const Kernel& graph, ValueId condition, DimSet over, DimSet sides) {
   return std::ranges::all_of(slice_along(graph, {condition}, over), [&](OpId id) {
     const Op& op = graph[id];
-    return op.code == Opcode::Load ? multiplies : !ir::is_across_tile(op.code);
+    return op.code == Opcode::Load ? !sides.empty() && is_small(graph, op, over, sides - over)
+                                   : !ir::is_across_tile(op.code);
   });
+}
+
+/// The dimensions that only one operand of a product has.
+DimSet sides_of(const Kernel& graph, const Op& op) {
+  if (op.code != Opcode::Mma) return {};
+  const DimSet a = graph.type(op.operands[0]).dims;
+  const DimSet b = graph.type(op.operands[1]).dims;
+  return (a | b) - (a & b);
 }
 
 }  // namespace
 
 std::vector<Absence> absences_in(const Kernel& graph, std::span<const OpId> folds, DimSet over, Ranks& ranks) {
   std::vector<ValueId> terms;
-  bool multiplies = false;
+  DimSet sides;
   for (const OpId fold : folds) {
     terms.insert(terms.end(), graph[fold].operands.begin(), graph[fold].operands.end());
-    multiplies = multiplies || graph[fold].code == Opcode::Mma;
+    sides |= sides_of(graph, graph[fold]);
   }
   std::set<Absence> seen;
   std::vector<Absence> absences;
   DimSet mixed;  // Along these, a present element may depend on an absent one.
   for (const OpId id : slice_along(graph, terms, over)) {
     const Op& op = graph[id];
-    multiplies = multiplies || op.code == Opcode::Mma;
+    sides |= sides_of(graph, op);
     mixed |= crossed_dims(graph, op);
     if (ir::is_across_tile(op.code)) {
       for (const DimId dim : op.attributes.dims) mixed.insert(dim);
@@ -126,13 +145,17 @@ std::vector<Absence> absences_in(const Kernel& graph, std::span<const OpId> fold
   if (absences.size() > kMostCandidates) absences.resize(kMostCandidates);
   std::erase_if(absences, [&](Absence absence) {
     const DimSet dims = graph.type(absence.condition).dims;
-    if ((dims & over).empty() || !(dims & mixed).empty() || !is_cheap(graph, absence.condition, over, multiplies))
+    if ((dims & over).empty() || !(dims & mixed).empty() || !is_cheap(graph, absence.condition, over, sides))
       return true;
     AbsentValues values(graph, absence, over, ranks);
     return !std::ranges::all_of(folds, [&](OpId id) {
       const Op& fold = graph[id];
       const auto can_tell = [&](int i) { return graph.type(fold.operands[i]).dims.contains(dims); };
-      return values.is_identity(fold) && (can_tell(0) || (fold.code == Opcode::Mma && can_tell(1)));
+      if (fold.code != Opcode::Mma) return values.is_identity(fold) && can_tell(0);
+      // A NaN in an operand that cannot be masked would change how its neighbours round.
+      const DimSet rows = analysis::invariant_dims(graph) & sides_of(graph, fold);
+      const auto stays_apart = [&](int i) { return can_tell(i) || (graph.type(fold.operands[i]).dims & rows).empty(); };
+      return values.is_identity(fold) && (can_tell(0) || can_tell(1)) && stays_apart(0) && stays_apart(1);
     });
   });
   return absences;

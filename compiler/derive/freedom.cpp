@@ -60,6 +60,9 @@ void hold_for_operations(const Kernel& graph, Freedom& freedom) {
     const Op& op = graph[id];
     if (op.code == Opcode::TopK) {
       freedom.ranked.insert(op.attributes.dims[0]);
+      // A loop of no steps would leave them unsorted.
+      if (has_earlier_results(graph, op))
+        hold(freedom, {op.attributes.dims[0]}, op.loc, "`topk` goes on from earlier results");
       hold(freedom, {op.attributes.dims[1]}, op.loc, "the results of `topk` lie along it");
     }
     if (op.code != Opcode::Gather) continue;

@@ -36,14 +36,52 @@ std::vector<OpId> folds_in(const Kernel& kernel, const Op& loop) {
   return folds;
 }
 
-/// Whether a step of no terms leaves each `var` as it was. One that is rescaled must have started from zero for that.
-bool is_idle_without_terms(const Kernel& kernel, OpId loop, const sema::Invariance& proof) {
+/// Whether `value` is made of nothing but `before` and some of `folds`, all by `combiner`.
+bool only_combines(const Kernel& kernel, ValueId value, ValueId before, Opcode combiner, std::span<const OpId> folds) {
+  std::vector pending = {value};
+  for (std::set<ValueId> seen = {before}; !pending.empty();) {
+    const ValueId each = pending.back();
+    pending.pop_back();
+    if (!seen.insert(each).second) continue;
+    const Op& op = kernel.def(each);
+    if (op.code == combiner) {
+      pending.insert(pending.end(), op.operands.begin(), op.operands.end());
+    } else if (op.code != Opcode::Reduce || op.attributes.combiner != combiner ||
+               std::ranges::count(folds, kernel[each].def) == 0) {
+      return false;
+    }
+  }
+  return true;
+}
+
+/// Whether the terms of a reduction are a choice, and no other choice goes into them.
+bool chooses_last(const Kernel& kernel, const Op& fold) {
+  const Op& choice = kernel.def(fold.operands[0]);
+  if (fold.code != Opcode::Reduce || choice.code != Opcode::Select) return false;
+  const std::vector<OpId> before =
+      slice_along(kernel, {choice.operands[1], choice.operands[2]}, folded_dims(kernel, fold));
+  return std::ranges::none_of(before, [&](OpId id) { return kernel[id].code == Opcode::Select; });
+}
+
+/// Whether a step of no terms leaves each `var` as it was.
+bool is_idle_without_terms(const Kernel& kernel, OpId loop, const sema::Invariance& proof,
+                           std::span<const OpId> folds) {
+  const ir::Block& body = kernel[kernel[loop].regions[0]];
+  bool rescales = false;
   for (size_t i = 0; i < kernel[loop].results.size(); ++i) {
     const auto merge = proof.merges.find(kernel[loop].results[i]);
     if (merge == proof.merges.end()) return false;
-    if (!merge->second.shift.empty() && ir::constant_of(kernel, kernel[loop].operands[i]) != Number(0.0)) return false;
+    const auto& [combiner, shift] = merge->second;
+    // The proof lets an extreme take in the same value at each step, since any number of times is as good as one.
+    if (combiner != Opcode::Add && combiner != Opcode::Mul &&
+        !only_combines(kernel, kernel[body.ops.back()].operands[i], body.arguments[i], combiner, folds))
+      return false;
+    // Until there is a term, each step multiplies such a sum by zero.
+    if (!shift.empty() && ir::constant_of(kernel, kernel[loop].operands[i]) != Number(0.0)) return false;
+    rescales = rescales || !shift.empty();
   }
-  return true;
+  // Elsewhere a term that is set to zero must still meet the NaNs beside it, so its choice has to come last.
+  return rescales || std::ranges::all_of(folds, [&](OpId id) { return chooses_last(kernel, kernel[id]); });
 }
 
 Finding examine(const Kernel& kernel, OpId id) {
@@ -108,7 +146,8 @@ void write_where(Kernel& kernel, OpId loop, const Finding& found) {
 }  // namespace
 
 std::optional<Kernel> with_implied_wheres(const Kernel& kernel) {
-  if (!kernel.progress.after.empty()) return std::nullopt;
+  // A schedule is for the loops as they are written.
+  if (!kernel.progress.after.empty() || !kernel.schedule.empty()) return std::nullopt;
   std::map<DimId, sema::Invariance> proofs;
   std::optional<Kernel> result;
   ir::walk(kernel, kernel.body, [&](OpId id) {
@@ -116,7 +155,7 @@ std::optional<Kernel> with_implied_wheres(const Kernel& kernel) {
     if (found.absences.empty()) return;
     const DimId dim = kernel[id].attributes.dims[0];
     if (!proofs.contains(dim)) proofs[dim] = sema::invariance_along(kernel, dim);
-    if (!is_idle_without_terms(kernel, id, proofs.at(dim))) return;
+    if (!is_idle_without_terms(kernel, id, proofs.at(dim), found.folds)) return;
     write_where(result ? *result : result.emplace(kernel), id, found);
   });
   if (!result) return result;

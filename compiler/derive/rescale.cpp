@@ -66,6 +66,7 @@ class Rescaler {
     ValueId offset;
     Opcode power = Opcode::Exp;
     ir::Type type;
+    DimSet folded;
   };
 
   bool has_one_user(ValueId written) const { return structure_.users(written).size() == 1; }
@@ -75,7 +76,8 @@ class Rescaler {
     const auto found = addends_.find(to);
     if (found == addends_.end()) return;
     const Addend& earlier = found->second;
-    if (earlier.offset == later.offset && earlier.power == later.power && earlier.type == later.type)
+    if (earlier.offset == later.offset && earlier.power == later.power && earlier.type == later.type &&
+        earlier.folded == later.folded)
       rescalings_.at(later.fold).joins = earlier.fold;
   }
 
@@ -276,7 +278,7 @@ class Rescaler {
     rescalings_[fold] = rescaling;
     const auto is_inner = [](const Link& link) { return link.kind == Link::Kind::Inner; };
     if (written.code == Opcode::Mma && std::ranges::all_of(chain.links, is_inner)) {
-      const Addend addend{fold, chain.offset, chain.power, graph_.type(sum)};
+      const Addend addend{fold, chain.offset, chain.power, graph_.type(sum), folded_};
       join(written.operands[ir::kAccumulatorOperand], addend);
       if (has_one_user(written.result())) addends_.emplace(result, addend);
     }

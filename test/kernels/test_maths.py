@@ -368,3 +368,12 @@ def test_weighted_sums_that_are_added_share_an_accumulator(tmp_path, result, acc
     device.call(device.path_of(source), "--emit", "tkw")
     assert len(re.findall(r"var \w+: f32\[M, E\]", device.output)) == accumulators
     device.check(source, sizes={"M": 70, "N": 600}, flags=["--data", "normal"])
+
+
+def test_an_empty_sum_does_not_take_another_with_it(sim):
+    source = """kernel k(s: f32[M, N], r: f32[R], z: f32[N, R, E], w: f32[N, E], out o: f32[M, E]) {
+      tile N by 64;
+      let p = exp(s - amax(s, N));
+      o = dot(p * r, z, N, R) + dot(p, w, N);
+    }"""
+    sim.check(source, sizes={"M": 20, "N": 300, "R": 0, "E": 32}, flags=["--data", "normal"])

@@ -244,6 +244,11 @@ def test_a_mask_stands_for_a_where(tmp_path, scores):
         (0, "total += sum(@N + total < 50 ? x : 0, N)"),
         (0, "total += sum(cumsum(@N < 9 ? x : 0, N), N)"),
         (0, "total += sum(@N < 9 ? x : 0, N); atomic steps += 1"),
+        ("-inf", "total = max(total, max(amax(@N > 99 ? x : -inf, N), 0))"),
+        ("-inf", "total = max(max(total, 5), amax(@N > 99 ? x : -inf, N))"),
+        ("-inf", "total = max(total, f32(e4m3(amax(@N > 99 ? x : -inf, N))))"),
+        ("inf", "total = min(total, f32(amin(@N > 99 ? i32(x) : 2147483647, N)))"),
+        (0, "total += sum((@N > 99 ? x : 0) / (x - x), N)"),
         (7, "total += sum(@N < 9 ? x : 0, N)"),
         (7, "total = max(total, amax(@N > 20 && x < 26 ? x : -inf, N))"),
         (
@@ -262,3 +267,20 @@ def test_a_mask_skips_only_steps_that_change_nothing(sim, start, step):
       y = total;
     }}"""
     sim.check(source, x=np.arange(1, 41))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = dot(a > 0 ? a : 0, b, K);",
+        "y = dot(keep ? a : 0, b, K);",
+        "invariant M; y = dot(a, @K <= @N ? b : 0, K);",
+        "workgroup M by 64, N by 64; tile K by 64; var acc: f32[M, N] = 0;"
+        "for K { acc = mma(@K <= @M ? a : 0, b, acc); } y = acc;",
+    ],
+)
+def test_a_zeroed_operand_that_gains_nothing_is_no_where(sim, body):
+    source = f"kernel k(a: bf16[M, K], b: bf16[N, K], keep: bool[M, K], out y: f32[M, N]) {{ {body} }}"
+    sim.call(sim.path_of(source), "--emit", "ir", "--stop-after", "products")
+    assert "mma" in sim.output
+    assert "where" not in sim.output

@@ -117,3 +117,11 @@ def test_a_wide_row_is_filtered_by_its_own_top(device, rng):
 def test_bad_earlier_results(ref, statements, message):
     with pytest.raises(KernelError, match=message):
         ref.compile(f"kernel k(x: f32[N], out y: f32[J]) {{ dim J = 4; {statements} y = v; }}")
+
+
+def test_earlier_results_are_sorted_though_nothing_joins_them(device):
+    source = """kernel k(x: i32[M, N], out values: i32[M, J], out at: i32[M, J]) {
+      (values, at) = topk(x, N, J, i32(@J), @J - 1);
+    }"""
+    _, at = device.run(source, x=np.zeros((40, 0), np.int32), defines={"J": 256})
+    assert_array_equal(at[0], np.arange(254, -2, -1))
