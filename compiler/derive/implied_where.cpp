@@ -63,22 +63,22 @@ bool chooses_last(const Kernel& kernel, const Op& fold) {
   return std::ranges::none_of(before, [&](OpId id) { return kernel[id].code == Opcode::Select; });
 }
 
-/// Whether a step of no terms leaves each `var` as it was.
+/// Whether a step of no terms leaves each `var` as it was. Until there is a term, each step multiplies a rescaled sum
+/// by zero, so that must start there.
 bool is_idle_without_terms(const Kernel& kernel, OpId loop, const sema::Invariance& proof,
                            std::span<const OpId> folds) {
   const ir::Block& body = kernel[kernel[loop].regions[0]];
-  bool rescales = false;
-  for (size_t i = 0; i < kernel[loop].results.size(); ++i) {
-    const auto merge = proof.merges.find(kernel[loop].results[i]);
-    if (merge == proof.merges.end()) return false;
-    const auto& [combiner, shift] = merge->second;
-    // The proof lets an extreme take in the same value at each step, since any number of times is as good as one.
-    if (combiner != Opcode::Add && combiner != Opcode::Mul &&
-        !only_combines(kernel, kernel[body.ops.back()].operands[i], body.arguments[i], combiner, folds))
-      return false;
-    // Until there is a term, each step multiplies such a sum by zero.
-    if (!shift.empty() && ir::constant_of(kernel, kernel[loop].operands[i]) != Number(0.0)) return false;
-    rescales = rescales || !shift.empty();
+  const std::vector<ValueId>& results = kernel[loop].results;
+  if (!std::ranges::all_of(results, [&](ValueId each) { return proof.merges.contains(each); })) return false;
+  const bool rescales =
+      std::ranges::any_of(results, [&](ValueId each) { return !proof.merges.at(each).shift.empty(); });
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto& [combiner, shift] = proof.merges.at(results[i]);
+    // The proof lets a step scale its terms, and lets an extreme take in one value again and again.
+    const bool is_idle =
+        shift.empty() ? only_combines(kernel, kernel[body.ops.back()].operands[i], body.arguments[i], combiner, folds)
+                      : ir::constant_of(kernel, kernel[loop].operands[i]) == Number(0.0);
+    if (!is_idle) return false;
   }
   // Elsewhere a term that is set to zero must still meet the NaNs beside it, so its choice has to come last.
   return rescales || std::ranges::all_of(folds, [&](OpId id) { return chooses_last(kernel, kernel[id]); });

@@ -249,6 +249,7 @@ def test_a_mask_stands_for_a_where(tmp_path, scores):
         ("-inf", "total = max(total, f32(e4m3(amax(@N > 99 ? x : -inf, N))))"),
         ("inf", "total = min(total, f32(amin(@N > 99 ? i32(x) : 2147483647, N)))"),
         (0, "total += sum((@N > 99 ? x : 0) / (x - x), N)"),
+        (0, "total += sum(@N > 99 ? x : 0, N) / (N - 40)"),
         (7, "total += sum(@N < 9 ? x : 0, N)"),
         (7, "total = max(total, amax(@N > 20 && x < 26 ? x : -inf, N))"),
         (
