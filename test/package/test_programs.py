@@ -130,7 +130,11 @@ def test_a_workspace_that_cannot_be_had_is_a_memory_error():
 
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_staged_kernel_reads_its_input_before_it_is_overwritten(in_place):
-    source = "kernel k(x: f32[M, N], out y: f32[M, N], out total: f32[]) { let old = x; y = old + 1; total = sum(old, M, N); }"
+    source = """kernel k(x: f32[M, N], out y: f32[M, N], out total: f32[]) {
+      let old = x;
+      y = old + 1;
+      total = sum(old, M, N);
+    }"""
     x, total = np.ones((70, 300), np.float32), np.zeros((), np.float32)
     y = x if in_place else np.empty_like(x)
     tkw.compile(source, **{"schedule.staging": 1}).k(x, y, total)
