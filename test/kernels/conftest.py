@@ -72,6 +72,11 @@ def sim(request, tmp_path):
     return make_device(f"sim-{request.param}", tmp_path)
 
 
+@pytest.fixture
+def hopper(tmp_path):
+    return make_device("sim-sm_90a", tmp_path)
+
+
 @pytest.fixture(params=["cuda-sm_90a", "cuda-sm_80"])
 def gpu(request, tmp_path):
     return make_device(request.param, tmp_path)

@@ -3,15 +3,10 @@
 import re
 
 import pytest
-from harness import EXAMPLES, Device
+from harness import EXAMPLES
 
 SOFTMAX = EXAMPLES / "maths/any_softmax.tkw"
 FLAGS = ["--data", "normal", "--stats", "-D", "schedule.exact_widths=0"]
-
-
-@pytest.fixture
-def hopper(tmp_path):
-    return Device("sim", "sm_90a", tmp_path)
 
 
 @pytest.mark.parametrize("width", [3, 100, 255, 257, 505, 506, 1032, 2041, 2047])

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import Device, KernelError, bindings, round_to_bf16
+from harness import KernelError, bindings, round_to_bf16
 
 GEMM = "kernel k(x: bf16[M, K], w: bf16[N, K], out y: f32[M, N]) { invariant M; y = dot(x, w, K); }"
 GEMM_BY_HAND = """kernel k(x: bf16[M, K], w: bf16[N, K], out y: f32[M, N]) {
@@ -29,11 +29,6 @@ ATTENTION = """kernel k(x: bf16[M, D], place: i32[M], k: bf16[N, D], v: bf16[N, 
 }"""
 # The size of each batch, and the place of the row in it.
 BATCHES = [(1, 0), (3, 1), (131, 129)]
-
-
-@pytest.fixture
-def hopper(tmp_path):
-    return Device("sim", "sm_90a", tmp_path)
 
 
 def normal(rng, *shape):

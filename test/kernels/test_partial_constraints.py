@@ -3,18 +3,13 @@
 import re
 
 import pytest
-from harness import Device, KernelError, bindings
+from harness import KernelError, bindings
 
 PRODUCT = "kernel k(a: bf16[M, K], b: bf16[N, K], out c: bf16[M, N]) {{ {} c = dot(a, b, K); {} }}"
 SOFTMAX = """import "std.tkw";
 kernel k(x: f32[M, N], out y: f32[M, N]) {{ {} y = softmax(x, N); }}"""
 SIZES = {"M": 70, "N": 300, "K": 300}
 NORMAL = ["--data", "normal"]
-
-
-@pytest.fixture
-def hopper(tmp_path):
-    return Device("sim", "sm_90a", tmp_path)
 
 
 def dims_of(device, source, *flags):
