@@ -39,14 +39,15 @@ solve::Pins take_pins(std::map<std::string, std::string>& defines) {
   return pins;
 }
 
+void check_switch(std::string_view key, int64_t value) {
+  if (value != 0 && value != 1) throw Error(fmt::format("`-D {}{}` is 0 or 1, not {}", solve::kKeyPrefix, key, value));
+}
+
 /// Moves the pins that are options of programs out of `pins`.
 solve::Pins take_program_pins(solve::Pins& pins) {
   solve::Pins taken;
   for (const char* key : {"join", "overlap"}) taken.insert(pins.extract(key));
-  for (const auto& [key, value] : taken) {
-    if (value != 0 && value != 1)
-      throw Error(fmt::format("`-D {}{}` is 0 or 1, not {}", solve::kKeyPrefix, key, value));
-  }
+  for (const auto& [key, value] : taken) check_switch(key, value);
   return taken;
 }
 
@@ -56,7 +57,8 @@ int64_t take_parts(solve::Pins& pins) {
   if (pin && (pin.mapped() < 1 || pin.mapped() > derive::kMostParts))
     throw Error(
         fmt::format("`-D {}parts` is from 1 to {}, not {}", solve::kKeyPrefix, derive::kMostParts, pin.mapped()));
-  return pin && pins.empty() ? pin.mapped() : pins.empty() ? 0 : 1;
+  if (!pins.empty()) return 1;
+  return pin ? pin.mapped() : 0;
 }
 
 /// Moves the pin on how many widths are compiled exactly out of `pins`.
@@ -71,9 +73,9 @@ int64_t take_exact_widths(solve::Pins& pins) {
 /// Moves the pin on staging out of `pins`.
 std::optional<bool> take_staging(solve::Pins& pins) {
   const auto pin = pins.extract("staging");
-  if (pin && pin.mapped() != 0 && pin.mapped() != 1)
-    throw Error(fmt::format("`-D {}staging` is 0 or 1, not {}", solve::kKeyPrefix, pin.mapped()));
-  return pin ? std::optional(pin.mapped() == 1) : std::nullopt;
+  if (!pin) return std::nullopt;
+  check_switch(pin.key(), pin.mapped());
+  return pin.mapped() == 1;
 }
 
 sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
