@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <bit>
 #include <set>
-#include <sstream>
 #include <utility>
 
 #include "compiler/analysis/batch.h"
 #include "compiler/cost/costs.h"
+#include "compiler/jit/several_launches.h"
 #include "compiler/support/arithmetic.h"
 
 namespace tkw {
@@ -19,8 +19,6 @@ namespace {
 using program::Expansion;
 using program::Step;
 
-/// A launch that is shorter than this has less to gain than a second one costs.
-constexpr double kLeastSeconds = 6e-6;
 constexpr int64_t kLeastSteps = 4;
 /// More workgroups than so many times the multiprocessors keep them busy as they are.
 constexpr int64_t kMostRounds = 4;
@@ -44,13 +42,7 @@ Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t c
   both.extents.push_back(count);
   const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, kFewestInTile))));
   both.extents.push_back(count <= kMostInTile ? rounded : count);
-  for (const Parameter& temp : split.temps) {
-    std::vector<int64_t> extents;
-    extents.reserve(temp.dims.size());
-    for (const int dim : temp.dims) extents.push_back(both.extents[dim]);
-    // Rows that are always aligned need no further variants.
-    both.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents, kVectorBytes));
-  }
+  bind_temps(split.temps, both, expansion);
   return {binding_of(split.parts, both), binding_of(split.rest, both)};
 }
 
@@ -86,11 +78,6 @@ class Splitter {
   double seconds() { return verdict().seconds; }
 
  private:
-  struct Verdict {
-    int64_t parts = 1;
-    double seconds = 0;
-  };
-
   const Halves* halves() const { return jit_.halves_of(kernel_, whole_.variants->kernel(), dim_); }
 
   int64_t parts() {
@@ -98,23 +85,17 @@ class Splitter {
     // A pin is for the folds of the source, and not for those over parts.
     if (dim_ && compilation.parts() > 0)
       return dim_.index < compilation.origin_of(kernel_).dims.size() ? compilation.parts() : 1;
-    return steps_ >= kLeastSteps ? verdict().parts : 1;
+    return steps_ >= kLeastSteps ? verdict().choice : 1;
   }
 
+  /// Its choice is the number of parts.
   Verdict verdict() {
     const Binding planned = without_batch(whole_.variants->kernel(), binding_);
     if (planned.extents != binding_.extents) return Splitter(jit_, kernel_, device_, planned).verdict();
     const cost::Shape shape = shape_of(device_, binding_);
     const std::string question =
         fmt::format("\nparts for {} on {}\n", fmt::join(shape.extents, " "), shape.multiprocessors);
-    std::istringstream words(whole_.variants->recall(question, [&] {
-      const Verdict best = search(shape);
-      return fmt::format("{} {}", best.parts, best.seconds);
-    }));
-    words.imbue(std::locale::classic());
-    Verdict known;
-    words >> known.parts >> known.seconds;
-    return known;
+    return recall_verdict(*whole_.variants, question, [&] { return search(shape); });
   }
 
   Verdict search(const cost::Shape& shape) {
@@ -132,7 +113,7 @@ class Splitter {
       Verdict best = best_count(multiprocessors);
       if (best.seconds > kMargin * none.seconds) return none;
       Expansion scratch;
-      const Launches launches = bind_halves(halves()->split, binding_, best.parts, scratch);
+      const Launches launches = bind_halves(halves()->split, binding_, best.choice, scratch);
       best.seconds =
           estimate_parts(launches).seconds + Splitter(jit_, halves()->rest, device_, launches.rest).verdict().seconds;
       return best.seconds < kMargin * none.seconds ? best : none;

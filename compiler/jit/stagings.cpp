@@ -4,18 +4,16 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "compiler/analysis/batch.h"
 #include "compiler/cost/costs.h"
+#include "compiler/jit/several_launches.h"
 #include "compiler/jit/splits.h"
 #include "runtime/program/views.h"
 
 namespace tkw {
 namespace {
 
-/// A launch that is shorter than this has less to gain than a second one costs.
-constexpr double kLeastSeconds = 6e-6;
 /// The model is no surer than this.
 constexpr double kMargin = 0.85;
 /// A side of a product this short leaves its tile half empty.
@@ -29,12 +27,7 @@ std::vector<Piece> bind_pieces(const Stages& stages, Binding both, program::Expa
     const int64_t length = both.evaluate_integer(runs->length);
     both.extents.insert(both.extents.end(), {both.extents[runs->dim.index] / length, length});
   }
-  for (const Parameter& temp : stages.staging.temps) {
-    std::vector<int64_t> extents;
-    extents.reserve(temp.dims.size());
-    for (const int dim : temp.dims) extents.push_back(both.extents[dim]);
-    both.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents, kVectorBytes));
-  }
+  bind_temps(stages.staging.temps, both, expansion);
   std::vector<Piece> pieces;
   pieces.reserve(stages.kernels.size());
   for (size_t i = 0; i < stages.kernels.size(); ++i)
@@ -58,16 +51,11 @@ class Stager {
   const Stages* best() {
     if (possible_.empty()) return nullptr;
     if (jit_.compilation().staging() == true) return possible_[0];
-    const int number = verdict().number;
+    const int64_t number = verdict().choice;
     return number < 0 ? nullptr : possible_.at(number);
   }
 
  private:
-  struct Verdict {
-    int number = -1;  ///< Among those possible.
-    double seconds = 0;
-  };
-
   bool is_possible(const derive::Staging& staging) const {
     const Binding& binding = whole_.binding;
     if (staging.runs) {
@@ -90,6 +78,7 @@ class Stager {
     return std::ranges::all_of(staging.temps, is_modest) && std::ranges::all_of(staging.apart, is_apart);
   }
 
+  /// Its choice is a number among those possible, or -1 for none.
   Verdict verdict() {
     const Selection selection = jit_.select(whole_.kernel, device_, whole_.binding);
     if (possible_.empty() || jit_.find_tuned(*selection.variants, device_, whole_.binding)) return as_it_is();
@@ -97,17 +86,12 @@ class Stager {
     std::string question =
         fmt::format("\nstaging for {} on {} among", fmt::join(shape.extents, " "), shape.multiprocessors);
     for (const Stages* stages : possible_) question += " " + jit_.compilation().kernel(stages->kernels[0]).name;
-    std::istringstream words(selection.variants->recall(question + "\n", [&] {
-      const Verdict found = search(selection, shape);
-      return fmt::format("{} {}", found.number, found.seconds);
-    }));
-    words.imbue(std::locale::classic());
-    Verdict known;
-    words >> known.number >> known.seconds;
-    return known;
+    return recall_verdict(*selection.variants, question + "\n", [&] { return search(selection, shape); });
   }
 
-  Verdict as_it_is() const { return {.seconds = seconds_of_split_steps(jit_, whole_.kernel, device_, whole_.binding)}; }
+  Verdict as_it_is() const {
+    return {.choice = -1, .seconds = seconds_of_split_steps(jit_, whole_.kernel, device_, whole_.binding)};
+  }
 
   /// It tries only the first that may gain, or the stagings of stages would multiply.
   Verdict search(const Selection& selection, const cost::Shape& shape) const {
@@ -117,7 +101,7 @@ class Stager {
     if (first == possible_.end() || none.seconds < kLeastSeconds) return none;
     try {
       program::Expansion scratch;
-      Verdict tried{static_cast<int>(first - possible_.begin())};
+      Verdict tried{first - possible_.begin()};
       for (const Piece& piece : bind_pieces(**first, whole_.binding, scratch))
         tried.seconds += Stager(jit_, device_, piece).verdict().seconds;
       return tried.seconds < kMargin * none.seconds ? tried : none;

@@ -1,0 +1,31 @@
+#include "compiler/jit/several_launches.h"
+
+#include <fmt/format.h>
+
+#include <sstream>
+#include <vector>
+
+namespace tkw {
+
+Verdict recall_verdict(VariantSet& variants, const std::string& question, const std::function<Verdict()>& search) {
+  std::istringstream words(variants.recall(question, [&] {
+    const Verdict found = search();
+    return fmt::format("{} {}", found.choice, found.seconds);
+  }));
+  words.imbue(std::locale::classic());
+  Verdict known;
+  words >> known.choice >> known.seconds;
+  return known;
+}
+
+void bind_temps(std::span<const Parameter> temps, Binding& binding, program::Expansion& expansion) {
+  for (const Parameter& temp : temps) {
+    std::vector<int64_t> extents;
+    extents.reserve(temp.dims.size());
+    for (const int dim : temp.dims) extents.push_back(binding.extents[dim]);
+    // Rows that are always aligned need no further variants.
+    binding.arguments.emplace_back(expansion.add_temp({temp.name, temp.element}, extents, kVectorBytes));
+  }
+}
+
+}  // namespace tkw
