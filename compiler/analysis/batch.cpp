@@ -1,11 +1,11 @@
 #include "compiler/analysis/batch.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "compiler/analysis/launch_facts.h"
 #include "compiler/ir/formulas.h"
 #include "compiler/ir/structure.h"
+#include "compiler/ir/symbols.h"
 
 namespace tkw::analysis {
 namespace {
@@ -71,9 +71,7 @@ DimSet batch_dims(const ir::Kernel& kernel) {
 std::map<DimId, int64_t> nominal_extents(const ir::Kernel& kernel) {
   const DimSet batch = batch_dims(kernel);
   if (batch.empty()) return {};
-  std::vector<int64_t> symbols;
-  for (const ir::Symbol& symbol : kernel.symbols) symbols.push_back(symbol.domain.front());
-  const LaunchFacts known(kernel, {}, std::move(symbols));
+  const LaunchFacts known(kernel, {}, ir::first_of_each(kernel));
   std::map<DimId, int64_t> extents;
   for (const DimId dim : batch) extents[dim] = std::clamp(kNominalExtent, known.extent(dim).min, known.extent(dim).max);
   return extents;

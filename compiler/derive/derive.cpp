@@ -9,6 +9,7 @@
 #include "compiler/analysis/launch_facts.h"
 #include "compiler/derive/notes.h"
 #include "compiler/derive/sizes.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/support/deep_stack.h"
 
 namespace tkw::derive {
@@ -41,9 +42,7 @@ Deriver::Deriver(const Kernel& source, bool is_pinned) : as_written_{source} {
       is_pinned && !has_steps ? Note{source.loc, "an option of a pass is pinned"} : obstacle_in(source);
   applies_ = is_free || (is_partly_constrained(source) && (has_steps || !obstacle));
   if (!applies_) return;
-  std::vector<int64_t> symbols;
-  for (const ir::Symbol& symbol : source.symbols) symbols.push_back(symbol.domain.front());
-  const analysis::LaunchFacts known(source, {}, std::move(symbols));
+  const analysis::LaunchFacts known(source, {}, ir::first_of_each(source));
   for (const DimId dim : source.dims.ids()) bounds_.push_back(known.extent(dim).max);
   if (obstacle) {
     as_written_.notes = {as_written_because(source, *obstacle)};

@@ -11,6 +11,7 @@
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/formulas.h"
+#include "compiler/ir/symbols.h"
 
 namespace tkw::derive {
 namespace {
@@ -72,11 +73,7 @@ void hold_for_operations(const Kernel& graph, Freedom& freedom) {
 
 /// With each symbol at its first value.
 int64_t first_size(const Kernel& graph, const Formula& size) {
-  const Formula first = substitute(size, [&](const Formula& leaf) -> std::optional<Formula> {
-    if (leaf.kind != Formula::Kind::Symbol) return std::nullopt;
-    return Formula::integer(graph.symbols[ir::SymbolId(leaf.index)].domain.front());
-  });
-  return std::max<int64_t>(first.as_integer().value_or(1), 1);
+  return std::max<int64_t>(ir::with_first_symbols(graph, size).as_integer().value_or(1), 1);
 }
 
 void follow_constraints(const Kernel& graph, Freedom& freedom) {

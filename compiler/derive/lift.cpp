@@ -12,6 +12,7 @@
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/sema/sweep.h"
 #include "compiler/sema/tuning/proof.h"
 
@@ -250,16 +251,11 @@ class Lifter {
 };
 
 void remove_constraints(Kernel& kernel) {
-  const auto fix_symbols = [&](Formula& formula) {
-    formula = substitute(formula, [&](const Formula& leaf) {
-      return leaf.kind == Formula::Kind::Symbol ? Formula::integer(kernel.symbols[ir::SymbolId(leaf.index)].domain[0])
-                                                : leaf;
-    });
-  };
-  for (ir::Condition& assumption : kernel.assumptions) fix_symbols(assumption.formula);
+  for (ir::Condition& assumption : kernel.assumptions)
+    assumption.formula = ir::with_first_symbols(kernel, assumption.formula);
   for (ir::Dim& dim : kernel.dims) {
     dim = {.name = dim.name, .loc = dim.loc, .extent = dim.extent, .twin_of = dim.twin_of, .invariant = dim.invariant};
-    if (dim.extent) fix_symbols(*dim.extent);
+    if (dim.extent) dim.extent = ir::with_first_symbols(kernel, *dim.extent);
   }
   kernel.symbols = {};
   kernel.grid.clear();

@@ -1,5 +1,6 @@
 #include "compiler/driver/symbols.h"
 
+#include "compiler/ir/symbols.h"
 #include "compiler/solve/symbols.h"
 
 namespace tkw {
@@ -12,10 +13,10 @@ void pin_visible_symbols(ir::Kernel& kernel) {
   for (const ir::Condition& assumption : kernel.assumptions) solve::collect_symbols(assumption.formula, visible);
   if (visible.empty()) return;
   // If no combination will do, the solver is the one to say so.
-  const std::vector<int64_t> values = solve::first_symbols(kernel).value_or(solve::first_of_each(kernel));
+  const std::vector<int64_t> values = solve::first_symbols(kernel).value_or(ir::first_of_each(kernel));
   for (const ir::SymbolId symbol : visible) kernel.symbols[symbol].domain = {values[symbol.index]};
 }
 
-Signature pinned_signature(const ir::Kernel& kernel) { return ir::signature_of(kernel, solve::first_of_each(kernel)); }
+Signature pinned_signature(const ir::Kernel& kernel) { return ir::signature_of(kernel, ir::first_of_each(kernel)); }
 
 }  // namespace tkw

@@ -8,9 +8,9 @@
 #include "compiler/driver/fallback.h"
 #include "compiler/driver/regions.h"
 #include "compiler/ir/printer.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/lower/lower.h"
 #include "compiler/passes/passes.h"
-#include "compiler/solve/symbols.h"
 #include "compiler/support/arithmetic.h"
 #include "compiler/support/deep_stack.h"
 #include "runtime/launch/device.h"
@@ -47,7 +47,7 @@ void check_sizes(std::span<const KernelJob> jobs, const program::Definitions& pr
 ir::Kernel resume(const KernelJob& job, const Target& target, const CodeOptions& options) {
   ir::Kernel kernel = *job.kernel;
   check_pass_name(kernel.progress.after);
-  const analysis::LaunchFacts known(kernel, job.variants.front(), solve::first_of_each(kernel));
+  const analysis::LaunchFacts known(kernel, job.variants.front(), ir::first_of_each(kernel));
   passes::Context context{target, known, passes::Choices(job.pins)};
   passes::run_pipeline(kernel, context, options.stop_after, /*verify=*/true);
   return kernel;

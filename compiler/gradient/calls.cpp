@@ -168,6 +168,17 @@ std::vector<Formula> extents_of(const View& view, std::vector<Formula> extents) 
   return extents;
 }
 
+Reindex chunk_of(const Signature& program, const Parameter& tensor, DimId dim, const Formula& start,
+                 const Formula& count) {
+  Reindex chunk{extents_of(program, tensor.dims)};
+  for (int axis = 0; axis < std::ssize(tensor.dims); ++axis) {
+    const bool is_along = tensor.dims[axis] == dim.index;
+    chunk.sources.push_back({.start = is_along ? start : Formula(), .terms = {{axis, Formula::integer(1)}}});
+    if (is_along) chunk.extents[axis] = count;
+  }
+  return chunk;
+}
+
 View declare(Definition& program, Block& block, const std::string& name, Element element,
              std::vector<Formula> extents) {
   block.push_back({Declare{static_cast<int>(program.temps.size()), std::move(extents)}});

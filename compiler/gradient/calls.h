@@ -33,6 +33,9 @@ program::Operand operand_for(const Signature& program, int parameter);
 std::vector<Formula> extents_of(const Signature& signature, const std::vector<int>& dims);
 /// Those of a view, given those of its tensor.
 std::vector<Formula> extents_of(const program::View& view, std::vector<Formula> extents);
+/// The part of a tensor that has `count` positions of `dim`, from `start` on.
+program::Reindex chunk_of(const Signature& program, const Parameter& tensor, DimId dim, const Formula& start,
+                          const Formula& count);
 
 /// A new temp of a program that has all its parameters.
 program::View declare(program::Definition& program, program::Block& block, const std::string& name, Element element,

@@ -109,17 +109,6 @@ bool may_be_cut(const Kernel& graph, DimId dim) {
   return (!known || *known > kChunkSize) && std::ranges::none_of(graph.dims, depends);
 }
 
-program::Reindex chunk_of(const Signature& program, const Parameter& tensor, DimId dim, const Formula& start,
-                          const Formula& count) {
-  program::Reindex chunk{extents_of(program, tensor.dims)};
-  for (int axis = 0; axis < std::ssize(tensor.dims); ++axis) {
-    const bool is_along = tensor.dims[axis] == dim.index;
-    chunk.sources.push_back({.start = is_along ? start : Formula(), .terms = {{axis, Formula::integer(1)}}});
-    if (is_along) chunk.extents[axis] = count;
-  }
-  return chunk;
-}
-
 }  // namespace
 
 std::vector<Staging> plan_in_chunks(Algebra& b, const Storage& storage, const std::vector<OpId>& results) {

@@ -1,19 +1,19 @@
 #include "compiler/gradient/derivative.h"
 
+#include "compiler/gradient/calls.h"
 #include "compiler/gradient/kernel_reversal.h"
 #include "compiler/gradient/program_reversal.h"
 #include "compiler/gradient/program_tangents.h"
 #include "compiler/gradient/recurrence.h"
 #include "compiler/gradient/tangents.h"
+#include "compiler/ir/symbols.h"
 
 namespace tkw::gradient {
 
 Signature signature_of(const source::Unit& unit, Callee callee) {
   if (callee.is_program()) return unit.programs[callee.index].signature;
   const Kernel& kernel = unit.kernels[callee.index];
-  std::vector<int64_t> symbols;
-  for (const ir::Symbol& symbol : kernel.symbols) symbols.push_back(symbol.domain.front());
-  return ir::signature_of(kernel, symbols);
+  return ir::signature_of(kernel, ir::first_of_each(kernel));
 }
 
 Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources) {
@@ -29,8 +29,7 @@ Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, cons
     return tangent_of_program(unit, program->index, wrt, sources);
   std::set<ParamId> params;
   for (const int index : wrt) params.emplace(index);
-  unit.kernels.push_back(tangent_of(unit.kernels[source.index], params));
-  return {.index = static_cast<int>(unit.kernels.size()) - 1};
+  return add_to(unit, tangent_of(unit.kernels[source.index], params));
 }
 
 }  // namespace tkw::gradient

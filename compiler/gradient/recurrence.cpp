@@ -12,6 +12,7 @@
 #include "compiler/gradient/movers.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/sema/coverage.h"
 #include "compiler/support/limits.h"
 
@@ -216,16 +217,10 @@ Statement call_for(const Definition& program, Callee step, DimId dim, const Form
   const Signature& signature = program.signature;
   Call call{.callee = step.index};
   for (int i = 0; i < std::ssize(signature.parameters); ++i) {
-    const std::vector<int>& dims = signature.parameters[i].dims;
+    const Parameter& parameter = signature.parameters[i];
     call.operands.push_back(operand_for(signature, i));
-    if (std::ranges::count(dims, dim.index) == 0) continue;
-    Reindex part{extents_of(signature, dims)};
-    for (int axis = 0; axis < std::ssize(dims); ++axis) {
-      part.sources.push_back(
-          {.start = dims[axis] == dim.index ? start : Formula(), .terms = {{axis, Formula::integer(1)}}});
-      if (dims[axis] == dim.index) part.extents[axis] = count;
-    }
-    call.operands.back() = View{i, {std::move(part)}};
+    if (std::ranges::count(parameter.dims, dim.index) > 0)
+      call.operands.back() = View{i, {chunk_of(signature, parameter, dim, start, count)}};
   }
   for (size_t i = 0; i < program.temps.size(); ++i)
     call.operands.emplace_back(View{static_cast<int>(signature.parameters.size() + i)});
@@ -245,9 +240,7 @@ std::optional<Callee> step_by_step(source::Unit& unit, int kernel) {
   const DimId dim = step[loop].attributes.dims[0];
   const bool reversed = step[loop].attributes.reversed;
   for (ir::Symbol& symbol : step.symbols) symbol.domain.resize(1);
-  const Formula size = substitute(step[dim].step_by.value_or(Formula::integer(1)), [&](const Formula& symbol) {
-    return Formula::integer(step.symbols[ir::SymbolId(symbol.index)].domain.front());
-  });
+  const Formula size = ir::with_first_symbols(step, step[dim].step_by.value_or(Formula::integer(1)));
   const std::map<int, int> originals = read_from_copies(step, loop);
   StepWriter writer(step, loop);
   writer.run(size);

@@ -12,6 +12,7 @@
 #include "compiler/gradient/refusal.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/sema/tuning/proof.h"
 
 namespace tkw::gradient {
@@ -26,15 +27,10 @@ DimId add_dim(Kernel& kernel, ir::Dim dim) {
   return kernel.dims.add(std::move(dim));
 }
 
-Formula with_first_symbols(const Kernel& kernel, const std::optional<Formula>& size) {
-  return substitute(size.value_or(Formula::integer(1)), [&](const Formula& leaf) {
-    return leaf.kind == Kind::Symbol ? Formula::integer(kernel.symbols[ir::SymbolId(leaf.index)].domain[0]) : leaf;
-  });
-}
-
 /// A share has this many positions, or under `into` a multiple of that.
 Formula unit_of(const Kernel& kernel, DimId dim) {
-  return with_first_symbols(kernel, kernel[dim].split_into ? kernel[dim].step_by : kernel[dim].split_by);
+  const std::optional<Formula>& size = kernel[dim].split_into ? kernel[dim].step_by : kernel[dim].split_by;
+  return ir::with_first_symbols(kernel, size.value_or(Formula::integer(1)));
 }
 
 bool has_one_position_each(const ir::Dim& dim) { return !dim.stepped && !dim.split_by && !dim.split_into; }
@@ -61,7 +57,7 @@ class ShareWriter {
       if (kernel[twin].twin_of == dim)
         locals_[twin] = add_dim(kernel, {.name = kernel[twin].name, .loc = kernel[twin].loc, .twin_of = local});
     }
-    shares_ = dim_of_shares(cut_.split_into ? with_first_symbols(kernel, cut_.split_into)
+    shares_ = dim_of_shares(cut_.split_into ? ir::with_first_symbols(kernel, *cut_.split_into)
                                             : Formula::apply(Kind::CeilDiv, {whole, unit_}));
     kernel[shares_].split = true;
     kernel[shares_].ragged = cut_.ragged && !cut_.split_into;

@@ -10,9 +10,9 @@
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
 #include "compiler/ir/structure.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/jit/cache_key.h"
 #include "compiler/passes/canonical/products.h"
-#include "compiler/solve/symbols.h"
 
 namespace tkw {
 namespace {
@@ -92,7 +92,7 @@ cost::Shape VariantSet::planned(cost::Shape shape) const {
   // A class is for widths that come and go, so it gets one choice: that for a large launch of its longest rows.
   std::map<DimId, int64_t> given = analysis::nominal_extents(kernel_);
   for (const auto& [dim, extents] : facts_.extents) given[dim] = extents.most;
-  cost::Shape typical = cost::complete_shape(kernel_, {kernel_, facts_, solve::first_of_each(kernel_)}, given);
+  cost::Shape typical = cost::complete_shape(kernel_, {kernel_, facts_, ir::first_of_each(kernel_)}, given);
   typical.multiprocessors = shape.multiprocessors;
   return typical;
 }

@@ -8,6 +8,7 @@
 #include "compiler/analysis/thin_tiles.h"
 #include "compiler/cost/model.h"
 #include "compiler/ir/compact.h"
+#include "compiler/ir/symbols.h"
 #include "compiler/passes/passes.h"
 #include "compiler/solve/symbols.h"
 #include "compiler/support/internal_error.h"
@@ -73,7 +74,7 @@ bool repeats(const Choice& choice, const Choice& tried, const passes::Choices& m
 }  // namespace
 
 Solver::Solver(Problem problem) : problem_(std::move(problem)) {
-  const analysis::LaunchFacts known(problem_.kernel, problem_.facts, first_of_each(problem_.kernel));
+  const analysis::LaunchFacts known(problem_.kernel, problem_.facts, ir::first_of_each(problem_.kernel));
   for (const DimId dim : problem_.kernel.dims.ids()) {
     if (known.extent(dim).min == known.extent(dim).max) static_extents_[dim] = known.extent(dim).min;
   }

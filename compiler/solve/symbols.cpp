@@ -173,12 +173,6 @@ bool are_allowed(const ir::Kernel& kernel, const std::map<DimId, int64_t>& exten
   return Search(kernel, kernel.requirements, extents, 1).accepts(symbols);
 }
 
-std::vector<int64_t> first_of_each(const ir::Kernel& kernel) {
-  std::vector<int64_t> values;
-  for (const ir::Symbol& symbol : kernel.symbols) values.push_back(symbol.domain.front());
-  return values;
-}
-
 void collect_symbols(const Formula& formula, std::vector<ir::SymbolId>& symbols) {
   if (formula.kind == Kind::Symbol) symbols.emplace_back(formula.index);
   for (const Formula& operand : formula.operands) collect_symbols(operand, symbols);

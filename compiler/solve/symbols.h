@@ -24,7 +24,6 @@ std::vector<std::vector<int64_t>> candidate_symbols(const ir::Kernel& kernel, co
 bool are_allowed(const ir::Kernel& kernel, const std::map<DimId, int64_t>& extents,
                  const std::vector<int64_t>& symbols);
 
-std::vector<int64_t> first_of_each(const ir::Kernel& kernel);
 void collect_symbols(const Formula& formula, std::vector<ir::SymbolId>& symbols);
 
 }  // namespace tkw::solve
