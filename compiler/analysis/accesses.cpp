@@ -24,20 +24,12 @@ ValueId row_extent(const Kernel& kernel, const TensorFacts& facts, ParamId tenso
   return {};
 }
 
-bool is_aligned_run(const Kernel& kernel, const TensorFacts& facts, Indexing& indexing, const Op& access, DimId dim,
-                    int run) {
-  const std::span<const ValueId> indices = indices_of(access);
-  Expr address = congruent(facts.address, 0);
-  for (int axis = 0; axis < std::ssize(indices); ++axis) {
-    const bool contiguous = axis == facts.contiguous;
-    if (indexing.step_in_runs(indices[axis], dim, run) != (contiguous ? 1 : 0)) return false;
-    const Congruence known = facts.strides[axis];
-    Expr stride = contiguous ? 1 : known.modulus >= run ? Expr(known.residue) : congruent(known, axis + 1);
-    if (const ValueId row = axis == facts.packed ? row_extent(kernel, facts, access.attributes.param) : ValueId())
-      stride = indexing.at_run_start(row, dim, run);
-    address = address + (indexing.at_run_start(indices[axis], dim, run) * stride);
+/// Whether each aligned run of `run` coordinates along `dim` lies at consecutive addresses.
+bool is_contiguous_run(const TensorFacts& facts, Indexing& indexing, const Op& access, DimId dim, int run) {
+  for (int axis = 0; axis < std::ssize(indices_of(access)); ++axis) {
+    if (indexing.step_in_runs(indices_of(access)[axis], dim, run) != (axis == facts.contiguous ? 1 : 0)) return false;
   }
-  return address.is_multiple_of(run);
+  return true;
 }
 
 }  // namespace
@@ -66,13 +58,30 @@ std::vector<DimId> memory_order(const Kernel& kernel, const LaunchFacts& known, 
   return order;
 }
 
+Expr run_address(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access, DimId dim,
+                 int run, int modulus) {
+  const TensorFacts& facts = known.tensor(access.attributes.param);
+  const std::span<const ValueId> indices = indices_of(access);
+  Expr address = congruent(facts.address, 0);
+  for (int axis = 0; axis < std::ssize(indices); ++axis) {
+    const Congruence own = facts.strides[axis];
+    Expr stride = axis == facts.contiguous ? 1 : own.modulus >= modulus ? Expr(own.residue) : congruent(own, axis + 1);
+    if (const ValueId row = axis == facts.packed ? row_extent(kernel, facts, access.attributes.param) : ValueId())
+      stride = indexing.at_run_start(row, dim, run);
+    address = address + (indexing.at_run_start(indices[axis], dim, run) * stride);
+  }
+  return address;
+}
+
 int vector_width(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access, DimId dim,
                  int most) {
   const TensorFacts& facts = known.tensor(access.attributes.param);
   if (!facts.contiguous || !dim) return 1;
   const int widest = 8 * kVectorBytes / bits_of(kernel[access.attributes.param].element);
   int width = std::gcd(std::gcd(most, widest), kernel[dim].padded);
-  while (width > 1 && !is_aligned_run(kernel, facts, indexing, access, dim, width)) width /= 2;
+  while (width > 1 && !(is_contiguous_run(facts, indexing, access, dim, width) &&
+                        run_address(kernel, known, indexing, access, dim, width, width).is_multiple_of(width)))
+    width /= 2;
   return width;
 }
 
@@ -80,27 +89,6 @@ bool knows_any_tensor(const Kernel& kernel, const LaunchFacts& known) {
   bool any = false;
   for (const ParamId param : kernel.params.ids()) any = any || known.tensor(param).contiguous;
   return any;
-}
-
-PerDim repeats_of(const Kernel& kernel, Indexing& indexing, const Op& load) {
-  const Layout& layout = load.attributes.layout;
-  PerDim runs;
-  for (const DimId dim : layout.dims(Axis::Register)) {
-    for (int run = 2; kernel[dim].padded % run == 0 && indexing.uniform_in_runs(load.result(), dim, run); run *= 2) {
-      if (split_dim(layout, dim, run, dim, dim)) runs[dim] = run;
-    }
-  }
-  return runs;
-}
-
-int copies_per_element(const Op& access) {
-  if (access.code != Opcode::Load) return 1;
-  const PerDim& runs = access.attributes.transfer.box;
-  int copies = 1;
-  for (const Factor& factor : access.attributes.layout[Axis::Register]) {
-    if (runs.contains(factor.dim)) copies *= std::clamp(runs.at(factor.dim) / factor.stride, 1, factor.size);
-  }
-  return copies;
 }
 
 bool ends_batches(const Op& op) { return !is_leaf(op.code) && !is_elementwise(op.code) && op.code != Opcode::Load; }

@@ -11,17 +11,17 @@ namespace tkw::analysis {
 /// The dimensions that an access spans, from the one whose neighbours are closest in memory to the furthest.
 std::vector<DimId> memory_order(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access);
 
+/// An expression that equals, modulo `modulus`, the address in elements at which each aligned run of `run` coordinates
+/// along `dim` starts.
+Expr run_address(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access, DimId dim,
+                 int run, int modulus);
+
 /// The most elements along `dim`, up to `most`, that are always consecutive in memory and aligned as a whole.
 int vector_width(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access, DimId dim,
                  int most);
 
 /// A variant that knows nothing of its tensors is a fallback, and should be short rather than fast.
 bool knows_any_tensor(const Kernel& kernel, const LaunchFacts& known);
-
-/// The longest aligned runs along each dimension throughout which a load gives one element, as a block's scale does.
-PerDim repeats_of(const Kernel& kernel, Indexing& indexing, const Op& load);
-/// How many of a thread's registers each element that it loads fills.
-int copies_per_element(const Op& access);
 
 /// Whether a load in batches, and the elementwise work on it, must be complete before `op`.
 bool ends_batches(const Op& op);

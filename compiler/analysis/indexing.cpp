@@ -89,6 +89,10 @@ std::optional<Expr> Indexing::analyse_leaf(ValueId value) {
     return Expr::variable(variable_of(dim), {0, count > 0 ? count - 1 : kMostPadding});
   }
   if (op.code == Opcode::Extent) return Expr::variable(variable_in(Band::Extent, dim.index), known_.extent(dim));
+  return group(dim);
+}
+
+Expr Indexing::group(DimId dim) const {
   int64_t groups = kMostGroups;
   if (!kernel_[dim].split_into) {
     const int64_t share = kernel_[dim].split_by ? kernel_[dim].split_by->as_integer().value_or(1) : 1;
@@ -196,6 +200,21 @@ DimSet Indexing::dims_of(const Expr& expr) const {
     return false;
   });
   return dims;
+}
+
+std::optional<Linear> Indexing::linear(ValueId value) {
+  std::optional<Expr> rest = is_integer(kernel_.type(value).element) ? modular(value) : slack(value);
+  if (!rest) return std::nullopt;
+  Linear form;
+  for (const DimId dim : kernel_.type(value).dims) {
+    const int variable = variable_of(dim);
+    const std::optional<int64_t> coefficient = rest->coefficient_of(variable);
+    if (!coefficient) return std::nullopt;
+    form.coefficients[dim] = *coefficient;
+    rest = substitute(*rest, [&](int id) { return id == variable ? std::optional<Expr>(0) : std::nullopt; });
+  }
+  form.rest = rest->range();
+  return dims_of(*rest).empty() ? std::optional(std::move(form)) : std::nullopt;
 }
 
 Expr Indexing::tile_part(const Expr& expr) const {

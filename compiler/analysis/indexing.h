@@ -12,6 +12,14 @@ namespace tkw::analysis {
 using symbolic::Expr;
 using symbolic::Range;
 
+/// An integer expression as `rest + Σ coefficient · coordinate`, where the rest is the same throughout the tile.
+struct Linear {
+  std::map<DimId, int64_t> coefficients;
+  Range rest;
+
+  int64_t slope(DimId dim) const { return coefficients.contains(dim) ? coefficients.at(dim) : 0; }
+};
+
 /// The kernel's integers as symbolic expressions. Their variables are the coordinates within the tile, extents,
 /// workgroup numbers, and any value that is not arithmetic on those, such as a loop counter or a loaded index.
 class Indexing {
@@ -32,6 +40,9 @@ class Indexing {
   std::optional<bool> decide(Opcode comparison, ValueId left, ValueId right);
   /// The same, given the range of the right side less the left.
   static std::optional<bool> decide(Opcode comparison, Range gap);
+
+  /// Of an integer, or of the slack of a comparison.
+  std::optional<Linear> linear(ValueId value);
 
   /// The dimensions along which `expr` may vary.
   DimSet dims_of(const Expr& expr) const;
@@ -57,6 +68,9 @@ class Indexing {
   /// A stand-in for a variable, to compare workgroups by: extents are large and equal, and the workgroup is number
   /// `group` along `dim` and the first along the others.
   std::optional<Expr> typical_value(int variable, DimId dim, int64_t group) const;
+
+  /// The workgroup's number along `dim`.
+  Expr group(DimId dim) const;
 
   static int variable_of(ValueId value) { return value.index; }
   static int variable_of(DimId iota) { return -1 - iota.index; }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/products.h"
 #include "compiler/support/arithmetic.h"
 

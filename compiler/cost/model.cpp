@@ -206,8 +206,9 @@ class Model {
     const double block = (block_cycles() / costs_.hertz) + start - idle;
     const double with_neighbours = std::hypot(block, busiest * std::sqrt(1 - (1 / (together * together))));
     round[Term::Latency] = idle + std::max(0.0, block - busiest);
-    const double power =
-        (costs_.tensor_power * round[Term::TensorCores]) + (costs_.arithmetic_power * round[Term::Arithmetic]);
+    // Only beside the tensor cores does other arithmetic reach the power limit.
+    const double power = (costs_.tensor_power * round[Term::TensorCores]) +
+                         (costs_.arithmetic_power * std::min(round[Term::Arithmetic], round[Term::TensorCores]));
 
     estimate.seconds += rounds * (idle + overlapped({with_neighbours, through_cache, round[Term::Memory], power}));
     for (int term = 0; term < kTermCount; ++term) estimate.terms[term] += rounds * round.terms[term];

@@ -18,6 +18,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 constexpr int kSectorBits = 8 * 32;
 constexpr int kLineBits = 8 * 128;
+/// What each wave spends in a step on its counter, its addresses and its ring.
+constexpr double kStepInstructions = 40;
 
 /// A rounded extent may lie outside what the kernel can be given.
 Shape within_bounds(Shape shape, const analysis::LaunchFacts& known) {
@@ -50,6 +52,9 @@ class Counter {
     }
     count(kernel_.body, false, false);
     is_inferred(kernel_) ? read_team() : guess_team();
+    // Beside the tensor cores, the issue of these is hidden.
+    if (tally_.looped[Count::GroupProductBits] + tally_.looped[Count::SyncProductBits] == 0)
+      tally_.looped[Count::Instructions] += kStepInstructions * steps_ * tally_.waves;
     return std::move(tally_);
   }
 
@@ -61,6 +66,7 @@ class Counter {
     double waits = 0;
     for (const OpId id : kernel_[block].ops) {
       const Op& op = kernel_[id];
+      if (op.code == Opcode::For || is_step_loop(op)) steps_ += visits_.counts[op.regions[0].index];
       for (const BlockId region : op.regions) {
         count(region, looped || is_source_loop(kernel_, op),
               producer || (op.code == Opcode::Roles && region != op.regions.back()));
@@ -225,6 +231,7 @@ class Counter {
   Tally tally_;
   std::set<ChannelId> channels_;  ///< Those in use.
   bool multiplies_ = false;
+  double steps_ = 0;                       ///< Of all loops of the source.
   double loaded_registers_ = 0;            ///< The most that one block's loads fill.
   std::map<DimSet, double> accumulators_;  ///< The registers of products' results.
   double step_bytes_ = 0;                  ///< Before inference: what the loops will copy in at each step.

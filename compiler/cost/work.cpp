@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/tiles.h"
 #include "compiler/support/arithmetic.h"
@@ -165,7 +166,15 @@ Work likely_product(const Kernel& kernel, const Target& target, const Op& op) {
   }
   if (bits_of(a.element) == 8 || target.instruction(MmaFamily::MmaSync, a.element) != nullptr)
     return on(MmaFamily::MmaSync, std::max(rows, columns), std::min(rows, columns));
-  return product(MmaFamily::Fma, a.element, volume(kernel, span_of(kernel, op)), 0.25);
+  // A thread reads the two sides of its block of the result, a vector at a time, and copies its share of the operands.
+  constexpr double kInstructionsToCopy = 6;
+  const double terms = volume(kernel, span_of(kernel, op));
+  const double reads =
+      2 / std::sqrt(std::max(volume(kernel, kernel.type(op.result()).dims) / (kUsualWaves * kLanes), 1.0));
+  Work work = product(MmaFamily::Fma, a.element, terms, reads / 2);
+  work[Count::Instructions] +=
+      ((terms * reads / 4) + (kInstructionsToCopy * (volume(kernel, a.dims) + volume(kernel, b.dims)))) / kLanes;
+  return work;
 }
 
 /// The instructions and shared bytes of moving a tile between memory and threads, or between memories.
@@ -183,7 +192,10 @@ Work transfer(const Kernel& kernel, const Op& op) {
                                              : how.vector;
   if (op.code == Opcode::SharedLoad || op.code == Opcode::SharedStore) {
     work[Count::Instructions] = pass / vector;
-    work[Count::SharedBytes] = pass * kLanes * bytes;
+    // Lanes that read the same vector get it together.
+    const bool broadcasts =
+        op.code == Opcode::SharedLoad && op.operands.size() > 1 && op.attributes.layout.replicated(Axis::Lane);
+    work[Count::SharedBytes] = pass * kLanes * bytes / (broadcasts ? 2 : 1);
     return work;
   }
   if (op.code == Opcode::CopyOut) {

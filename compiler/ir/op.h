@@ -93,6 +93,15 @@ struct Product {
   auto operator<=>(const Product&) const = default;
 };
 
+/// In a subscript such as `2 * @P + @R`, one step along `from` reaches the same element as `steps` along `onto`.
+struct Slide {
+  DimId from;
+  DimId onto;
+  int steps = 1;
+
+  auto operator<=>(const Slide&) const = default;
+};
+
 /// How data moves.
 struct Transfer {
   enum class Method : uint8_t {
@@ -111,6 +120,10 @@ struct Transfer {
   bool multicast = false;  ///< The blocks of a cluster share out the boxes along `dim`, and each fetches for all.
   bool reads_on = false;   ///< Later steps load what follows in the row, so the L2 cache should fetch whole lines.
   int batch = 0;           ///< If not 0, a load fetches this many vectors at a time, when the first of them is used.
+  /// Of a `Load`: the elements by which a thread's first is past the start of an aligned vector. Where its elements
+  /// fill no whole vector, it loads narrower ones.
+  int phase = 0;
+  std::vector<Slide> slides;  ///< Of a `Load`, which fetches what several of a thread's registers hold only once.
   /// What one TMA instruction moves; or the runs of a thread's registers that one element of a `Load` fills.
   PerDim box;
   // A TMA box as the tensor has it, innermost first: along each of `axes`, `sides` elements, `steps` apart.

@@ -124,6 +124,14 @@ class Parser {
     shape = {shape.family, sizes[0], sizes[1], sizes[2]};
   }
 
+  void read(Slide& slide) {
+    for (DimId* dim : {&slide.from, &slide.onto}) {
+      read(*dim);
+      in_.expect(":");
+    }
+    read(slide.steps);
+  }
+
   void read(PerDim& sizes) {
     do {
       int& size = sizes[get<DimId>()];

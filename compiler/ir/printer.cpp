@@ -66,6 +66,10 @@ class Printer {
     return to_string(layout, [&](DimId dim) { return text(dim); });
   }
 
+  std::string text(const Slide& slide) const {
+    return fmt::format("{}:{}:{}", text(slide.from), text(slide.onto), slide.steps);
+  }
+
   std::string text(const PerDim& sizes) const {
     std::string joined;
     for (const auto& [dim, size] : sizes) joined += fmt::format("{}{}:{}", joined.empty() ? "" : ", ", text(dim), size);

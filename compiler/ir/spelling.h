@@ -92,6 +92,8 @@ void fields_of(Attributes& a, const Field& field) {
   field("remote", a.remote, false);
   field("combines", a.combines, false);
   field("batch", a.transfer.batch, 0);
+  field("phase", a.transfer.phase, 0);
+  field("slides", a.transfer.slides, {});
   field("box", a.transfer.box, {});
   field("axes", a.transfer.axes, {});
   field("sides", a.transfer.sides, {});

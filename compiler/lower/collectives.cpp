@@ -7,6 +7,9 @@
 namespace tkw::lower {
 namespace {
 
+constexpr int kFewestChains = 4;
+constexpr int kLongestChain = 32;
+
 /// The value that the lane whose number differs in the bits of `lanes` holds.
 Word exchange(Emitter& e, Word value, Element element, int lanes) {
   Code& code = e.code;
@@ -42,10 +45,14 @@ class Combination {
   Combination(const Arithmetic& arithmetic, Opcode combiner, Element element)
       : arithmetic_(arithmetic), combiner_(combiner), element_(element) {}
 
+  /// Makes a chain in place of the tree, in which every multiplication can fuse with its addition.
+  void chain() { is_chain_ = true; }
+
   Word operator()(Word a, Word b) const { return arithmetic_.apply(combiner_, element_, std::array{a, b}); }
 
   void add(Word value) {
-    for (int carries = count_++; carries % 2 == 1; carries /= 2) value = with_last(value);
+    if (is_chain_ && !partial_.empty()) value = with_last(value);
+    for (int carries = is_chain_ ? 0 : count_++; carries % 2 == 1; carries /= 2) value = with_last(value);
     partial_.push_back(value);
   }
 
@@ -67,6 +74,7 @@ class Combination {
   Element element_;
   Words partial_;
   int count_ = 0;
+  bool is_chain_ = false;
 };
 
 /// A digit of a coordinate, and for one on the lanes the lowest bit of the lane's number that it takes.
@@ -162,8 +170,13 @@ void emit_reduce(Emitter& e, const Op& op) {
   const Layout& layout = op.attributes.layout;
   const Value& result = e.kernel[op.result()];
   const Origin origin = e.threads.origin(layout);
-  const Combination combine(e.arithmetic, op.attributes.combiner, result.type.element);
-  std::vector<Combination> rows(result.layout.size(Axis::Register), combine);
+  Combination combine(e.arithmetic, op.attributes.combiner, result.type.element);
+  const int count = result.layout.size(Axis::Register);
+  // Several short chains side by side hide each other's latency.
+  if (op.attributes.combiner == Opcode::Add && count >= kFewestChains &&
+      layout.size(Axis::Register) <= kLongestChain * count)
+    combine.chain();
+  std::vector<Combination> rows(count, combine);
   for (const Point& point : register_points(layout)) {
     rows[position_of(result.layout, Axis::Register, point)].add(e.values.at(op.operands[0], {origin, point}));
   }

@@ -25,6 +25,12 @@ std::string Address::operand(size_t index) const {
   return offset == 0 ? fmt::format("[${}]", index) : fmt::format("[${}+{}]", index, offset);
 }
 
+Run run_from(const Point& first, DimId dim, int count) {
+  Run run;
+  for (int i = 0; i < count; ++i) run.push_back(moved(first, dim, i));
+  return run;
+}
+
 Words predicated(Code& code, Word condition, const std::string& text, Words operands, std::span<const Word> updated) {
   if (is_always(condition, false)) return {updated.begin(), updated.end()};
   if (is_always(condition, true)) {
@@ -125,9 +131,14 @@ Address GlobalAccess::next_address(const Point& point) {
   return last_.address;
 }
 
-Word GlobalAccess::holds_throughout(const Point& first, int count) {
-  if (count == 1 || !op_.attributes.transfer.ragged) return mask(first);
-  return e_.values.holds_throughout(op_.operands[kMaskOperand], {origin_, first}, dim_, count);
+Word GlobalAccess::holds_throughout(const Run& run) {
+  const auto count = static_cast<int>(run.size());
+  if (count == 1 || !op_.attributes.transfer.ragged) return mask(run[0]);
+  if (run.back() == moved(run[0], dim_, count - 1))
+    return e_.values.holds_throughout(op_.operands[kMaskOperand], {origin_, run[0]}, dim_, count);
+  // A mask that slides is linear, so its ends tell.
+  Word first = mask(run[0]);
+  return e_.code.both(first, mask(run.back()));
 }
 
 Words GlobalAccess::load_if(Word condition, const Point& first, const Vector& vector) {
@@ -154,10 +165,10 @@ Word GlobalAccess::load_one(const Point& point) {
   return one.unpack(load_if(mask(point), point, one))[0];
 }
 
-Words GlobalAccess::load_elements(const Point& first, const Vector& vector) {
+Words GlobalAccess::load_elements(const Run& run) {
   Words elements;
-  for (int i = 0; i < vector.count(); ++i) elements.push_back(load_one(moved(first, dim_, i)));
-  return vector.pack(elements);
+  for (const Point& point : run) elements.push_back(load_one(point));
+  return vector_for(run).pack(elements);
 }
 
 /// Whether the aligned words around `count` elements are sure to lie within their row.
@@ -193,21 +204,22 @@ Words GlobalAccess::load_shifted_if(Word condition, const Point& first, const Ve
   return words;
 }
 
-std::vector<Words> GlobalAccess::load(std::span<const Point> firsts, const Vector& vector) {
+std::vector<Words> GlobalAccess::load(std::span<const Run> runs) {
   Code& code = e_.code;
   const Transfer& transfer = op_.attributes.transfer;
   std::vector<Words> loaded;
   Words missing;
-  for (const Point& first : firsts) {
-    Word whole = holds_throughout(first, vector.count());
-    if (transfer.shifted) whole = code.both(whole, has_margins(first, vector.count()));
-    loaded.push_back(transfer.shifted ? load_shifted_if(whole, first, vector) : load_if(whole, first, vector));
+  for (const Run& run : runs) {
+    const Vector vector = vector_for(run);
+    Word whole = holds_throughout(run);
+    if (transfer.shifted) whole = code.both(whole, has_margins(run[0], vector.count()));
+    loaded.push_back(transfer.shifted ? load_shifted_if(whole, run[0], vector) : load_if(whole, run[0], vector));
     const bool cuts = transfer.shifted || (transfer.ragged && vector.count() > 1);
     missing.push_back(cuts ? code.CreateNot(whole) : code.getFalse());
   }
   // A thread waits for the elements of a cut vector, so all whole ones should be on their way by then.
-  for (size_t i = 0; i < firsts.size(); ++i)
-    loaded[i] = code.when(missing[i], [&] { return load_elements(firsts[i], vector); }, loaded[i]);
+  for (size_t i = 0; i < runs.size(); ++i)
+    loaded[i] = code.when(missing[i], [&] { return load_elements(runs[i]); }, loaded[i]);
   return loaded;
 }
 
@@ -224,7 +236,7 @@ void GlobalAccess::store_if(Word condition, const Point& first, const Vector& ve
 }
 
 void GlobalAccess::store(const Point& first, const Vector& vector, Word owner) {
-  Word whole = holds_throughout(first, vector.count());
+  Word whole = holds_throughout(run_from(first, dim_, vector.count()));
   store_if(e_.code.both(owner, whole), first, vector);
   if (vector.count() == 1 || !op_.attributes.transfer.ragged) return;
   e_.code.when(e_.code.both(owner, e_.code.CreateNot(whole)), [&] {

@@ -14,6 +14,11 @@ struct Address {
   std::string operand(size_t index) const;
 };
 
+/// Some of a thread's elements that are consecutive in memory.
+using Run = std::vector<Point>;
+/// Those of a vector along `dim`.
+Run run_from(const Point& first, DimId dim, int count);
+
 /// One thread's part of an access to a tensor. Its addresses are computed once, for its first element, as far as the
 /// indices are linear; the others are steps from there.
 class GlobalAccess {
@@ -25,10 +30,11 @@ class GlobalAccess {
   Address address_after(Address address, const Point& before, const Point& point);
   Word mask(const Point& point) { return e_.values.at(op_.operands[kMaskOperand], {origin_, point}); }
 
-  /// The packed elements of each vector, with the `else` value wherever the mask is false.
-  std::vector<Words> load(std::span<const Point> firsts, const Vector& vector);
+  Vector vector_for(const Run& run) const { return {e_, element_, static_cast<int>(run.size())}; }
+  /// The packed elements of each run, with the `else` value wherever the mask is false.
+  std::vector<Words> load(std::span<const Run> runs);
   /// One of them, by an access for each element.
-  Words load_elements(const Point& first, const Vector& vector);
+  Words load_elements(const Run& run);
   Word load_one(const Point& point);
   /// Writes the operation's data, if this thread is the `owner`.
   void store(const Point& first, const Vector& vector, Word owner);
@@ -47,7 +53,7 @@ class GlobalAccess {
   Word stride(int axis);
   Address next_address(const Point& point);
   Address nibble_address(const Point& point);
-  Word holds_throughout(const Point& first, int count);
+  Word holds_throughout(const Run& run);
 
   Emitter& e_;
   const Op& op_;

@@ -1,36 +1,29 @@
+#include <algorithm>
+
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/lower/global_access.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::lower {
 namespace {
 
-/// The register whose element `point` repeats, or else itself.
-Point source_of(const Transfer& transfer, Point point) {
-  for (const auto& [dim, run] : transfer.box) point[dim] -= point[dim] % run;
-  return point;
-}
-
-std::vector<Point> distinct_vectors(const Op& load) {
-  const Transfer& transfer = load.attributes.transfer;
-  std::vector<Point> firsts = register_points(load.attributes.layout, transfer.dim, transfer.vector);
-  std::erase_if(firsts, [&](const Point& first) { return source_of(transfer, first) != first; });
-  return firsts;
-}
-
-/// A thread's registers, of which only those that the vectors at `firsts` fill are set.
-Words load_vectors(Emitter& e, const Op& op, std::span<const Point> firsts) {
+/// A thread's registers, of which only those that `vectors` fill are set.
+Words load_vectors(Emitter& e, const Op& op, std::span<const std::vector<int>> vectors, std::span<const int> sources) {
   const Layout& layout = op.attributes.layout;
-  const Transfer& transfer = op.attributes.transfer;
   const Origin origin = e.threads.origin(layout);
-  const Vector vector(e, e.kernel[op.attributes.param].element, transfer.vector);
-  const std::vector<Words> loaded = GlobalAccess(e, op, origin).load(firsts, vector);
-  Words registers(layout.size(Axis::Register));
-  for (size_t i = 0; i < firsts.size(); ++i)
-    scatter(registers, layout, firsts[i], transfer.dim, vector.unpack(loaded[i]));
-  for (const Point& point : register_points(layout)) {
-    registers[position_of(layout, Axis::Register, point)] =
-        registers[position_of(layout, Axis::Register, source_of(transfer, point))];
+  std::vector<Run> runs;
+  for (const std::vector<int>& vector : vectors) {
+    Run& run = runs.emplace_back();
+    for (const int index : vector) run.push_back(coordinates(layout, Axis::Register, index));
   }
+  GlobalAccess access(e, op, origin);
+  const std::vector<Words> loaded = access.load(runs);
+  Words registers(sources.size());
+  for (size_t i = 0; i < vectors.size(); ++i) {
+    const Words elements = access.vector_for(runs[i]).unpack(loaded[i]);
+    for (size_t j = 0; j < elements.size(); ++j) registers[vectors[i][j]] = elements[j];
+  }
+  for (size_t index = 0; index < sources.size(); ++index) registers[index] = registers[sources[index]];
   return registers;
 }
 
@@ -42,20 +35,20 @@ Word load_element(Emitter& e, const Op& load, const Site& site) {
 
 void emit_load(Emitter& e, const Op& op) {
   if (op.attributes.transfer.batch > 0) return e.values.define(op.result());
-  e.values.set(op.result(), load_vectors(e, op, distinct_vectors(op)));
+  const auto [vectors, sources] = analysis::vectors_of(op);
+  e.values.set(op.result(), load_vectors(e, op, vectors, sources));
 }
 
 Words load_batch(Emitter& e, const Op& op, const Point& point) {
-  const Transfer& transfer = op.attributes.transfer;
-  Point first = source_of(transfer, point);
-  if (transfer.vector > 1) first[transfer.dim] -= first[transfer.dim] % transfer.vector;
-  const std::vector<Point> vectors = distinct_vectors(op);
-  const auto found = std::ranges::find(vectors, first);
+  const auto [vectors, sources] = analysis::vectors_of(op);
+  const int source = sources[position_of(op.attributes.layout, Axis::Register, point)];
+  const auto found =
+      std::ranges::find_if(vectors, [&](const auto& each) { return std::ranges::count(each, source) > 0; });
   ensure(found != vectors.end(), "some vector of a load holds each of its elements");
-  const size_t begin = (found - vectors.begin()) / transfer.batch * transfer.batch;
+  const size_t batch = op.attributes.transfer.batch;
+  const size_t begin = (found - vectors.begin()) / batch * batch;
   if (begin > 0) e.code.keep_order();
-  return load_vectors(e, op,
-                      std::span(vectors).subspan(begin, std::min<size_t>(transfer.batch, vectors.size() - begin)));
+  return load_vectors(e, op, std::span(vectors).subspan(begin, std::min(batch, vectors.size() - begin)), sources);
 }
 
 void emit_store(Emitter& e, const Op& op) {

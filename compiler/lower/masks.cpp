@@ -35,20 +35,7 @@ Word registers_before(Code& code, std::span<const Factor> factors, Word limit) {
 
 const std::optional<Linear>& Values::linear(ValueId value) {
   const auto [entry, fresh] = linear_.try_emplace(value);
-  if (!fresh) return entry->second;
-  std::optional<symbolic::Expr> rest =
-      is_integer(kernel_.type(value).element) ? indexing.modular(value) : indexing.slack(value);
-  if (!rest) return entry->second;
-  Linear form;
-  for (const DimId dim : kernel_.type(value).dims) {
-    const int variable = analysis::Indexing::variable_of(dim);
-    const std::optional<int64_t> coefficient = rest->coefficient_of(variable);
-    if (!coefficient) return entry->second;
-    form.coefficients[dim] = *coefficient;
-    rest = substitute(*rest, [&](int id) { return id == variable ? std::optional<symbolic::Expr>(0) : std::nullopt; });
-  }
-  form.rest = rest->range();
-  if (indexing.dims_of(*rest).empty()) entry->second = std::move(form);
+  if (fresh) entry->second = indexing.linear(value);
   return entry->second;
 }
 

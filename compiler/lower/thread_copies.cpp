@@ -52,7 +52,10 @@ class ThreadCopy {
       }
       return leaves_any;
     }
-    const std::vector<Words> loaded = source_.load(vectors, vector_);
+    std::vector<Run> runs;
+    runs.reserve(vectors.size());
+    for (const Point& first : vectors) runs.push_back(run_at(first));
+    const std::vector<Words> loaded = source_.load(runs);
     for (size_t i = 0; i < vectors.size(); ++i) store_shared(e_, target_.at(vectors[i]), vector_, loaded[i]);
     return leaves_any;
   }
@@ -60,10 +63,12 @@ class ThreadCopy {
   /// A vector that the mask cuts goes through registers.
   void move_cut(const Point& first) {
     e_.code.when(is_cut(first, is_whole(first)),
-                 [&] { store_shared(e_, target_.at(first), vector_, source_.load_elements(first, vector_)); });
+                 [&] { store_shared(e_, target_.at(first), vector_, source_.load_elements(run_at(first))); });
   }
 
  private:
+  Run run_at(const Point& first) const { return run_from(first, transfer_.dim, vector_.count()); }
+
   Word is_whole(const Point& first) {
     if (!transfer_.ragged) return source_.mask(first);
     return e_.values.holds_throughout(op_.operands[kMaskOperand], {origin_, first}, transfer_.dim, vector_.count());

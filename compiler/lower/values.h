@@ -13,11 +13,7 @@ namespace tkw::lower {
 // Lowering speaks the IR's vocabulary throughout.
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// An integer expression as `rest + Σ coefficient · coordinate`, where the rest is the same throughout the tile.
-struct Linear {
-  std::map<DimId, int64_t> coefficients;
-  symbolic::Range rest;
-};
+using analysis::Linear;
 
 /// What this thread holds of each value of the kernel.
 ///

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/precomputable.h"
 #include "compiler/analysis/products.h"
 #include "compiler/ir/aliasing.h"

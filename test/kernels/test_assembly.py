@@ -109,6 +109,11 @@ def test_more_parameters_than_ptx_8_0_allows(tmp_path, target):
     assert "registers" in report_on(module, target)
 
 
+def test_a_wide_instruction_fits_the_registers_that_a_block_starts_with(tmp_path):
+    module = Device("ref", "sm_90a", tmp_path).compile(EXAMPLES / "gemm/gemm.tkw", defines={"BM": 192, "BN": 208})
+    assert not TRAPS.search(report_on(module, "sm_90a", "gemm_0"))
+
+
 def test_a_module_with_a_fallback_assembles(tmp_path):
     assert "registers" in report_on(Device("ref", "any", tmp_path).compile(EXAMPLES / "gemm/gemm.tkw"), "sm_90a")
 

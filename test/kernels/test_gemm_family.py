@@ -174,3 +174,10 @@ def test_grouped(device, rng, counts, n, k):
         a[start:end] = integers(rng, end - start, k)
         expected[start:end] = round_to_bf16(a[start:end] @ weights.T)
     np.testing.assert_array_equal(run(device, "grouped_gemm", a=a, b=b, offsets=offsets, c=before), expected)
+
+
+@pytest.mark.parametrize("rows", [13 * 64, (12 * 64) + 1])
+def test_a_cluster_may_overhang_an_odd_number_of_tiles(compiled, rng, rows):
+    a, b = (rng.integers(-2, 3, (n, 72)).astype(np.float32) for n in (rows, 128))
+    defines = {"BM": 64, "BN": 128} | ({"schedule.cluster": 2} if compiled.target == "sm_90a" else {})
+    np.testing.assert_array_equal(compiled.run(EXAMPLES / "gemm/gemm.tkw", a=a, b=b, defines=defines), a @ b.T)

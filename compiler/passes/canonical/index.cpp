@@ -311,7 +311,10 @@ class Indexer {
       const ValueId before_end = b_.apply(Opcode::Lt, {coordinate, b_.i64(kernel_[dim].size)});
       const ValueId in_tile = b_.apply(Opcode::And, {from_start, before_end});
       inside = b_.apply(Opcode::And, {inside, b_.apply(Opcode::And, {in_tile, positions_.exists(dim, index)})});
-      index = or_else(in_tile, coordinate, int64_t{0});
+      // Any element will do outside the tile, and a shift that wraps round leaves vectors whole.
+      index = indexing_.linear(coordinate) && !kernel_.type(coordinate).is_scalar()
+                  ? b_.apply(Opcode::Mod, {coordinate, b_.i64(kernel_[dim].size)})
+                  : or_else(in_tile, coordinate, int64_t{0});
     }
     const ValueId found = b_.value(Opcode::Gather, operands, kernel_.type(op.result()), op.attributes);
     b_.replace(op.result(), b_.apply(Opcode::Select, {inside, found, op.operands[1]}));

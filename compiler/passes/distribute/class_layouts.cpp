@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/accesses.h"
 #include "compiler/analysis/products.h"
 #include "compiler/passes/distribute/coalescing.h"
+#include "compiler/passes/distribute/team.h"
 
 namespace tkw::passes {
 namespace {
@@ -89,12 +91,28 @@ class Chooser {
         if (std::optional<Layout> extended = complete(layouts_[part], sizes_of(kernel_, layout_class.dims)))
           return *extended;
       }
+      if (std::optional<Layout> square = as_outer_product(layout_class)) return *square;
     }
     if (!layout_class.accesses.empty()) {
       return coalesced_layout(kernel_, context_.known, indexing_, kernel_[most_frequent(layout_class.accesses)],
-                              layout_class.accesses, layout_class.name);
+                              layout_class.accesses, layout_class.name, windows_);
     }
     return layout_from_shared(layout_class);
+  }
+
+  /// If it is made from two parts of shared tiles, each along a dimension of its own.
+  std::optional<Layout> as_outer_product(const LayoutClass& layout_class) {
+    DimSet sides;
+    for (const int part : layout_class.smaller) {
+      if (!all_[part].tiles.empty() && all_[part].dims.size() == 1) sides |= all_[part].dims;
+    }
+    if (sides.size() != 2 || layout_class.accesses.empty() || !kernel_.schedule.empty() ||
+        !wave_shares(kernel_, layout_class.dims, {}).empty())
+      return std::nullopt;
+    const DimId row =
+        memory_order(kernel_, context_.known, indexing_, kernel_[most_frequent(layout_class.accesses)])[0];
+    if (!sides.contains(row)) return std::nullopt;
+    return outer_product_layout(kernel_, layout_class.dims, row, *(sides - DimSet{row}).begin());
   }
 
   Layout layout_from_shared(const LayoutClass& layout_class) const {
@@ -113,9 +131,10 @@ class Chooser {
         if (rest == 0 || dim != order[0]) order.insert(order.begin() + rest, dim);
       }
     }
-    while (vector > 1 && int64_t{vector} * kLanes * kernel_.team.waves > volume_of(kernel_, layout_class.dims))
+    while (vector > 1 &&
+           int64_t{vector} * kLanes * kernel_.team.waves > volume_of(kernel_, layout_class.dims - windows_.dims))
       vector /= 2;
-    return spread(kernel_, order, vector, layout_class.name);
+    return spread(kernel_, order, vector, layout_class.name, windows_);
   }
 
   const Kernel& kernel_;
@@ -123,6 +142,7 @@ class Chooser {
   const Structure& structure_;
   const LayoutClasses& classes_;
   Indexing& indexing_;
+  Windows windows_ = windows_of(kernel_, context_.known, indexing_);
   std::map<int, LayoutClass> all_;
   std::map<int, Layout> layouts_;
 };

@@ -3,14 +3,31 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
+#include <cstdlib>
+#include <iterator>
+#include <numeric>
 
 #include "compiler/analysis/accesses.h"
 #include "compiler/passes/distribute/team.h"
+#include "compiler/support/arithmetic.h"
 
 namespace tkw::passes {
+namespace {
 
-Layout spread(const Kernel& kernel, std::span<const DimId> order, int vector, std::string_view name) {
+/// The run along `dim` whose windows span a vector of the tensor, if they slide along its contiguous axis.
+int sliding_run(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access, DimId dim,
+                const Windows& windows) {
+  const std::optional<int> axis = known.tensor(access.attributes.param).contiguous;
+  if (!axis || (kernel.type(indices_of(access)[*axis]).dims & windows.dims).empty()) return 1;
+  const int64_t step = std::abs(indexing.step_in_runs(indices_of(access)[*axis], dim, kernel[dim].padded).value_or(0));
+  const int whole = 8 * kVectorBytes / bits_of(kernel[access.attributes.param].element);
+  return step == 0 ? 1 : whole / static_cast<int>(std::gcd<int64_t>(whole, step));
+}
+
+}  // namespace
+
+Layout spread(const Kernel& kernel, std::span<const DimId> order, int vector, std::string_view name,
+              const Windows& windows) {
   DimSet dims;
   for (const DimId dim : order) dims.insert(dim);
   const PerDim sizes = sizes_of(kernel, dims);
@@ -30,9 +47,33 @@ Layout spread(const Kernel& kernel, std::span<const DimId> order, int vector, st
                                      sizes.at(dim), kernel[dim].name));
     }
   }
-  Layout layout = blocked(order, each_wave, vector, kLanes, spare, team.blocks);
+  // Threads share out what is left beside the windows and their runs.
+  std::vector<DimId> shared;
+  std::ranges::copy_if(order, std::back_inserter(shared), [&](DimId dim) { return !windows.dims.contains(dim); });
+  const auto run_of = [&](DimId dim) {
+    const bool has_run = windows.runs.contains(dim) && dim != shared[0] && !(dims & windows.dims).empty();
+    return has_run ? std::gcd(windows.runs.at(dim), sizes.at(dim)) : 1;
+  };
+  for (const DimId dim : dims) each_wave[dim] /= windows.dims.contains(dim) ? each_wave[dim] : run_of(dim);
+  Layout layout = blocked(shared, each_wave, vector, kLanes, spare, team.blocks);
+  for (const Axis axis : kThreadAxes) {
+    for (Factor& factor : layout[axis]) factor.stride *= factor.dim ? run_of(factor.dim) : 1;
+  }
   layout[Axis::Wave].insert(layout[Axis::Wave].end(), asked.begin(), asked.end());
   return complete(std::move(layout), sizes).value();
+}
+
+std::optional<Layout> outer_product_layout(const Kernel& kernel, DimSet dims, DimId row, DimId column) {
+  constexpr int kRun = 4;
+  constexpr int kAlongRow = 8;
+  constexpr int kAlongColumn = kLanes / kAlongRow;
+  const int waves_along_column =
+      std::gcd(kernel.team.waves, std::max(kernel[column].padded / (kRun * kAlongColumn), 1));
+  Layout layout;
+  layout[Axis::Lane] = {{row, kAlongRow, kRun}, {column, kAlongColumn, kRun}};
+  layout[Axis::Wave] = {{column, waves_along_column, kRun * kAlongColumn},
+                        {row, kernel.team.waves / waves_along_column, kRun * kAlongRow}};
+  return kernel.team.blocks == 1 ? complete(std::move(layout), sizes_of(kernel, dims)) : std::nullopt;
 }
 
 int wanted_vector(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access, DimId dim) {
@@ -49,23 +90,29 @@ int wanted_vector(const Kernel& kernel, const LaunchFacts& known, Indexing& inde
 }
 
 Layout coalesced_layout(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access,
-                        std::span<const OpId> partners, std::string_view name) {
+                        std::span<const OpId> partners, std::string_view name, const Windows& windows) {
   const std::vector<DimId> order = memory_order(kernel, known, indexing, access);
-  const DimId row = order.empty() ? DimId() : order[0];
+  const auto first = std::ranges::find_if(order, [&](DimId dim) { return !windows.dims.contains(dim); });
+  const DimId row = first == order.end() ? DimId() : *first;
   int vector = wanted_vector(kernel, known, indexing, access, row);
-  int widest_element = bits_of(kernel[access.attributes.param].element);
+  if (row) vector = std::max(vector, sliding_run(kernel, known, indexing, access, row, windows));
+  // A thread may load a whole sector, which the L1 cache keeps for its second half. No cache joins two stores.
+  const auto most_for = [&](const Op& op) {
+    return (op.code == Opcode::Store ? 1 : 2) * 8 * kVectorBytes / bits_of(kernel[op.attributes.param].element);
+  };
+  int most = most_for(access);
   for (const OpId partner : partners) {
     vector = std::max(vector, wanted_vector(kernel, known, indexing, kernel[partner], row));
-    widest_element = std::max(widest_element, bits_of(kernel[kernel[partner].attributes.param].element));
+    most = std::min(most, most_for(kernel[partner]));
   }
   if (!find_directive(kernel, Directive::Kind::Vector, kernel[access.attributes.param].name)) {
-    // Neighbouring lanes should stay within a sector of each other, and no thread should idle for another's vector.
+    // No thread should idle for another's vector.
     const int64_t threads = int64_t{kLanes} * kernel.team.waves * kernel.team.blocks;
-    const auto each =
-        std::bit_floor<uint64_t>(std::max<int64_t>(1, volume_of(kernel, span_of(kernel, access)) / threads));
-    vector = std::min({vector, 2 * 8 * kVectorBytes / widest_element, static_cast<int>(each)});
+    const int64_t volume = volume_of(kernel, span_of(kernel, access) - windows.dims);
+    const int64_t each = std::clamp<int64_t>(power_of_two_in(volume) / power_of_two_in(threads), 1, most);
+    vector = std::min(vector, static_cast<int>(each));
   }
-  return spread(kernel, order, vector, name);
+  return spread(kernel, order, vector, name, windows);
 }
 
 int wave_run(const Layout& layout, DimId dim) {

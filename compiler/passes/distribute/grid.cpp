@@ -26,13 +26,19 @@ const Formula kTooMany = Formula::integer(int64_t{1} << 31);
 
 Formula capped(Formula count) { return Formula::apply(Kind::Min, {std::move(count), kTooMany}); }
 
-/// The largest power of two up to `most` that divides `count`.
-Formula dividing_size(const Formula& count, int most) {
+/// The largest power of two up to `most` that divides `count`. If a cluster may overhang, one that nearly does will do.
+Formula cluster_size(const Formula& count, int most, bool overhangs) {
+  // Multicast gains more than this share of the workgroups wastes.
+  constexpr int kLeastPerSpare = 12;
   Formula size = Formula::integer(1);
   for (int candidate = 2; candidate <= most; candidate *= 2) {
     const Formula rest = Formula::apply(Kind::Mod, {count, Formula::integer(candidate)});
-    size = Formula::apply(Kind::Select,
-                          {Formula::apply(Kind::Eq, {rest, Formula::integer(0)}), Formula::integer(candidate), size});
+    Formula suits = Formula::apply(Kind::Eq, {rest, Formula::integer(0)});
+    if (overhangs) {
+      const Formula least = Formula::integer(int64_t{kLeastPerSpare} * (candidate - 1));
+      suits = Formula::apply(Kind::Or, {suits, Formula::apply(Kind::Le, {least, count})});
+    }
+    size = Formula::apply(Kind::Select, {suits, Formula::integer(candidate), size});
   }
   return size;
 }
@@ -57,8 +63,8 @@ class GridBuilder {
     for (const DimId dim : kernel_.grid) {
       Formula count = known_.fold(group_count(kernel_, dim));
       if (dim == plan_.clustered) {
-        team.cluster_size = dividing_size(count, team.neighbours);
-        count = Formula::apply(Kind::Div, {count, *team.cluster_size});
+        team.cluster_size = cluster_size(count, team.neighbours, plan_.overhangs);
+        count = Formula::apply(plan_.overhangs ? Kind::CeilDiv : Kind::Div, {count, *team.cluster_size});
       }
       counts_[dim] = capped(count);
       team.clusters =

@@ -12,12 +12,15 @@
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/passes/finalise/registers.h"
 #include "compiler/passes/memory/tma.h"
+#include "compiler/support/arithmetic.h"
 
 namespace tkw::passes {
 namespace {
 
 /// The rows that a band of tiles covers. A wave of workgroups is then about square, which makes the most of the L2.
 constexpr int kBandRows = 2048;
+/// An extent that may be this long has more tiles than any launch.
+constexpr int64_t kUnbounded = int64_t{1} << 46;
 
 class GridPlanner {
  public:
@@ -145,6 +148,28 @@ class GridPlanner {
     return transfer;
   }
 
+  /// Whether a workgroup past the extent of `dim` would have no effect, since all that it wrote would be out of bounds.
+  bool may_overhang(DimId dim, int blocks) const {
+    const Range extent = context_.known.extent(dim);
+    // The passes take a workgroup's number to be below that of the greatest extent.
+    if (plan_.live || kernel_[dim].ragged || kernel_[dim].stepped || kernel_[dim].size < 1 ||
+        (extent.max < kUnbounded && ceil_div(extent.max, kernel_[dim].size) % blocks != 0))
+      return false;
+    Indexing indexing(kernel_, context_.known);
+    const auto is_dropped = [&](OpId id) {
+      const Op& op = kernel_[id];
+      if (op.code == Opcode::Print || op.code == Opcode::Assert || op.code == Opcode::While) return false;
+      if (!writes_global(op.code)) return true;
+      const std::vector<int>& axes = kernel_[op.attributes.param].dims;
+      const auto axis = std::ranges::find(axes, dim.index);
+      if (axis == axes.end() || is_ordering(op) || op.attributes.buffer) return false;
+      const Expr within =
+          indexing.exact(indices_of(op)[axis - axes.begin()]) - (indexing.group(dim) * kernel_[dim].size);
+      return within.range().min >= 0;
+    };
+    return std::ranges::all_of(structure_.ops(), is_dropped);
+  }
+
   /// Returns whether any copy multicasts.
   bool form_cluster(DimId dim, int blocks) {
     if (uneven_.contains(dim)) return false;
@@ -157,6 +182,7 @@ class GridPlanner {
       kernel_.team.neighbours = blocks;
       plan_.clustered = dim;
     }
+    plan_.overhangs = plan_.clustered == dim && may_overhang(dim, blocks);
     return plan_.clustered == dim;
   }
 
@@ -228,8 +254,11 @@ class GridPlanner {
     const std::vector<DimId>& grid = kernel_.grid;
     if (grid.size() > 1 && kernel_[grid[0]].size > 1 && kernel_[grid[1]].size > 1 && shared_along(grid[0]) > 0 &&
         shared_along(grid[1]) > 0) {
-      const int64_t rows =
-          context_.choices.pick("band", {kBandRows, kBandRows / 2, 2 * kBandRows}, {}, std::vector<int64_t>());
+      std::vector<int64_t> options = {kBandRows, kBandRows / 2, 2 * kBandRows};
+      // An outer loop reads the band's rows again at each step, so all of them must stay in the L2 cache.
+      if (std::ranges::any_of(copies_, [&](OpId copy) { return structure_.loop_depth(copy) > 1; }))
+        std::swap(options[0], options[1]);
+      const int64_t rows = context_.choices.pick("band", options, {}, std::vector<int64_t>());
       set_band(grid[0], static_cast<int>(std::bit_floor<uint64_t>(std::max<int64_t>(1, rows / kernel_[grid[0]].size))));
     }
   }

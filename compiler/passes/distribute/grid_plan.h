@@ -8,7 +8,8 @@ namespace tkw::passes {
 /// How workgroups are handed to blocks.
 struct GridPlan {
   DimId clustered;  ///< Neighbours along it form a cluster, of `Team::neighbours` or a divisor that suits their count.
-  DimId banded;     ///< Tiles go out in bands this many clusters wide along it, each running along `across`.
+  bool overhangs = false;  ///< The last cluster may have workgroups past the extent, which do nothing.
+  DimId banded;            ///< Tiles go out in bands this many clusters wide along it, each running along `across`.
   DimId across;
   int band = 1;
   DimSet reversed;

@@ -22,8 +22,6 @@ namespace {
 /// No layout is built for a tile past this. The checks of shared memory and registers refuse far smaller ones.
 constexpr int64_t kLargestVolume = int64_t{1} << 24;
 
-int64_t power_of_two_in(int64_t number) { return number & -number; }
-
 class Padder {
  public:
   Padder(Kernel& kernel, Context& context)
@@ -31,7 +29,8 @@ class Padder {
 
   void run() {
     const std::vector<DimSet> shapes = largest_shapes();
-    size_team(kernel_, context_, shapes.empty() ? DimSet() : shapes.front());
+    size_team(kernel_, context_, shapes.empty() ? DimSet() : shapes.front(), windows_);
+    settled_ = windows_.dims;
     for (const OpId id : structure_.ops()) {
       if (on_tensor_cores(kernel_[id])) fit_product(kernel_[id]);
     }
@@ -39,7 +38,7 @@ class Padder {
     for (const OpId id : structure_.ops()) {
       if (is_access(kernel_[id].code)) fit_vectors(kernel_[id]);
     }
-    for (const DimSet shape : shapes) fit_threads(shape);
+    for (const DimSet shape : shapes) fit_threads(shape - windows_.dims);
 
     for (const DimId dim : kernel_.dims.ids()) kernel_[dim].padded = static_cast<int>(padded(dim));
     for (const OpId id : structure_.ops()) {
@@ -80,6 +79,15 @@ class Padder {
     return *context_.target.instruction(op.attributes.product.shape.family, kernel_.type(op.operands[0]).element);
   }
 
+  /// `ptxas` refuses an instruction that would not fit the registers that a block starts with, before a producer's wave
+  /// group has given up its own.
+  int widest(const MmaInstruction& instruction) const {
+    constexpr int kOtherRegisters = 32;
+    const int waves = (kernel_.team.waves * kernel_.team.consumer_groups) + kGroupWaves;
+    const int columns = (context_.target.registers_for(waves) - kOtherRegisters) * kLanes / kWaveRows;
+    return std::clamp(columns / kWaveRows * kWaveRows, instruction.n_step, instruction.n_max);
+  }
+
   void fit_product(const Op& op) {
     const Product& product = op.attributes.product;
     const MmaInstruction& instruction = instruction_of(op);
@@ -91,7 +99,7 @@ class Padder {
       const bool n_major = natural_dim(kernel_, context_.known, indexing_, op.operands[1]) == product.n;
       step = std::max(instruction.n_step, n_major ? 16 : 0);
       if (instruction.n_max > instruction.n_step)
-        step *= ceil_div(kernel_[product.n].size, int64_t{product.n_waves} * instruction.n_max);
+        step *= ceil_div(kernel_[product.n].size, int64_t{product.n_waves} * widest(instruction));
     }
     require(product.n, step * product.n_waves);
     settled_ |= {product.m, product.n, product.k};
@@ -101,7 +109,7 @@ class Padder {
     Product& product = op.attributes.product;
     if (product.shape.n != 0) return;
     const MmaInstruction& instruction = instruction_of(op);
-    product.shape.n = instruction.n_max;
+    product.shape.n = widest(instruction);
     while (kernel_[product.n].padded / product.n_waves % product.shape.n != 0) product.shape.n -= instruction.n_step;
   }
 
@@ -184,6 +192,7 @@ class Padder {
   Context& context_;
   Structure structure_;
   Indexing indexing_;
+  Windows windows_ = windows_of(kernel_, context_.known, indexing_);
   std::map<DimId, int64_t> multiples_;
   DimSet settled_;
 };

@@ -14,6 +14,7 @@ namespace {
 /// Enough for a few whole vectors in flight, and few enough that several blocks share a multiprocessor.
 constexpr int64_t kFewestPerThread = 16;
 constexpr int64_t kMostPerThread = 64;
+constexpr int64_t kVector = 8;
 
 /// The `cluster` directive that spreads a workgroup, as opposed to one that joins several.
 const Directive* spreading_directive(const Kernel& kernel) {
@@ -50,15 +51,29 @@ int waves_from_shares(const Kernel& kernel, DimSet dims) {
   return waves <= kMaxWaves ? static_cast<int>(waves) : 0;
 }
 
-int choose_waves(const Kernel& kernel, Context& context, DimSet largest) {
+/// The elements by which to size the team. A thread's windows give it enough to do with one vector of the rest.
+int64_t work_of(const Kernel& kernel, DimSet largest, const Windows& windows) {
+  if ((largest & windows.dims).empty()) return volume_of(kernel, largest);
+  int64_t each = kVector;
+  for (const auto& [dim, run] : windows.runs) each *= run;
+  return ceil_div(volume_of(kernel, largest - windows.dims) * kFewestPerThread, each);
+}
+
+int choose_waves(const Kernel& kernel, Context& context, DimSet largest, int64_t work) {
   if (const Directive* directive = find_directive(kernel, Directive::Kind::Waves)) return amount_of(*directive);
-  const int64_t volume = ceil_div(volume_of(kernel, largest), kernel.team.blocks);
+  const int64_t volume = ceil_div(work, kernel.team.blocks);
   int64_t first = std::clamp<int64_t>(
       static_cast<int64_t>(std::bit_floor<uint64_t>(volume / (kFewestPerThread * kLanes))), 1, kUsualWaves);
   while (first < kMaxWaves && volume > first * kLanes * kMostPerThread) first *= 2;
 
   // A thread's first and last vectors of an uneven tile need masks, which cost less the more lie between them.
   if (first == kUsualWaves && volume > 2 * kFewestPerThread * first * kLanes && volume % (first * kLanes) != 0)
+    first /= 2;
+
+  // Half the threads may share out in whole vectors what all would need padding for.
+  const int64_t half = first / 2 * kLanes;
+  if (largest.size() == 1 && half > 0 && volume % (2 * half * kVector) == half * kVector &&
+      volume <= half * kMostPerThread)
     first /= 2;
 
   // One wave reduces a short row with no barrier, and can share its block with others.
@@ -88,7 +103,7 @@ int choose_waves(const Kernel& kernel, Context& context, DimSet largest) {
 
 }  // namespace
 
-void size_team(Kernel& kernel, Context& context, DimSet largest) {
+void size_team(Kernel& kernel, Context& context, DimSet largest, const Windows& windows) {
   if (kernel.team.waves > 0) {
     const Directive* directive = spreading_directive(kernel);
     if (directive != nullptr && amount_of(*directive) > 1) {
@@ -96,8 +111,9 @@ void size_team(Kernel& kernel, Context& context, DimSet largest) {
     }
     return;
   }
-  kernel.team.blocks = choose_blocks(kernel, context, volume_of(kernel, largest));
-  kernel.team.waves = choose_waves(kernel, context, largest);
+  const int64_t work = work_of(kernel, largest, windows);
+  kernel.team.blocks = choose_blocks(kernel, context, work);
+  kernel.team.waves = choose_waves(kernel, context, largest, work);
 }
 
 PerDim wave_shares(const Kernel& kernel, DimSet dims, std::string_view name) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/pressure.h"
 #include "compiler/passes/finalise/registers.h"
 #include "compiler/passes/passes.h"
@@ -18,14 +19,12 @@ namespace {
 /// A batch waits for memory once, so it should not be too small.
 constexpr int kLeastRegisters = 32;
 
-int vectors_of(const Kernel& kernel, const Op& load) {
-  return kernel[load.result()].layout.size(Axis::Register) / copies_per_element(load) / load.attributes.transfer.vector;
-}
+int count_vectors(const Op& load) { return static_cast<int>(vectors_of(load).vectors.size()); }
 
 /// However narrow a vector is, it arrives in a register of its own. Strided elements hold addresses as well.
 int arriving_registers(const Kernel& kernel, const LaunchFacts& known, const Op& load) {
-  if (!known.tensor(load.attributes.param).contiguous) return 2 * vectors_of(kernel, load);
-  return std::max(vectors_of(kernel, load), registers_of(kernel, load.result()));
+  if (!known.tensor(load.attributes.param).contiguous) return 2 * count_vectors(load);
+  return std::max(count_vectors(load), registers_of(kernel, load.result()));
 }
 
 }  // namespace
@@ -41,9 +40,9 @@ void batch_loads(Kernel& kernel, Context& context) {
     const auto is_within = [&](OpId user) { return structure.position(user) < structure.position(stretch.end); };
     for (const OpId id : stretch.loads) {
       Op& load = kernel[id];
-      if (batches > 1 && vectors_of(kernel, load) >= batches &&
+      if (batches > 1 && count_vectors(load) >= batches &&
           std::ranges::all_of(structure.users(load.result()), is_within))
-        load.attributes.transfer.batch = static_cast<int>(ceil_div(vectors_of(kernel, load), batches));
+        load.attributes.transfer.batch = static_cast<int>(ceil_div(count_vectors(load), batches));
     }
   }
 }

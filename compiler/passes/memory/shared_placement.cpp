@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/recompute.h"
 #include "compiler/analysis/shared_tiles.h"
@@ -175,7 +176,9 @@ bool SharedPlacement::stalls_step(ValueId load, OpId loop) {
   const bool by_threads = allows_cp_async(kernel_.def(load), arrival_order(load)[0]);
   if (!holds_any(kernel_, loop, on_tensor_cores)) {
     const auto reduces = [](const Op& op) { return op.code == Opcode::Reduce; };
-    if (!by_threads || kernel_.team.blocks > 1) return false;
+    // A copy would move each element once for every window that has it.
+    const bool slides = !slides_of(kernel_, indexing, kernel_.def(load), arrival_order(load)).empty();
+    if (!by_threads || slides || kernel_.team.blocks > 1) return false;
     return (large && holds_any(kernel_, loop, reduces)) ||
            context_.choices.pick("ring for every load", {0, 1}, {}) == 1;
   }

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/analysis/shared_transfer.h"
 #include "compiler/ir/aliasing.h"
@@ -45,6 +46,51 @@ bool pays_to_shift(const Kernel& kernel, const LaunchFacts& known, Indexing& ind
          kernel[transfer.dim].size >= kLongRow * whole;
 }
 
+/// What the coordinate along `dim` of every thread's first element is a multiple of.
+int thread_step(const Kernel& kernel, const Layout& layout, DimId dim) {
+  int step = kernel[dim].padded;
+  for (const Axis axis : kThreadAxes) {
+    for (const Factor& factor : layout[axis]) step = factor.dim == dim ? std::gcd(step, factor.stride) : step;
+  }
+  return step;
+}
+
+/// Gives a load the widest vectors in which every thread's first element has the same place, if it then needs fewer.
+bool widen_by_phase(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, Op& load, int whole) {
+  Transfer& transfer = load.attributes.transfer;
+  const Parameter& tensor = kernel[load.attributes.param];
+  const std::optional<int> contiguous = known.tensor(load.attributes.param).contiguous;
+  if (transfer.vector == whole || !contiguous || bits_of(tensor.element) < 8 ||
+      find_directive(kernel, Directive::Kind::Vector, tensor.name) != nullptr)
+    return false;
+  for (int axis = 0; axis < std::ssize(indices_of(load)); ++axis) {
+    const ValueId index = indices_of(load)[axis];
+    if (indexing.step_in_runs(index, transfer.dim, kernel[transfer.dim].padded) != (axis == contiguous ? 1 : 0))
+      return false;
+  }
+  const Layout& layout = load.attributes.layout;
+  Expr first =
+      run_address(kernel, known, indexing, load, transfer.dim, thread_step(kernel, layout, transfer.dim), whole);
+  for (const Slide& slide : transfer.slides) {
+    const int variable = Indexing::variable_of(slide.from);
+    const int step = thread_step(kernel, layout, slide.from);
+    const Expr own = step == kernel[slide.from].padded ? Expr(0) : Expr::variable(variable) * step;
+    if (slide.onto == transfer.dim)
+      first = substitute(first, [&](int id) { return id == variable ? std::optional(own) : std::nullopt; });
+  }
+  Op wider = load;
+  Transfer& tried = wider.attributes.transfer;
+  for (tried.vector = whole; tried.vector > transfer.vector; tried.vector /= 2) {
+    tried.phase = static_cast<int>(first.constant() & (tried.vector - 1));
+    if (!(first - tried.phase).is_multiple_of(tried.vector)) continue;
+    if (vectors_of(wider).vectors.size() >= vectors_of(load).vectors.size()) return false;
+    tried.ragged = kernel.type(load.operands[kMaskOperand]).dims.contains(transfer.dim);
+    transfer = tried;
+    return true;
+  }
+  return false;
+}
+
 void choose_global(const Kernel& kernel, const Context& context, Indexing& indexing, Op& op) {
   Transfer& transfer = op.attributes.transfer;
   const std::vector<DimId> order = memory_order(kernel, context.known, indexing, op);
@@ -54,10 +100,21 @@ void choose_global(const Kernel& kernel, const Context& context, Indexing& index
                              run_length(op.attributes.layout, Axis::Register, order[0]));
   if (op.code == Opcode::Atomic) transfer.vector = std::gcd(transfer.vector, atomic_vector(kernel, context.target, op));
   const int whole = 8 * kVectorBytes / bits_of(kernel[op.attributes.param].element);
+  if (op.code == Opcode::Load) {
+    transfer.box = repeats_of(kernel, indexing, op);
+    std::vector<DimId> held = order;
+    std::erase_if(held, [&](DimId dim) { return !op.attributes.layout.dims(Axis::Register).contains(dim); });
+    transfer.slides = slides_of(kernel, indexing, op, held);
+    if (widen_by_phase(kernel, context.known, indexing, op, whole)) return;
+  }
   transfer.shifted = pays_to_shift(kernel, context.known, indexing, op, whole);
   if (transfer.shifted) transfer.vector = whole;
+  // A slide by part of a vector would leave elements that fill none.
+  const auto cuts_vectors = [&](const Slide& slide) {
+    return slide.onto == order[0] && slide.steps % transfer.vector != 0;
+  };
+  std::erase_if(transfer.slides, cuts_vectors);
   transfer.ragged = !indexing.uniform_in_runs(op.operands[kMaskOperand], order[0], transfer.vector);
-  if (op.code == Opcode::Load) transfer.box = repeats_of(kernel, indexing, op);
 }
 
 /// The threads of a role share out a copy in vectors that are contiguous at both of its ends.

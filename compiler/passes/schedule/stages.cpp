@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/load_vectors.h"
 #include "compiler/analysis/precomputable.h"
 #include "compiler/analysis/pressure.h"
 #include "compiler/analysis/products.h"

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "compiler/analysis/indexing.h"
+
+namespace tkw::analysis {
+
+/// The longest dimension that counts as a window.
+inline constexpr int kLongestWindow = 8;
+
+/// The short dimensions that are only reduced away from a large tile: a pool's window, the taps of a filter, the three
+/// coordinates of a point. Each thread holds all of them, so they need no padding and their reductions no exchange.
+struct Windows {
+  DimSet dims;
+  /// How many neighbours a thread should hold along each dimension, other than the contiguous one, over which a window
+  /// slides. They share most of their elements.
+  PerDim runs;
+};
+
+Windows windows_of(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing);
+
+}  // namespace tkw::analysis
