@@ -17,6 +17,7 @@ std::span<const Pass> all_passes() {
       {"dedupe_writes", dedupe_writes},
       {"index", index, Phase::Indexed},
       {"simplify", simplify},
+      {"counted_loops", counted_loops},
       {"first_steps", first_steps},
       {"join_stores", join_stores},
       {"known_masks", known_masks},

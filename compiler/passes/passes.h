@@ -37,6 +37,8 @@ void index(Kernel& kernel, Context& context);
 /// Folds, merges equal operations, hoists what loops leave unchanged, and drops what is dead.
 void simplify(Kernel& kernel, Context& context);
 
+/// Makes a `Loop` of a `While` whose condition only compares a counter with a fixed bound.
+void counted_loops(Kernel& kernel, Context& context);
 /// Drops a choice between a loop's first step and the others, if the others' code gives the same there.
 void first_steps(Kernel& kernel, Context& context);
 /// Makes one store of two to the same elements.

@@ -153,3 +153,22 @@ def test_a_huge_finite_mask_in_memory(device, rng):
     bias = np.where(np.arange(64)[:, None] % 2 == 0, -1e30, np.zeros((64, 64))).astype(np.float32)
     s = (q @ k.T + bias).astype(np.float32) * np.float32(0.3)
     assert_allclose(device.run(source, q=q, k=k, bias=bias), np.exp(s - s.max(1, keepdims=True)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("test", "step"), [("k < end", 3), ("k <= end", 1), ("k > end", -2), ("end <= k", -5)])
+@pytest.mark.parametrize(("start", "end"), [(2, 17), (17, 2), (4, 4)])
+def test_a_while_that_counts(device, test, step, start, end):
+    source = f"""kernel k(x: i64[N], start: i64, end: i64, out total: i64[], out last: i64[]) {{
+      var k = start;
+      var seen = 0;
+      while {test} {{
+        seen = 3 * seen + x[N: k];
+        k += {step};
+      }}
+      total = seen;
+      last = k;
+    }}"""
+    x, k, seen = np.arange(20) ** 2, start, 0
+    while {"k < end": k < end, "k <= end": k <= end, "k > end": k > end, "end <= k": end <= k}[test]:
+        seen, k = 3 * seen + x[k], k + step
+    assert device.run(source, x=x, start=start, end=end) == (seen, k)
