@@ -7,7 +7,9 @@
 #include <set>
 
 #include "compiler/analysis/batch.h"
+#include "compiler/analysis/scaling.h"
 #include "compiler/ir/builder.h"
+#include "compiler/ir/symbols.h"
 
 namespace tkw::derive {
 namespace {
@@ -48,6 +50,11 @@ class AbsentValues {
     return of(op.operands[i]) == number && (!(graph_.type(other).dims & over_).empty() || ranks_.of(other, over_) == 0);
   }
 
+  bool stays_lowest(const Op& product, int i) {
+    return of(product.operands[i]) == -HUGE_VAL &&
+           analysis::is_positive(graph_, {graph_, {}, ir::first_of_each(graph_)}, product.operands[1 - i]);
+  }
+
   std::optional<double> compute(const Op& op) {
     const auto operand = [&](int i) { return of(op.operands[i]); };
     const auto given = [](bool holds, double number) { return holds ? std::optional(number) : std::nullopt; };
@@ -70,7 +77,9 @@ class AbsentValues {
       }
       case Opcode::Add: return given(absorbs(op, 0, -HUGE_VAL) || absorbs(op, 1, -HUGE_VAL), -HUGE_VAL);
       case Opcode::Sub: return given(operand(0) == -HUGE_VAL && ranks_.is_base(op.operands[1]), -HUGE_VAL);
-      case Opcode::Mul: return given(absorbs(op, 0, 0) || absorbs(op, 1, 0), 0);
+      case Opcode::Mul:
+        if (stays_lowest(op, 0) || stays_lowest(op, 1)) return -HUGE_VAL;
+        return given(absorbs(op, 0, 0) || absorbs(op, 1, 0), 0);
       case Opcode::Div: return given(is_float(graph_.type(op.result()).element) && absorbs(op, 0, 0), 0);
       case Opcode::Exp:
       case Opcode::Exp2: return given(operand(0) == -HUGE_VAL, 0);
@@ -112,6 +121,13 @@ bool is_cheap(const Kernel& graph, ValueId condition, DimSet over, DimSet sides)
   });
 }
 
+/// Whether it holds just where two tiles along different dimensions are equal, as on a diagonal. That empties no step.
+bool is_sparse(const Kernel& graph, Absence absence) {
+  const Op& test = graph.def(absence.condition);
+  const auto is_part = [&](ValueId side) { return graph.type(side).dims != graph.type(absence.condition).dims; };
+  return test.code == (absence.truth ? Opcode::Eq : Opcode::Ne) && std::ranges::all_of(test.operands, is_part);
+}
+
 /// The dimensions that only one operand of a product has.
 DimSet sides_of(const Kernel& graph, const Op& op) {
   if (op.code != Opcode::Mma) return {};
@@ -145,7 +161,8 @@ std::vector<Absence> absences_in(const Kernel& graph, std::span<const OpId> fold
   if (absences.size() > kMostCandidates) absences.resize(kMostCandidates);
   std::erase_if(absences, [&](Absence absence) {
     const DimSet dims = graph.type(absence.condition).dims;
-    if ((dims & over).empty() || !(dims & mixed).empty() || !is_cheap(graph, absence.condition, over, sides))
+    if ((dims & over).empty() || !(dims & mixed).empty() || is_sparse(graph, absence) ||
+        !is_cheap(graph, absence.condition, over, sides))
       return true;
     AbsentValues values(graph, absence, over, ranks);
     return !std::ranges::all_of(folds, [&](OpId id) {

@@ -47,6 +47,11 @@ class WholeDims {
       if (!(own & freedom_.crossed).empty()) gain |= product.terms - sides;
       // Each tile along these would compute the earlier product again.
       if (!product.fed.empty()) gain |= own - product.fed;
+      // A tile then takes several of a batch of small products.
+      const auto is_small = [&](DimSet side) { return volume_of(side, extents_) <= kShortExtent / 2.0; };
+      if (is_small(product.rows) && is_small(product.columns) && is_small(product.terms) &&
+          !sides.contains(freedom_.independent))
+        gain |= own | product.terms;
       if (product.terms.size() < 2) continue;
       // Short runs along memory are loaded best together.
       const DimId innermost = innermost_of(freedom_, product.terms);
@@ -72,7 +77,9 @@ class WholeDims {
       } else if (is_row) {
         keep_within(dim, kFullRow);
       } else {
-        keep_within(dim, kShortExtent / 2, freedom_.independent);
+        // Several windows would multiply into more than a thread can hold.
+        const bool is_alone = (neighbours & freedom_.crossed).empty();
+        keep_within(dim, is_alone ? kShortExtent : kShortExtent / 2, freedom_.independent);
       }
       inner.insert(dim);
     }

@@ -141,6 +141,27 @@ void find_products(const Kernel& graph, const std::map<DimId, int>& depths, Free
   }
 }
 
+/// Finds the dimensions along which neighbouring results read the same elements: through a window that slides, or
+/// through several shifted reads of one tensor.
+void find_overlaps(const Kernel& graph, Freedom& freedom) {
+  std::map<std::pair<ir::ParamId, size_t>, ValueId> first_indices;
+  for (const OpId id : graph[graph.body].ops) {
+    const Op& op = graph[id];
+    for (size_t axis = 0; op.code == Opcode::Load && axis < ir::indices_of(op).size(); ++axis) {
+      const ValueId index = ir::indices_of(op)[axis];
+      const ValueId first = first_indices.try_emplace({op.attributes.param, axis}, index).first->second;
+      const Op& sum = graph.def(index);
+      const DimSet dims = graph.type(index).dims;
+      if ((sum.code != Opcode::Add && sum.code != Opcode::Sub) || (dims & freedom.independent).empty()) continue;
+      const DimSet windows = (dims & freedom.crossed) - freedom.written;
+      const bool is_shifted = first != index && graph.def(sum.operands[0]).code == Opcode::Position &&
+                              ir::constant_of(graph, sum.operands[1]);
+      freedom.sliding |= windows;
+      if (!windows.empty() || is_shifted) freedom.overlapping |= dims & freedom.independent;
+    }
+  }
+}
+
 void find_uses(const Kernel& graph, Freedom& freedom) {
   std::set<DimSet> tiles;
   std::vector<DimSet> after(graph.values.size());  // What the folds on the way to each value remove.
@@ -216,6 +237,7 @@ Freedom freedom_of(const Kernel& graph) {
   hold_for_operations(graph, freedom);
   hold_for_order(graph, freedom);
   find_uses(graph, freedom);
+  find_overlaps(graph, freedom);
   // The parts would be added in any order.
   if (analysis::invariant_dims(graph).empty()) freedom.merged = merged_dims(graph);
   const std::map<DimId, int> depths = depths_of(graph);

@@ -32,6 +32,8 @@ struct Freedom {
   DimSet ranked;               ///< By `topk`.
   DimSet written;              ///< By some effect.
   DimSet independent;          ///< Every effect has them and nothing crosses them, so workgroups may share them.
+  DimSet sliding;              ///< Folds cross them, and they share a subscript with a dimension that none does.
+  DimSet overlapping;          ///< Neighbours along them read some of the same elements.
   DimSet revisited;            ///< Something along them needs the result of a fold over them.
   /// Every effect is an `atomic` that goes on with a fold over them, so workgroups may each fold a part.
   DimSet merged;

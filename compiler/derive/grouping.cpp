@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "compiler/derive/freedom.h"
-#include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
 
 namespace tkw::derive {
@@ -25,9 +24,24 @@ std::optional<Formula> formula_of(const Kernel& graph, ValueId value, int depth 
   return Formula::apply(op.code == Opcode::Div ? Formula::Kind::Div : Formula::Kind::Mul, {*left, *right});
 }
 
-/// The graph with `runs` and `within` in place of the dimension whose positions `quotient` divides.
-Kernel regrouped(Kernel graph, OpId quotient, DimId runs, DimId within) {
-  const DimId dim = graph.def(graph[quotient].operands[0]).attributes.dims[0];
+/// The runs that `op` numbers, if it is a multiple of a position, divided.
+std::optional<Staging::Runs> runs_of(const Kernel& graph, const Op& op) {
+  const std::optional<Formula> divisor = op.code == Opcode::Div ? formula_of(graph, op.operands[1]) : std::nullopt;
+  if (!divisor) return std::nullopt;
+  const Op& dividend = graph.def(op.operands[0]);
+  if (dividend.code == Opcode::Position)
+    return Staging::Runs{dividend.attributes.dims[0], Formula::integer(1), *divisor};
+  for (int side = 0; side < 2 && dividend.code == Opcode::Mul; ++side) {
+    const Op& position = graph.def(dividend.operands[side]);
+    const std::optional<Formula> factor = formula_of(graph, dividend.operands[1 - side]);
+    if (position.code == Opcode::Position && factor)
+      return Staging::Runs{position.attributes.dims[0], *factor, *divisor};
+  }
+  return std::nullopt;
+}
+
+/// The graph with `runs` and `within` in place of `dim`, whose runs `quotient` numbers.
+Kernel regrouped(Kernel graph, OpId quotient, DimId dim, DimId runs, DimId within) {
   const DimSet both = {runs, within};
   for (ir::Param& param : graph.params) {
     param.declared.subscripted = param.declared.subscripted || std::ranges::count(param.declared.dims, dim.index) > 0;
@@ -57,17 +71,14 @@ Kernel regrouped(Kernel graph, OpId quotient, DimId runs, DimId within) {
 }  // namespace
 
 std::optional<Staging> by_runs(const Kernel& graph) {
-  const auto divides_position = [&](OpId id) {
-    const Op& op = graph[id];
-    return op.code == Opcode::Div && graph.def(op.operands[0]).code == Opcode::Position &&
-           formula_of(graph, op.operands[1]);
-  };
+  const auto divides_position = [&](OpId id) { return runs_of(graph, graph[id]).has_value(); };
   if (graph.dims.size() + 2 > ir::kMaxDeclaredDims || std::ranges::none_of(graph[graph.body].ops, divides_position))
     return std::nullopt;
   const Freedom freedom = freedom_of(graph);
   for (const OpId id : graph[graph.body].ops) {
-    if (!divides_position(id)) continue;
-    const DimId dim = graph.def(graph[id].operands[0]).attributes.dims[0];
+    const std::optional<Staging::Runs> found = runs_of(graph, graph[id]);
+    if (!found) continue;
+    const DimId dim = found->dim;
     if (!freedom.independent.contains(dim) || freedom.held.contains(dim)) continue;
     Kernel kernel = graph;
     const auto add_dim = [&](const char* suffix) {
@@ -75,23 +86,15 @@ std::optional<Staging> by_runs(const Kernel& graph) {
     };
     const DimId runs = add_dim("_RUN");
     const DimId within = add_dim("_IN_RUN");
-    Half half = half_of(regrouped(std::move(kernel), id, runs, within), "runs");
+    Half half = half_of(regrouped(std::move(kernel), id, dim, runs, within), "runs");
     const auto has_side = [&](const MatrixProduct& product) {
       return (product.rows | product.columns).contains(within);
     };
     if (std::ranges::none_of(freedom_of(half.kernel).products, has_side)) continue;
 
-    Staging staging{.gain = Staging::Gain::FullerTiles,
-                    .kernels = {std::move(half)},
-                    .runs = {{dim, formula_of(graph, graph[id].operands[1]).value()}}};
     // A tensor that is subscripted is taken to share no memory.
-    for (const ir::ParamId first : graph.params.ids()) {
-      for (const ir::ParamId second : graph.params.ids()) {
-        if (first < second && ir::may_alias(graph, first, second))
-          staging.apart.emplace_back(first.index, second.index);
-      }
-    }
-    return staging;
+    return Staging{
+        .gain = Staging::Gain::FullerTiles, .kernels = {std::move(half)}, .runs = found, .apart = aliases_of(graph)};
   }
   return std::nullopt;
 }

@@ -117,7 +117,10 @@ class Pass {
     ir::Builder b = builder_in(kernel_, inner_, fold.loc);
     const Change top = changes_.at(rescaling.top);
     const ValueId base = inner_.values.at(rescaling.base);
-    if (rescaling.power != Opcode::Sub) return rescaled(b, sum, rescaling.power, top, base, bool(rescaling.mask));
+    if (rescaling.power != Opcode::Sub) {
+      const ValueId factor = rescaling.factor ? to_.value(rescaling.factor, inner_) : ValueId();
+      return rescaled(b, sum, rescaling.power, factor, top, base, bool(rescaling.mask));
+    }
     const ValueId ones = to_.value(graph_.def(rescaling.count).operands[0], inner_);
     const State count = carry_in(identity(kernel_, Opcode::Add, to_.type_of(rescaling.count), outer_, fold.loc));
     inner_.yields[count.slot] = reduction_step(b, Opcode::Add, count.before, ones, present_);

@@ -7,8 +7,11 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/analysis/scaling.h"
+#include "compiler/derive/steps.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/symbols.h"
 
 namespace tkw::derive {
 namespace {
@@ -34,6 +37,7 @@ struct Link {
 struct Chain {
   ValueId x;
   ValueId offset;  ///< What the source subtracts from `x`.
+  ValueId factor;  ///< A positive scalar that multiplies the difference in an exponent, if any.
   OpId top;
   Opcode power = Opcode::Sub;
   std::vector<Link> links;  ///< From the outside in.
@@ -65,6 +69,7 @@ class Rescaler {
     OpId fold;
     ValueId offset;
     Opcode power = Opcode::Exp;
+    ValueId factor;
     ir::Type type;
     DimSet folded;
   };
@@ -76,8 +81,8 @@ class Rescaler {
     const auto found = addends_.find(to);
     if (found == addends_.end()) return;
     const Addend& earlier = found->second;
-    if (earlier.offset == later.offset && earlier.power == later.power && earlier.type == later.type &&
-        earlier.folded == later.folded)
+    if (earlier.offset == later.offset && earlier.power == later.power && earlier.factor == later.factor &&
+        earlier.type == later.type && earlier.folded == later.folded)
       rescalings_.at(later.fold).joins = earlier.fold;
   }
 
@@ -89,27 +94,47 @@ class Rescaler {
   int rank(ValueId value) { return ranks_.of(value, folded_ & stepped_); }
   bool varies(ValueId value) const { return !(graph_.type(value).dims & folded_).empty(); }
 
-  /// The maximum that `offset` stands for: itself, a constant in place of minus infinity, or a log-sum-exp.
-  OpId top_of(ValueId offset) const {
+  /// Whether `top` is the maximum of `x`, or of some of it.
+  bool is_top_of(const Op& top, ValueId x) const {
+    if (top.code != Opcode::Reduce || top.attributes.combiner != Opcode::Max) return false;
+    const Op& choice = graph_.def(top.operands[0]);
+    return top.operands[0] == x || (choice.code == Opcode::Select && choice.operands[1] == x &&
+                                    is_number(graph_, choice.operands[2], -HUGE_VAL));
+  }
+
+  /// The maximum of `x` that `offset` is computed from, in any way: a sum takes the rest of the offset at its end.
+  OpId top_behind(ValueId offset, ValueId x, int depth = 6) const {
     const Op& op = graph_.def(offset);
-    if (op.code == Opcode::Reduce && op.attributes.combiner == Opcode::Max) return graph_[offset].def;
-    for (const int i : {0, 1}) {
-      if (op.code == Opcode::Add && graph_.def(op.operands[i]).code == Opcode::Log &&
-          totals_.contains(graph_.def(op.operands[i]).operands[0]))
-        return top_of(op.operands[1 - i]);
-      if (op.code == Opcode::Select && ir::constant_of(graph_, op.operands[1 + i]) &&
-          tests_for_lowest(op.operands[0], i == 0, op.operands[2 - i]))
-        return top_of(op.operands[2 - i]);
+    if (is_top_of(op, x)) return graph_[offset].def;
+    for (const ValueId operand : op.operands) {
+      if (const OpId top = depth > 0 && ir::is_elementwise(op.code) ? top_behind(operand, x, depth - 1) : OpId())
+        return top;
     }
     return {};
   }
 
-  /// Whether `condition` has that outcome only where `value` is minus infinity.
-  bool tests_for_lowest(ValueId condition, bool outcome, ValueId value) const {
-    const Op& test = graph_.def(condition);
-    const auto is_lowest = [&](ValueId operand) { return is_number(graph_, operand, -HUGE_VAL); };
-    return test.code == (outcome ? Opcode::Eq : Opcode::Ne) && std::ranges::count(test.operands, value) == 1 &&
-           std::ranges::any_of(test.operands, is_lowest);
+  /// Whether the offset is the maximum itself, wherever that is finite.
+  bool subtracts_top(const Chain& chain) const {
+    const ValueId top = graph_[chain.top].result();
+    const Op& op = graph_.def(chain.offset);
+    const auto stands_in = [&](int kept) {
+      return op.operands[kept] == top && analysis::means_lowest(graph_, op.operands[0], kept == 2, top);
+    };
+    return chain.offset == top || (op.code == Opcode::Select && (stands_in(1) || stands_in(2)));
+  }
+
+  /// Whether the offset is at least the maximum, so that the source's weights are no greater than the rescaled ones.
+  bool bounds_top(const Chain& chain) const {
+    const Op& op = graph_.def(chain.offset);
+    const auto is_raised = [&](int side) {
+      Chain inner = chain;
+      inner.offset = op.operands[side];
+      const Op& other = graph_.def(op.operands[1 - side]);
+      return subtracts_top(inner) &&
+             (op.code == Opcode::Max || (other.code == Opcode::Log && totals_.contains(other.operands[0])));
+    };
+    return subtracts_top(chain) ||
+           ((op.code == Opcode::Max || op.code == Opcode::Add) && (is_raised(0) || is_raised(1)));
   }
 
   /// Follows the operand that needs the most passes, down to a difference from a maximum.
@@ -131,21 +156,29 @@ class Rescaler {
 
   bool ends_chain(const Op& op, Chain& chain) const {
     const bool is_power = op.code == Opcode::Exp || op.code == Opcode::Exp2;
-    const Op& difference = is_power ? graph_.def(op.operands[0]) : op;
+    ValueId exponent = is_power ? op.operands[0] : op.result();
+    chain.factor = {};
+    if (const Op& scaling = graph_.def(exponent); is_power && scaling.code == Opcode::Mul) {
+      const int side = graph_.type(scaling.operands[0]).is_scalar() ? 0 : 1;
+      if (!analysis::is_positive(graph_, known_, scaling.operands[side])) return false;
+      chain.factor = scaling.operands[side];
+      exponent = scaling.operands[1 - side];
+    }
+    const Op& difference = graph_.def(exponent);
     if (difference.code != Opcode::Sub || varies(difference.operands[1])) return false;
     chain.x = difference.operands[0];
     chain.offset = difference.operands[1];
-    chain.top = top_of(chain.offset);
+    chain.top = top_behind(chain.offset, chain.x);
     chain.power = op.code;
-    return chain.top && (folded_dims(graph_, graph_[chain.top]) & stepped_) == (folded_ & stepped_);
+    // Differences from any other offset could cancel.
+    return chain.top && (is_power || bounds_top(chain)) &&
+           (folded_dims(graph_, graph_[chain.top]) & stepped_) == (folded_ & stepped_);
   }
 
   /// Gives each link its kind, and says whether the sum can then be repaired.
   bool classify(Chain& chain) {
     const ValueId ranked = graph_[chain.top].operands[0];
     const Op& choice = graph_.def(ranked);
-    const bool is_masked = choice.code == Opcode::Select && choice.operands[1] == chain.x &&
-                           is_number(graph_, choice.operands[2], -HUGE_VAL);
     bool is_covered = ranked == chain.x;  // The maximum saw `x` in every term that counts.
     bool is_short = false;                // The terms pass through `f16`, so they must keep their range.
     bool has_late = false;
@@ -159,10 +192,12 @@ class Rescaler {
       link.kind = *kind;
       has_late = has_late || kind == Link::Kind::Late;
       is_short = is_short || graph_.type(op.result()).element == Element::F16;
-      is_covered = is_covered ||
-                   (is_masked && kind == Link::Kind::Mask && link.operand == 1 && op.operands[0] == choice.operands[0]);
+      is_covered =
+          is_covered || (kind == Link::Kind::Mask && link.operand == 1 && op.operands[0] == choice.operands[0]);
     }
-    return is_covered;
+    // A lower offset may be what keeps short weights, or those that a mask leaves, in range.
+    const bool has_mask = std::ranges::count(chain.links, Link::Kind::Mask, &Link::kind) > 0;
+    return is_covered && ((!is_short && !has_mask) || bounds_top(chain));
   }
 
   /// Nothing unless `op` is linear in that operand. Whatever has a rank above `early` needs the maximum.
@@ -235,10 +270,10 @@ class Rescaler {
   }
 
   ValueId rebuild(const Chain& chain) {
-    Rescaling rescaling{chain.top, base_for(chain.top), chain.power};
+    Rescaling rescaling{chain.top, base_for(chain.top), chain.power, chain.factor};
     const bool shifts = chain.power == Opcode::Sub;
     ValueId sum = b_.apply(Opcode::Sub, {chain.x, rescaling.base});
-    if (!shifts) sum = b_.apply(chain.power, {sum});
+    if (!shifts) sum = power_of(b_, chain.power, sum, chain.factor);
     for (auto link = chain.links.rbegin(); link != chain.links.rend(); ++link) {
       if (link->kind != Link::Kind::Late) sum = reapply(*link, sum);
     }
@@ -253,8 +288,10 @@ class Rescaler {
     ValueId terms = b_.i64(1);
     for (const DimId dim : folded_) terms = b_.apply(Opcode::Mul, {terms, b_.leaf(Opcode::Extent, dim)});
     const ValueId same = b_.apply(Opcode::Eq, {rescaling.base, chain.offset});
-    ValueId rest = zero_if(same, b_.apply(Opcode::Sub, {rescaling.base, chain.offset}));
-    ValueId result = shifts ? sum : b_.apply(Opcode::Mul, {sum, b_.apply(chain.power, {rest})});
+    // Where the maximum is minus infinity, this gives the source's power: 0, or NaN if the offset is that too.
+    const ValueId from = shifts ? rescaling.base : graph_[chain.top].result();
+    ValueId rest = zero_if(same, b_.apply(Opcode::Sub, {from, chain.offset}));
+    ValueId result = shifts ? sum : b_.apply(Opcode::Mul, {sum, power_of(b_, chain.power, rest, chain.factor)});
     for (auto link = chain.links.rbegin(); link != chain.links.rend(); ++link) {
       ValueId& late = shifts ? rest : result;
       if (link->kind == Link::Kind::Late) late = reapply(*link, late);
@@ -278,7 +315,7 @@ class Rescaler {
     rescalings_[fold] = rescaling;
     const auto is_inner = [](const Link& link) { return link.kind == Link::Kind::Inner; };
     if (written.code == Opcode::Mma && std::ranges::all_of(chain.links, is_inner)) {
-      const Addend addend{fold, chain.offset, chain.power, graph_.type(sum), folded_};
+      const Addend addend{fold, chain.offset, chain.power, chain.factor, graph_.type(sum), folded_};
       join(written.operands[ir::kAccumulatorOperand], addend);
       if (has_one_user(written.result())) addends_.emplace(result, addend);
     }
@@ -289,13 +326,13 @@ class Rescaler {
   bool is_total(const Chain& chain) const {
     const size_t masks = graph_[chain.top].operands[0] == chain.x ? 0 : 1;
     return chain.power != Opcode::Sub && graph_[chain.links[0].op].code == Opcode::Reduce &&
-           chain.links.size() == 1 + masks && folded_ == folded_dims(graph_, graph_[chain.top]) &&
-           graph_.def(chain.offset).code != Opcode::Add;
+           chain.links.size() == 1 + masks && folded_ == folded_dims(graph_, graph_[chain.top]) && subtracts_top(chain);
   }
 
   Kernel& graph_;
   DimSet stepped_;
   Ranks& ranks_;
+  analysis::LaunchFacts known_{graph_, {}, ir::first_of_each(graph_)};
   ir::Structure structure_{graph_};  ///< As it was at first.
   ir::Rewriter b_;
   std::map<ValueId, Addend> addends_;  ///< By what stands for each.

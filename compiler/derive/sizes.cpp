@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compiler/analysis/misalignment.h"
+#include "compiler/analysis/windows.h"
 #include "compiler/support/arithmetic.h"
 
 namespace tkw::derive {
@@ -72,6 +73,7 @@ class Sizer {
 
   void run() {
     for (const MatrixProduct& product : freedom_.products) size_product(product);
+    if (freedom_.products.empty()) size_patch();
     for (const DimId dim : freedom_.order) {
       if (!open_.contains(dim)) continue;
       if (has_shifted_rows(dim)) {
@@ -84,7 +86,7 @@ class Sizer {
       }
     }
     for (const DimSet tile : freedom_.tiles) offer_small(tile);
-    for (const DimSet tile : freedom_.tiles) rule_out_large(tile);
+    for (const DimSet tile : freedom_.tiles) rule_out_large(without_windows(tile));
   }
 
  private:
@@ -104,6 +106,16 @@ class Sizer {
     return volume;
   }
 
+  /// The short sums within an outer product, as over the coordinates of a pair of points, take no room of their own.
+  DimSet without_windows(DimSet tile) const {
+    for (const DimId dim : (tile & freedom_.crossed) - freedom_.written - cut_.stepped) {
+      if (freedom_.products.empty() && is_outer_product(freedom_, dim) &&
+          extents_.likely[dim.index] <= analysis::kLongestWindow)
+        tile = tile - DimSet{dim};
+    }
+    return tile;
+  }
+
   /// How many times the settled part of `dims` fits in `elements`, as a power of two.
   int64_t room_in(DimSet dims, int64_t elements) const {
     const double times = static_cast<double>(elements) / volume(dims, [](const Sizes& sizes) { return sizes[0]; });
@@ -121,16 +133,40 @@ class Sizer {
     // Several accumulators share the registers. Where one is an operand, the widest that fits is no power of two.
     const auto feeds = [&](const MatrixProduct& other) { return !(other.terms & product.columns).empty(); };
     const bool is_operand = std::ranges::any_of(freedom_.products, feeds);
-    const Sizes columns = freedom_.products.size() == 1 ? Sizes{256, 128, 64, 192, 96} : Sizes{128, 64};
-    size_side(product.rows, is_operand ? Sizes{128, 192, 64} : Sizes{128, 64});
+    const bool is_alone = freedom_.products.size() == 1;
+    Sizes rows = is_operand ? Sizes{128, 192, 64} : Sizes{128, 64};
+    Sizes columns = is_alone ? Sizes{256, 128, 64, 192, 96} : Sizes{128, 64};
+    if (is_alone && takes_few_rounds(product)) {
+      rows.push_back(192);
+      columns.insert(columns.end(), {176, 144, 112});
+    }
+    size_side(product.rows, rows);
     const Sizes fed = freedom_.products.size() > kManyProducts ? Sizes{64, 32} : Sizes{128, 176, 64};
     size_side(product.columns, is_operand && bytes == 2 ? fed : columns);
+    const auto terms = static_cast<int64_t>(std::min(volume_of(product.terms, extents_.likely), kLargestTile));
+    if (product.terms.size() == 1 && terms * bytes <= 64)
+      return size_side(product.terms, {terms * bytes <= 32 ? 32 / bytes : 64 / bytes});
     // A row of an operand fills the widest swizzle, of 128 bytes.
     size_side(product.terms, bytes == 1 ? Sizes{128, 64} : Sizes{128 / bytes, 256 / bytes});
   }
 
+  /// Whether the time of a product is that of a few rounds of long tiles, so that it pays if they just fill the GPU.
+  /// Uneven tiles do that more often, but leave in narrow pieces, which a short or misaligned one cannot hide.
+  bool takes_few_rounds(const MatrixProduct& product) const {
+    constexpr double kFewestResults = 1 << 20;
+    constexpr double kMostResults = 6 << 20;
+    constexpr double kFewestTerms = 512;
+    const double results = volume_of(freedom_.independent, extents_.likely);
+    const auto is_aligned = [&](DimSet side) {
+      return side.size() == 1 && extents_.likely[(*side.begin()).index] % 8 == 0;
+    };
+    return freedom_.independent.contains(product.rows | product.columns) && product.rows.size() == 1 &&
+           is_aligned(product.columns) && is_aligned(product.terms) && results >= kFewestResults &&
+           results <= kMostResults && volume_of(product.terms, extents_.likely) >= kFewestTerms;
+  }
+
   /// The dimensions of one side make up its size together: short ones first, then one long one. The rest are unit.
-  void size_side(DimSet side, const Sizes& sizes) {
+  void size_side(DimSet side, const Sizes& sizes, int64_t most_in_short = kLeastSide) {
     constexpr int64_t kAny = int64_t{1} << 30;
     constexpr size_t kMostInPatch = 4;
     const auto taken = [&] { return kAny / room_in(side, kAny); };
@@ -140,11 +176,40 @@ class Sizer {
     Sizes extents;
     for (const DimId dim : dims | std::views::take(kMostInPatch))
       extents.push_back(std::clamp<int64_t>(extents_.likely[dim.index], 1, kAny));
-    const Sizes parts = dims.empty() || taken() >= sizes[0]
-                            ? Sizes()
-                            : best_patch(extents, sizes[0] / taken(), std::min(kLeastSide, sizes[0]) / taken()).parts;
+    const Sizes parts =
+        dims.empty() || taken() >= sizes[0]
+            ? Sizes()
+            : best_patch(extents, sizes[0] / taken(), std::min(most_in_short, sizes[0]) / taken()).parts;
     for (size_t i = 0; i < dims.size(); ++i)
       set(dims[i], i < parts.size() ? Sizes{parts[i]} : taken() >= sizes[0] ? Sizes{1} : divided(sizes, taken()));
+  }
+
+  /// A thread holds whole windows, so the other dimensions alone fill the tile. They make a patch with even sides, in
+  /// which the L1 cache serves most of what neighbours share.
+  void size_patch() {
+    constexpr int64_t kShortestRow = 32;
+    DimSet patch;
+    for (const DimId dim : freedom_.overlapping)
+      patch |= (neighbours_of(freedom_, dim) | DimSet{dim}) & freedom_.independent;
+    for (const DimId window : freedom_.sliding) {
+      if (extents_.likely[window.index] > analysis::kLongestWindow) return;
+    }
+    if (patch.size() < 2 || !freedom_.sliding.contains(cut_.stepped)) return;
+    for (const DimId window : freedom_.sliding& open_) set(window, {1});
+    const DimId row = innermost_of(freedom_, patch);
+    const DimSet sides = freedom_.overlapping - DimSet{row};
+    const auto set_snugly = [&](DimId dim, int64_t most, int64_t least) {
+      const int64_t extent = std::max<int64_t>(extents_.likely[dim.index], 1);
+      int64_t size = std::min(most, padded(extent));
+      while (size > least && 8 * round_up(extent, size) > 9 * round_up(extent, least)) size /= 2;
+      if (open_.contains(dim)) set(dim, {size});
+    };
+    set_snugly(row, sides.size() > 1 ? 128 : 256, kShortestRow);
+    if (sides.size() > 1) {
+      const int64_t side = int64_t{1} << (std::countr_zero(static_cast<uint64_t>(room_in(patch, kTile))) + 1) / 2;
+      set_snugly(innermost_of(freedom_, sides), side, side);
+    }
+    size_side(patch, {kTile, 2 * kTile, kTile / 2}, kTile / 2);
   }
 
   /// Whether its rows start anywhere in a vector. A workgroup that has just one can shift its tile to align them.
@@ -164,6 +229,10 @@ class Sizer {
   }
 
   Sizes sizes_beside_products(DimId dim) const {
+    const auto is_cut = [&](const MatrixProduct& product) {
+      return !((product.rows | product.columns | product.terms) & (cut_.split | cut_.stepped)).empty();
+    };
+    if (cut_.stepped.empty() && std::ranges::none_of(freedom_.products, is_cut)) return sizes_of(dim);
     return freedom_.leading.contains(dim) || cut_.stepped.contains(dim) ? Sizes{64, 32} : Sizes{1};
   }
 
@@ -175,13 +244,13 @@ class Sizer {
     const int64_t elements = freedom_.written.contains(freedom_.crossed) ? kTile : 2 * kTile;
     int64_t room = kStep;
     for (const DimSet tile : freedom_.tiles) {
-      if (tile.contains(dim)) room = std::min(room, room_in(tile, is_in_loop ? kStep : elements));
+      if (tile.contains(dim)) room = std::min(room, room_in(without_windows(tile), is_in_loop ? kStep : elements));
     }
     const bool leads = freedom_.leading.contains(dim);
     Sizes sizes = divided({4 * room, 8 * room, 2 * room, room}, 4);
     if (is_outer_product(freedom_, dim) && !outer.empty() && room >= 32) {
-      sizes = {32, 16, 64};
-    } else if (leads && !(neighbours_of(freedom_, dim) & freedom_.leading).empty()) {
+      sizes = {32, 64, 16};
+    } else if (leads && !((neighbours_of(freedom_, dim) & freedom_.leading) - freedom_.sliding).empty()) {
       sizes = {64, 128, 32};  // Both sides of a transposition run along memory.
     } else if (cut_.split.contains(dim) && !(outer & cut_.stepped).empty()) {
       sizes = leads ? Sizes{64, 128, 32, 16} : Sizes{1};  // Only these dimensions give the workgroups.

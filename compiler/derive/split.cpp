@@ -24,20 +24,42 @@ bool has_own_plan(const Kernel& kernel) {
   return obstacle_in(kernel) || !kernel.schedule.empty() || std::ranges::any_of(kernel.dims, is_dealt_out);
 }
 
-/// The loops of the body that can come first.
+bool shows(const Op& op) { return ir::writes_global(op.code) || op.code == Opcode::Assert; }
+
+/// Whether a loop only stores each step's own positions, and nothing after it has an effect: as for a scan. A part can
+/// then do its steps again, once it knows what the parts before it have folded.
+bool writes_in_steps(const Kernel& kernel, OpId loop) {
+  const std::vector<DimId>& dims = kernel[loop].attributes.dims;
+  const auto obstructs = [&](const Op& op) {
+    if (!shows(op)) return false;
+    if (op.code != Opcode::Store) return true;
+    const Parameter& tensor = kernel[op.attributes.param];
+    return tensor.subscripted || std::ranges::count(tensor.dims, dims[0].index) == 0;
+  };
+  const auto reads_written = [&](const Op& op) {
+    return op.code == Opcode::Load && kernel[op.attributes.param].access != Access::In;
+  };
+  const auto shows_apart = [&](OpId id) { return id != loop && ir::holds_any(kernel, id, shows); };
+  return dims.size() == 1 && !ir::holds_any(kernel, loop, obstructs) && !ir::any_op(kernel, reads_written) &&
+         std::ranges::none_of(kernel[kernel.body].ops, shows_apart);
+}
+
+/// The loops of the body that follow no effect, and need no earlier loop over their own dimensions. Each part repeats
+/// any other loop that they need.
 std::vector<OpId> leading_loops(const Kernel& kernel) {
   std::vector<OpId> loops;
-  std::set<ValueId> late;  // These need a loop.
+  std::map<ValueId, DimSet> looped;  // The dimensions of the loops that each value needs.
   for (const OpId id : kernel[kernel.body].ops) {
-    const auto is_late = [&](const Op& op) {
-      return std::ranges::any_of(op.operands, [&](ValueId operand) { return late.contains(operand); });
-    };
-    if (ir::holds_any(kernel, id, [](const Op& op) { return ir::writes_global(op.code) || op.code == Opcode::Assert; }))
-      break;
-    const bool needs_loop = ir::holds_any(kernel, id, is_late);
-    if (kernel[id].code == Opcode::For && !kernel[id].results.empty() && !needs_loop) loops.push_back(id);
-    if (needs_loop || ir::holds_any(kernel, id, ir::is(Opcode::For)))
-      late.insert(kernel[id].results.begin(), kernel[id].results.end());
+    if (ir::holds_any(kernel, id, shows) && !(kernel[id].code == Opcode::For && writes_in_steps(kernel, id))) break;
+    DimSet earlier;
+    DimSet own;
+    ir::walk(kernel, id, [&](OpId inner) {
+      for (const ValueId operand : kernel[inner].operands) earlier |= looped[operand];
+      for (const DimId dim : kernel[inner].attributes.dims)
+        own |= kernel[inner].code == Opcode::For ? DimSet{dim} : DimSet();
+    });
+    if (kernel[id].code == Opcode::For && !kernel[id].results.empty() && (earlier & own).empty()) loops.push_back(id);
+    for (const ValueId result : kernel[id].results) looped[result] = earlier | own;
   }
   return loops;
 }
@@ -49,7 +71,7 @@ class Splitter {
 
   std::optional<Split> run() {
     if (!can_merge()) return std::nullopt;
-    Split split{.count = count_, .bound = bound_};
+    Split split{.count = count_, .bound = bound_, .scans = scans_};
     Kernel both = source_;
     both.dims.add({.name = fresh_name(both, "PARTS"), .loc = source_[loop_].loc});
     both.dims.add({.name = fresh_name(both, "PART"), .loc = source_[loop_].loc});
@@ -58,9 +80,16 @@ class Splitter {
       if (temp.dims.size() > limits::kRank) return std::nullopt;
       both.params.add({temp, source_[loop_].loc});
     }
+    if (scans_) {
+      share_steps(both);
+      split.parts = half_of(write_parts(both), "parts");
+      split.rest = half_of(resume_parts(std::move(both)), "rest");
+      return split;
+    }
     std::optional<Kernel> merging = merge_parts(both);
     std::variant<Kernel, Note> rest = merging ? lift(std::move(*merging)) : Note();
     if (std::holds_alternative<Note>(rest)) return std::nullopt;
+    share_steps(both);
     split.parts = half_of(write_parts(std::move(both)), "parts");
     split.rest = half_of(std::get<Kernel>(std::move(rest)), "rest");
     return split;
@@ -87,6 +116,8 @@ class Splitter {
       const std::vector<bool> is_free = sema::invariance_along(source_, dim).of_values;
       return std::ranges::all_of(source_[loop_].results, [&](ValueId result) { return is_free[result.index]; });
     };
+    const auto is_plain = [](const auto& merge) { return merge.second.shift.empty(); };
+    if (scans_ && !(rankings_.empty() && std::ranges::all_of(merges_, is_plain))) return false;
     return source_.dims.size() + 2 <= ir::kMaxDeclaredDims &&
            source_.params.size() + std::ssize(carried_) <= limits::kParameters && proof.of_skipped_steps &&
            std::ranges::all_of(carried_, is_mergeable) && std::ranges::all_of(source_.grid, is_by_position);
@@ -130,20 +161,49 @@ class Splitter {
     return operands;
   }
 
+  void share_steps(Kernel& kernel) const {
+    kernel[dim_].split = true;
+    kernel[dim_].split_into = Formula::leaf(Formula::Kind::Extent, count_.index);
+    kernel.grid.push_back(dim_);
+    if (!scans_ || !kernel[dim_].step_by) return;
+    // Both halves must give each part the same positions.
+    substitute(*kernel[dim_].step_by, [&](const Formula& leaf) {
+      if (leaf.kind == Formula::Kind::Symbol) kernel.symbols[ir::SymbolId(leaf.index)].domain.resize(1);
+      return std::optional<Formula>();
+    });
+  }
+
+  /// The source, whose loop goes on from what the earlier parts have folded.
+  Kernel resume_parts(Kernel kernel) const {
+    ir::Rewriter b(kernel);
+    b.run([&](OpId id) {
+      for (size_t i = 0; id == loop_ && i < carried_.size(); ++i) {
+        const Opcode combiner = merges_.at(carried_[i].result).combiner;
+        std::vector order = {b.leaf(Opcode::Position, bound_), b.leaf(Opcode::Group, dim_)};
+        if (source_[loop_].attributes.reversed) std::swap(order[0], order[1]);
+        const ValueId earlier =
+            b.apply(Opcode::Select, {b.apply(Opcode::Lt, order), load_parts(b, i), identity_for(b, i)});
+        const ValueId start = b.apply(combiner, {kernel[loop_].operands[i], b.reduce(combiner, earlier, {bound_})});
+        kernel[loop_].operands[i] = start;
+      }
+      b.keep(id);
+    });
+    return kernel;
+  }
+
   Kernel write_parts(Kernel kernel) const {
     for (const ParamId id : kernel.params.ids())
       kernel.params[id].declared.access = id < temp_of(0) ? Access::In : Access::Out;
     for (ir::Param& param : kernel.params) param.declared.overwritten = false;
-    kernel[dim_].split = true;
-    kernel[dim_].split_into = Formula::leaf(Formula::Kind::Extent, count_.index);
-    kernel.grid.push_back(dim_);
+    for (ir::Block& block : kernel.blocks)
+      std::erase_if(block.ops, [&](OpId id) { return scans_ && shows(kernel[id]); });
 
     std::vector<OpId>& ops = kernel[kernel.body].ops;
     ops.erase(std::ranges::find(ops, loop_), ops.end());
     ir::Builder b(kernel, kernel.body);
     b.loc = source_[loop_].loc;
     const ValueId part = b.leaf(Opcode::Group, dim_);
-    // What a sum or a product starts from goes into the first part alone.
+    // What a sum or a product starts from goes into the first part alone. A scan adds it later.
     for (size_t i = 0; i < carried_.size(); ++i) {
       const Opcode combiner = merges_.at(carried_[i].result).combiner;
       const ValueId start = source_[loop_].operands[i];
@@ -151,7 +211,8 @@ class Splitter {
       if ((combiner != Opcode::Add && combiner != Opcode::Mul) ||
           constant_of(kernel, start) == constant_of(kernel, identity))
         continue;
-      const ValueId chosen = b.apply(Opcode::Select, {b.apply(Opcode::Eq, {part, b.i64(0)}), start, identity});
+      const ValueId takes = scans_ ? b.boolean(false) : b.apply(Opcode::Eq, {part, b.i64(0)});
+      const ValueId chosen = b.apply(Opcode::Select, {takes, start, identity});
       kernel[loop_].operands[i] = chosen;
     }
     b.append(loop_);
@@ -251,6 +312,7 @@ class Splitter {
   OpId loop_;
   DimId dim_;
   std::vector<ir::Carried> carried_;
+  bool scans_ = ir::holds_any(source_, loop_, shows);
   ir::Structure structure_{source_};
   DimId count_{static_cast<int>(source_.dims.size())};
   DimId bound_{count_.index + 1};

@@ -17,11 +17,13 @@
 namespace tkw::derive {
 
 struct Staging {
-  enum class Gain : uint8_t { MoreWorkgroups, FewerRepeats, FullerTiles };
+  enum class Gain : uint8_t { MoreWorkgroups, FewerRepeats, FewerPasses, FullerTiles };
   /// A dimension that must be a whole number of runs. Its kernel has two more: the runs, and the positions within one.
   struct Runs {
     DimId dim;
-    Formula length;
+    /// A run's number is a position times `factor`, over `divisor`, which must be a multiple of that.
+    Formula factor;
+    Formula divisor;
   };
 
   Gain gain = Gain::MoreWorkgroups;
@@ -29,10 +31,14 @@ struct Staging {
   std::vector<Parameter> temps;
   /// Each tile along these would compute again what the temps hold.
   DimSet repeats;
+  int products = 0;  ///< That the source has. A cut with more computes some in several passes.
   std::optional<Runs> runs;
   /// Parameters of the source that must be given different memory.
   std::vector<std::pair<int, int>> apart;
 };
+
+/// The pairs of parameters to which a launch may give the same memory.
+std::vector<std::pair<int, int>> aliases_of(const Kernel& graph);
 
 /// The ways to stage a graph with no constraint.
 std::vector<Staging> stagings_of(const Kernel& graph);

@@ -96,8 +96,12 @@ std::vector<RankingFold> ranking_folds(const Kernel& kernel, OpId loop) {
   return folds;
 }
 
-ValueId rescaled(ir::Builder& b, ValueId sum, Opcode power, Change top, ValueId base, bool is_masked) {
-  ValueId decay = b.apply(power, {b.apply(Opcode::Sub, {top.before, base})});
+ValueId power_of(ir::Builder& b, Opcode power, ValueId difference, ValueId factor) {
+  return b.apply(power, {factor ? b.apply(Opcode::Mul, {difference, factor}) : difference});
+}
+
+ValueId rescaled(ir::Builder& b, ValueId sum, Opcode power, ValueId factor, Change top, ValueId base, bool is_masked) {
+  ValueId decay = power_of(b, power, b.apply(Opcode::Sub, {top.before, base}), factor);
   if (is_masked) {
     const ValueId stays = b.apply(Opcode::Eq, {top.before, top.after});
     decay = b.apply(Opcode::Select, {stays, b.constant(Element::F32, 1.0), decay});

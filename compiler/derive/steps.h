@@ -43,9 +43,12 @@ struct RankingFold {
 
 std::vector<RankingFold> ranking_folds(const Kernel& kernel, OpId loop);
 
+/// `power(difference * factor)`. There may be no factor.
+ValueId power_of(ir::Builder& b, Opcode power, ValueId difference, ValueId factor);
+
 /// A sum of multiples of `power(x - old base)`, as one of multiples of `power(x - base)`. If it `is_masked` then an
 /// infinite maximum need not be among its terms.
-ValueId rescaled(ir::Builder& b, ValueId sum, Opcode power, Change top, ValueId base, bool is_masked);
+ValueId rescaled(ir::Builder& b, ValueId sum, Opcode power, ValueId factor, Change top, ValueId base, bool is_masked);
 
 /// A sum of `count` terms `x - old base`, as one of terms `x - base`. Nothing cancels, since none is positive.
 ValueId shifted(ir::Builder& b, ValueId sum, ValueId count, Change top, ValueId base);

@@ -70,8 +70,9 @@ class Jit {
   /// Later launches of its class take it.
   void add_tuned(Tuned entry);
 
- private:
   std::string target_of(const Device& device) const;
+
+ private:
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding);
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts);
   /// Most kernels only ever meet a few widths, and the code of a class is slower.

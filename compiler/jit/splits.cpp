@@ -41,7 +41,7 @@ Launches bind_halves(const derive::Split& split, const Binding& whole, int64_t c
   Binding both = whole;
   both.extents.push_back(count);
   const auto rounded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(count, kFewestInTile))));
-  both.extents.push_back(count <= kMostInTile ? rounded : count);
+  both.extents.push_back(count <= kMostInTile || split.scans ? rounded : count);
   bind_temps(split.temps, both, expansion);
   return {binding_of(split.parts, both), binding_of(split.rest, both)};
 }
@@ -75,7 +75,15 @@ class Splitter {
     Splitter(jit_, split->rest, device_, launches.rest).add_steps(expansion, steps);
   }
 
-  double seconds() { return verdict().seconds; }
+  /// Its choice is the number of parts.
+  Verdict verdict() {
+    const Binding planned = without_batch(whole_.variants->kernel(), binding_);
+    if (planned.extents != binding_.extents) return Splitter(jit_, kernel_, device_, planned).verdict();
+    const cost::Shape shape = shape_of(device_, binding_);
+    const std::string question =
+        fmt::format("\nparts for {} on {}\n", fmt::join(shape.extents, " "), shape.multiprocessors);
+    return recall_verdict(*whole_.variants, question, [&] { return search(shape); });
+  }
 
  private:
   const Halves* halves() const { return jit_.halves_of(kernel_, whole_.variants->kernel(), dim_); }
@@ -86,16 +94,6 @@ class Splitter {
     if (dim_ && compilation.parts() > 0)
       return dim_.index < compilation.origin_of(kernel_).dims.size() ? compilation.parts() : 1;
     return steps_ >= kLeastSteps ? verdict().choice : 1;
-  }
-
-  /// Its choice is the number of parts.
-  Verdict verdict() {
-    const Binding planned = without_batch(whole_.variants->kernel(), binding_);
-    if (planned.extents != binding_.extents) return Splitter(jit_, kernel_, device_, planned).verdict();
-    const cost::Shape shape = shape_of(device_, binding_);
-    const std::string question =
-        fmt::format("\nparts for {} on {}\n", fmt::join(shape.extents, " "), shape.multiprocessors);
-    return recall_verdict(*whole_.variants, question, [&] { return search(shape); });
   }
 
   Verdict search(const cost::Shape& shape) {
@@ -114,27 +112,29 @@ class Splitter {
       if (best.seconds > kMargin * none.seconds) return none;
       Expansion scratch;
       const Launches launches = bind_halves(halves()->split, binding_, best.choice, scratch);
-      best.seconds =
-          estimate_parts(launches).seconds + Splitter(jit_, halves()->rest, device_, launches.rest).verdict().seconds;
+      best.seconds = estimate_of(halves()->parts, launches.parts).seconds +
+                     Splitter(jit_, halves()->rest, device_, launches.rest).verdict().seconds;
       return best.seconds < kMargin * none.seconds ? best : none;
     } catch (const CompileError&) {
       return none;  // No plan of a half fits.
     }
   }
 
-  cost::Estimate estimate_parts(const Launches& launches) const {
-    return jit_.variant_set(halves()->parts, device_, launches.parts).estimate(shape_of(device_, launches.parts));
+  cost::Estimate estimate_of(size_t half, const Binding& binding) const {
+    return jit_.variant_set(half, device_, binding).estimate(shape_of(device_, binding));
   }
 
   /// Tries powers of two, and beside each the counts that just fill the GPU with the tiles that the solver then picks.
-  /// Its seconds leave out the second launch, but for reading the parts.
+  /// Its seconds leave out a second launch that only merges, but for reading the parts.
   Verdict best_count(int64_t multiprocessors) const {
     Verdict best{1, HUGE_VAL};
     std::set<int64_t> tried;
     const auto consider = [&](int64_t count) {
       Expansion scratch;
-      const cost::Estimate estimate = estimate_parts(bind_halves(halves()->split, binding_, count, scratch));
-      double seconds = estimate.seconds;
+      const Launches launches = bind_halves(halves()->split, binding_, count, scratch);
+      const cost::Estimate estimate = estimate_of(halves()->parts, launches.parts);
+      double seconds =
+          estimate.seconds + (halves()->split.scans ? estimate_of(halves()->rest, launches.rest).seconds : 0);
       for (const program::Allocation& temp : scratch.temps) seconds += static_cast<double>(temp.bytes) / kMergeRate;
       if (seconds < best.seconds) best = {count, seconds};
       return estimate;
@@ -170,8 +170,8 @@ void add_split_steps(Jit& jit, size_t kernel, const Device& device, const Bindin
   Splitter(jit, kernel, device, binding).add_steps(expansion, steps);
 }
 
-double seconds_of_split_steps(Jit& jit, size_t kernel, const Device& device, const Binding& binding) {
-  return Splitter(jit, kernel, device, binding).seconds();
+Verdict verdict_on_parts(Jit& jit, size_t kernel, const Device& device, const Binding& binding) {
+  return Splitter(jit, kernel, device, binding).verdict();
 }
 
 }  // namespace tkw

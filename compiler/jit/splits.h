@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "compiler/jit/jit.h"
+#include "compiler/jit/several_launches.h"
 #include "runtime/program/plan.h"
 
 namespace tkw {
@@ -13,6 +14,6 @@ void add_split_steps(Jit& jit, size_t kernel, const Device& device, const Bindin
                      program::Expansion& expansion, std::vector<program::Step>& steps);
 
 /// What the model expects those to take.
-double seconds_of_split_steps(Jit& jit, size_t kernel, const Device& device, const Binding& binding);
+Verdict verdict_on_parts(Jit& jit, size_t kernel, const Device& device, const Binding& binding);
 
 }  // namespace tkw

@@ -4,9 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/analysis/batch.h"
 #include "compiler/cost/costs.h"
+#include "compiler/ir/structure.h"
 #include "compiler/jit/several_launches.h"
 #include "compiler/jit/splits.h"
 #include "runtime/program/views.h"
@@ -18,13 +20,53 @@ namespace {
 constexpr double kMargin = 0.85;
 /// A side of a product this short leaves its tile half empty.
 constexpr int64_t kShortSide = 64;
+/// Along one side of a product.
+constexpr double kWidestTile = 256;
+/// A cut that repeats its products this often, and for this many multiply-adds, needs no estimate to lose.
+constexpr double kManyRepeats = 4;
+constexpr double kManyTerms = 1e10;
 /// A temp may take this much, or so many times what the tensors do.
 constexpr double kModestBytes = 256 << 20;
 constexpr double kMostGrowth = 4;
 
+/// 0 unless the runs are whole and equal.
+int64_t length_of(const derive::Staging::Runs& runs, const Binding& binding) {
+  const int64_t factor = binding.evaluate_integer(runs.factor);
+  const int64_t divisor = binding.evaluate_integer(runs.divisor);
+  const int64_t length = factor > 0 && divisor % factor == 0 ? divisor / factor : 0;
+  return length > 0 && binding.extents[runs.dim.index] % length == 0 ? length : 0;
+}
+
+/// The multiply-adds of some products: as the source has them, and at least as a cut repeats them.
+struct Terms {
+  double once = 0;
+  double repeated = 0;
+};
+
+/// `around` has the dimensions of the grid and of the loops around `block`.
+void count_terms(const ir::Kernel& cut, ir::BlockId block, const std::vector<DimId>& around, const Binding& binding,
+                 Terms& terms) {
+  const auto extent_of = [&](DimId dim) { return static_cast<double>(binding.extents[cut.original(dim).index]); };
+  for (const ir::OpId id : cut[block].ops) {
+    const ir::Op& op = cut[id];
+    std::vector<DimId> within = around;
+    within.insert(within.end(), op.attributes.dims.begin(), op.attributes.dims.end());
+    for (const ir::BlockId region : op.regions) count_terms(cut, region, within, binding, terms);
+    if (op.code != ir::Opcode::Mma) continue;
+    double each = 1;
+    double repeats = 1;
+    for (const DimId dim : span_of(cut, op)) each *= extent_of(dim);
+    for (const DimId dim : around) {
+      if (!is_unit(cut, dim) && !span_of(cut, op).contains(dim)) repeats *= std::ceil(extent_of(dim) / kWidestTile);
+    }
+    terms.once += each;
+    terms.repeated += each * repeats;
+  }
+}
+
 std::vector<Piece> bind_pieces(const Stages& stages, Binding both, program::Expansion& expansion) {
   if (const std::optional<derive::Staging::Runs>& runs = stages.staging.runs) {
-    const int64_t length = both.evaluate_integer(runs->length);
+    const int64_t length = length_of(*runs, both);
     both.extents.insert(both.extents.end(), {both.extents[runs->dim.index] / length, length});
   }
   bind_temps(stages.staging.temps, both, expansion);
@@ -51,17 +93,15 @@ class Stager {
   const Stages* best() {
     if (possible_.empty()) return nullptr;
     if (jit_.compilation().staging() == true) return possible_[0];
-    const int64_t number = verdict().choice;
+    int64_t number = sure_gain();
+    if (number < 0) number = verdict().choice;
     return number < 0 ? nullptr : possible_.at(number);
   }
 
  private:
   bool is_possible(const derive::Staging& staging) const {
     const Binding& binding = whole_.binding;
-    if (staging.runs) {
-      const int64_t length = binding.evaluate_integer(staging.runs->length);
-      if (length < 2 || binding.extents[staging.runs->dim.index] % length != 0) return false;
-    }
+    if (staging.runs && length_of(*staging.runs, binding) < 2) return false;
     double given = 0;
     for (const Argument& argument : binding.arguments) {
       if (const auto* view = std::get_if<TensorView>(&argument))
@@ -78,8 +118,33 @@ class Stager {
     return std::ranges::all_of(staging.temps, is_modest) && std::ranges::all_of(staging.apart, is_apart);
   }
 
+  /// The number of a staging that surely gains, or -1. To plan the one launch of a long chain of products would take
+  /// far longer than to plan its stages.
+  int64_t sure_gain() const {
+    const Binding& binding = whole_.binding;
+    const auto spares_repeats = [&](const Stages* each) {
+      for (const DimId dim : each->staging.repeats) {
+        if (static_cast<double>(binding.extents[dim.index]) > kWidestTile) return true;
+      }
+      return false;
+    };
+    const auto first = std::ranges::find_if(possible_, spares_repeats);
+    if (first == possible_.end()) return -1;
+    const ir::Kernel& cut =
+        jit_.compilation()
+            .deriver(whole_.kernel)
+            .cut_for({binding.extents, binding.extents}, derive::Wholes::Gainful, *find_target(jit_.target_of(device_)))
+            .kernel;
+    Terms terms;
+    count_terms(cut, cut.body, cut.grid, binding, terms);
+    // With no grid, one workgroup would do it all.
+    const double needed = cut.grid.empty() ? 0 : kManyRepeats * terms.once;
+    return terms.repeated > std::max(needed, kManyTerms) ? first - possible_.begin() : -1;
+  }
+
   /// Its choice is a number among those possible, or -1 for none.
   Verdict verdict() {
+    if (const int64_t number = sure_gain(); number >= 0) return staged_by(number);
     const Selection selection = jit_.select(whole_.kernel, device_, whole_.binding);
     if (possible_.empty() || jit_.find_tuned(*selection.variants, device_, whole_.binding)) return as_it_is();
     const cost::Shape shape = shape_of(device_, whole_.binding);
@@ -89,8 +154,16 @@ class Stager {
     return recall_verdict(*selection.variants, question + "\n", [&] { return search(selection, shape); });
   }
 
-  Verdict as_it_is() const {
-    return {.choice = -1, .seconds = seconds_of_split_steps(jit_, whole_.kernel, device_, whole_.binding)};
+  Verdict split_verdict() const { return verdict_on_parts(jit_, whole_.kernel, device_, whole_.binding); }
+
+  Verdict as_it_is() const { return {.choice = -1, .seconds = split_verdict().seconds}; }
+
+  Verdict staged_by(int64_t number) const {
+    program::Expansion scratch;
+    Verdict verdict{number};
+    for (const Piece& piece : bind_pieces(*possible_[number], whole_.binding, scratch))
+      verdict.seconds += Stager(jit_, device_, piece).verdict().seconds;
+    return verdict;
   }
 
   /// It tries only the first that may gain, or the stagings of stages would multiply.
@@ -100,11 +173,9 @@ class Stager {
         std::ranges::find_if(possible_, [&](const Stages* each) { return may_gain(each->staging, selection, shape); });
     if (first == possible_.end() || none.seconds < kLeastSeconds) return none;
     try {
-      program::Expansion scratch;
-      Verdict tried{first - possible_.begin()};
-      for (const Piece& piece : bind_pieces(**first, whole_.binding, scratch))
-        tried.seconds += Stager(jit_, device_, piece).verdict().seconds;
-      return tried.seconds < kMargin * none.seconds ? tried : none;
+      const Verdict tried = staged_by(first - possible_.begin());
+      // The margin speaks for one launch, which a split fold is not.
+      return tried.seconds < (split_verdict().choice > 1 ? 1 : kMargin) * none.seconds ? tried : none;
     } catch (const CompileError&) {
       return none;  // No plan of a stage fits.
     }
@@ -117,6 +188,11 @@ class Stager {
       return static_cast<double>(selection.variants->estimate(shape).workgroups) < usual;
     }
     const ir::Kernel& cut = selection.variants->kernel();
+    if (staging.gain == FewerPasses) {
+      int products = 0;
+      ir::walk(cut, cut.body, [&](ir::OpId id) { products += cut[id].code == ir::Opcode::Mma ? 1 : 0; });
+      return products > staging.products;
+    }
     for (const DimId dim : cut.dims.ids()) {
       if (is_whole(cut, dim)) continue;
       const int64_t tiles = selection.tiles_along(dim, whole_.binding);

@@ -104,11 +104,13 @@ std::vector<Step> steps_of(Jit& jit, size_t kernel, const Device& device, const 
   const std::vector<int> inputs = is_free ? misaligned_inputs(whole, binding) : std::vector<int>();
   const auto pays = [&] {
     if (jit.compilation().parts() > 1) return true;
+    const double misaligned = kMisalignedSlowdown * verdict_on_parts(jit, kernel, device, binding).seconds;
+    if (misaligned < kLeastSeconds) return false;
     Expansion scratch;
     const Realigned realigned = realign(jit, kernel, whole, inputs, binding, scratch);
-    double seconds = seconds_of_split_steps(jit, kernel, device, realigned.binding);
-    for (const auto& [copier, copy] : realigned.copies) seconds += seconds_of_split_steps(jit, copier, device, copy);
-    return seconds < kMisalignedSlowdown * seconds_of_split_steps(jit, kernel, device, binding);
+    double seconds = verdict_on_parts(jit, kernel, device, realigned.binding).seconds;
+    for (const auto& [copier, copy] : realigned.copies) seconds += verdict_on_parts(jit, copier, device, copy).seconds;
+    return seconds < misaligned;
   };
   std::vector<Step> steps;
   if (inputs.empty() || !pays()) {

@@ -97,6 +97,10 @@ def test_the_cut_follows_the_width_of_a_row(ref, width, expected):
         # The divisor keeps the squares in range, so it must stay in the terms.
         ("let r = x / amax(abs(x), N); y = sum(r * r, N);", 2),
         ("y = sum(exp(x - amax(x * 2, N)), N);", 2),
+        ("y = sum(exp((x - amax(x, N)) * 0.125), N);", 1),
+        ("y = sum(exp((x - amax(x, N)) * -0.125), N);", 2),
+        ("y = sum(exp(x - max(amax(x, N), -1e30)), N);", 1),
+        ("let top = amax(x, N); y = sum(exp(x - (top > -inf ? top : 0)), N);", 1),
         ("let e = exp(x - amax(x, N)); z = e / sum(e, N);", 2),
     ],
 )
@@ -170,6 +174,11 @@ def test_the_nearest_centre_is_the_first_of_equals(device, rng):
         "sum(@N < 0 ? e / sum(e, N) : 0, N)",
         "sum(@N % 2 == 0 ? (@N < 0 ? e : 0) / sum(@N < 0 ? e : 0, N) : 0, N)",
         "sum(exp(x - (top == -inf ? 0 : top)), N)",
+        "sum(exp(x - (top > -inf ? top : -1000)), N)",
+        "sum(exp(x - max(top, -1e30)), N)",
+        "sum(exp(x - (top - 20)), N)",
+        "sum(exp((x - top) * 0.125), N)",
+        "sum(@N == 5 ? exp(x - (top - 100)) : 0, N)",
         "sum(x - top, N)",
         "sum(@N % 2 == 0 ? x - top : 0, N)",
         "sum(@N == 2 ? x - top : 0, N)",

@@ -204,3 +204,32 @@ def test_the_tuner_takes_each_half(sim):
 def test_a_count_out_of_range_is_refused(ref):
     with pytest.raises(KernelError, match="is from 1 to 1024, not 0"):
         ref.compile(GEMM, defines={"schedule.parts": 0})
+
+
+@pytest.mark.parametrize(("scan", "expected"), [("cumsum", np.cumsum), ("cummax", np.maximum.accumulate)])
+@pytest.mark.parametrize(("parts", "length"), [(3, 50000), (40, 20001)])
+def test_a_scan(compiled, rng, scan, expected, parts, length):
+    x = (rng.integers(-3, 4, (2, length)) + np.arange(length) // 9000).astype(np.float32)
+    source = f"kernel k(x: f32[M, N], out y: f32[M, N]) {{ y = {scan}(x, N); }}"
+    np.testing.assert_array_equal(split(compiled, source, parts, x=x), expected(x, axis=1))
+
+
+@pytest.mark.parametrize("direction", ["", "reversed"])
+def test_a_loop_that_writes_its_running_total(compiled, rng, direction):
+    source = f"""kernel k(x: i32[N], out y: i32[N]) {{
+      tile N by 64;
+      var total: i32 = 5;
+      for N {direction} {{
+        y = total + x;
+        total += sum(x, N);
+      }}
+    }}"""
+    x = rng.integers(-9, 10, (11, 64), dtype=np.int32)
+    order = slice(None, None, -1 if direction else 1)
+    before = (np.cumsum(x.sum(1)[order]) - x.sum(1)[order])[order]
+    np.testing.assert_array_equal(split(compiled, source, 4, x=x.ravel()), (5 + before[:, None] + x).ravel())
+
+
+def test_a_long_scan_is_split(tmp_path):
+    (tmp_path / "k.tkw").write_text("kernel k(x: f32[N], out y: f32[N]) { y = cumsum(x, N); }")
+    assert launches(tmp_path / "k.tkw", *sizes(N=2**24)) == ["k$parts", "k$rest"]

@@ -19,6 +19,20 @@ SHARED_KEYS = """kernel k(q: bf16[B, H, M, D], k: bf16[B, HK, N, D], bias: f32[H
   y = amax(dot(q, k[HK: @H / (H / HK)], D), N) + bias * @H;
 }"""
 GREEDY = "kernel k(x: bf16[M, K], w: bf16[V, K], out y: i32[M]) { y = argmax(dot(x, w, K), V); }"
+COLUMN_NORM = """kernel k(x: f32[M, N], out y: f32[M, N]) {
+  let shifted = x - amin(x, M);
+  y = shifted - sum(shifted, M);
+}"""
+CENTRED_PRODUCT = """kernel k(x: bf16[M, K], w: bf16[N, K], out y: f32[M, N]) {
+  let z = dot(x, w, K);
+  y = z - amax(z, N);
+}"""
+IN_TURNS = """kernel k(x: f32[M, N], out a: f32[M], out b: f32[N], out c: f32[M], out d: f32[N]) {
+  a = sum(x, N);
+  b = sum(x, M);
+  c = amax(x, N);
+  d = amax(x, M);
+}"""
 STAGED = {"schedule.staging": 1}
 
 
@@ -35,6 +49,15 @@ def small(rng, *shape):
         (PERCEPTRON, {"M": 8192, "K": 128, "H": 4096, "N": 128}, []),
         (SHARED_KEYS, {"B": 64, "H": 64, "HK": 8, "M": 1, "N": 8192, "D": 128}, ["$runs"]),
         (SHARED_KEYS, {"B": 64, "H": 64, "HK": 8, "M": 2048, "N": 2048, "D": 128}, []),
+        (
+            SHARED_KEYS.replace("/ (H / HK)", "* HK / H"),
+            {"B": 64, "H": 64, "HK": 8, "M": 1, "N": 8192, "D": 128},
+            ["$runs"],
+        ),
+        (COLUMN_NORM, {"M": 200000, "N": 256}, ["$make0", "$use0$make0", "$use0$use0"]),
+        (CENTRED_PRODUCT, {"M": 8192, "K": 4096, "N": 4096}, ["$make0", "$use0"]),
+        (CENTRED_PRODUCT, {"M": 65536, "K": 64, "N": 4096}, []),
+        (IN_TURNS, {"M": 8192, "N": 8192}, ["$head", "$tail"]),
         (GREEDY, {"M": 16, "K": 4096, "V": 128256}, [""]),
     ],
 )
@@ -70,6 +93,31 @@ def test_a_later_stage_reads_what_its_source_did(compiled, rng, statements, fact
 def test_a_stored_operand(compiled, rng):
     x, a, b = small(rng, 70, 24), small(rng, 131, 24), small(rng, 300, 131)
     assert_array_equal(compiled.run(PERCEPTRON, x=x, a=a, b=b, defines=STAGED), np.maximum(x @ a.T, 0) @ b.T)
+
+
+def test_stored_folds(compiled, rng):
+    x = small(rng, 300, 70)
+    assert_array_equal(compiled.run(COLUMN_NORM, x=x, defines=STAGED), x - x.min(0) - (x - x.min(0)).sum(0))
+
+
+def test_a_stored_product(compiled, rng):
+    x, w = small(rng, 70, 24), small(rng, 300, 24)
+    assert_array_equal(compiled.run(CENTRED_PRODUCT, x=x, w=w, defines=STAGED), x @ w.T - (x @ w.T).max(1)[:, None])
+
+
+def test_results_of_one_shape_share_a_stage(compiled, rng):
+    x = small(rng, 70, 300)
+    for got, expected in zip(
+        compiled.run(IN_TURNS, x=x, defines=STAGED), [x.sum(1), x.sum(0), x.max(1), x.max(0)], strict=True
+    ):
+        assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(("heads", "shared"), [(12, 3), (6, 4)])
+def test_heads_that_share_keys_by_a_ratio(compiled, rng, heads, shared):
+    q, k, bias = small(rng, 2, heads, 1, 64), small(rng, 2, shared, 150, 64), np.zeros(heads, np.float32)
+    y = compiled.run(SHARED_KEYS.replace("/ (H / HK)", "* HK / H"), q=q, k=k, bias=bias, defines=STAGED)
+    assert_array_equal(y, (q @ k[:, np.arange(heads) * shared // heads].swapaxes(2, 3)).max(3))
 
 
 @pytest.mark.parametrize(("heads", "shared", "queries"), [(12, 2, 1), (8, 1, 3), (7, 2, 2), (3, 3, 1)])

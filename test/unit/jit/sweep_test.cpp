@@ -56,5 +56,12 @@ TEST_CASE("a sweep of a softmax compiles few variants") {
   }
 }
 
+TEST_CASE("a sweep of a product's rows compiles few variants") {
+  std::mt19937 random(1);
+  // The dimensions are M, K and N.
+  check_sweep("maths/matmul.tkw",
+              [&](int) { return std::vector<int64_t>{1 + static_cast<int64_t>(random() % 8192), 4096, 4096}; });
+}
+
 }  // namespace
 }  // namespace tkw
