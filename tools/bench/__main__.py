@@ -29,6 +29,8 @@ FAMILIES = {
     "rows": "rows",
     "maths": "maths",
     "shapes": "shapes",
+    "fused": "fused",
+    "everyday": "everyday",
     "gradients": "gradients",
     "attention": "attention",
     "variants": "attention_variants",
