@@ -102,7 +102,7 @@ class Rescaler {
                                     is_number(graph_, choice.operands[2], -HUGE_VAL));
   }
 
-  /// The maximum of `x` that `offset` is computed from, in any way: a sum takes the rest of the offset at its end.
+  /// The maximum of `x` that `offset` is computed from. A sum takes the rest of the offset at its end.
   OpId top_behind(ValueId offset, ValueId x, int depth = 6) const {
     const Op& op = graph_.def(offset);
     if (is_top_of(op, x)) return graph_[offset].def;
@@ -170,8 +170,8 @@ class Rescaler {
     chain.offset = difference.operands[1];
     chain.top = top_behind(chain.offset, chain.x);
     chain.power = op.code;
-    // Differences from any other offset could cancel.
-    return chain.top && (is_power || bounds_top(chain)) &&
+    // A lower offset may be what keeps the terms that count in range, or an infinite maximum out of them.
+    return chain.top && bounds_top(chain) &&
            (folded_dims(graph_, graph_[chain.top]) & stepped_) == (folded_ & stepped_);
   }
 
@@ -195,9 +195,7 @@ class Rescaler {
       is_covered =
           is_covered || (kind == Link::Kind::Mask && link.operand == 1 && op.operands[0] == choice.operands[0]);
     }
-    // A lower offset may be what keeps short weights, or those that a mask leaves, in range.
-    const bool has_mask = std::ranges::count(chain.links, Link::Kind::Mask, &Link::kind) > 0;
-    return is_covered && ((!is_short && !has_mask) || bounds_top(chain));
+    return is_covered;
   }
 
   /// Nothing unless `op` is linear in that operand. Whatever has a rank above `early` needs the maximum.

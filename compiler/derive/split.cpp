@@ -8,6 +8,7 @@
 
 #include "compiler/derive/lift.h"
 #include "compiler/derive/steps.h"
+#include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/sema/tuning/proof.h"
@@ -29,19 +30,23 @@ bool shows(const Op& op) { return ir::writes_global(op.code) || op.code == Opcod
 /// Whether a loop only stores each step's own positions, and nothing after it has an effect: as for a scan. A part can
 /// then do its steps again, once it knows what the parts before it have folded.
 bool writes_in_steps(const Kernel& kernel, OpId loop) {
-  const std::vector<DimId>& dims = kernel[loop].attributes.dims;
-  const auto obstructs = [&](const Op& op) {
-    if (!shows(op)) return false;
-    if (op.code != Opcode::Store) return true;
-    const Parameter& tensor = kernel[op.attributes.param];
-    return tensor.subscripted || std::ranges::count(tensor.dims, dims[0].index) == 0;
+  const ir::Structure structure(kernel);
+  const auto obstructs = [&](OpId id) {
+    return shows(kernel[id]) && (kernel[id].code != Opcode::Store || !structure.contains(loop, id) ||
+                                 !ir::has_own_tile_each_step(kernel, structure, id));
   };
   const auto reads_written = [&](const Op& op) {
     return op.code == Opcode::Load && kernel[op.attributes.param].access != Access::In;
   };
-  const auto shows_apart = [&](OpId id) { return id != loop && ir::holds_any(kernel, id, shows); };
-  return dims.size() == 1 && !ir::holds_any(kernel, loop, obstructs) && !ir::any_op(kernel, reads_written) &&
-         std::ranges::none_of(kernel[kernel.body].ops, shows_apart);
+  // A call in place would read back what the step has stored, which a part that only folds does not store.
+  std::vector<ParamId> stored;
+  const auto reads_back = [&](const Op& op) {
+    if (op.code == Opcode::Store) stored.push_back(op.attributes.param);
+    const auto may_be_it = [&](ParamId tensor) { return ir::may_alias(kernel, tensor, op.attributes.param); };
+    return op.code == Opcode::Load && std::ranges::any_of(stored, may_be_it);
+  };
+  return kernel[loop].attributes.dims.size() == 1 && std::ranges::none_of(structure.ops(), obstructs) &&
+         !ir::any_op(kernel, reads_written) && !ir::holds_any(kernel, loop, reads_back);
 }
 
 /// The loops of the body that follow no effect, and need no earlier loop over their own dimensions. Each part repeats
@@ -107,7 +112,11 @@ class Splitter {
     }
     const auto is_mergeable = [&](const ir::Carried& carried) {
       const ir::Type type = source_.type(carried.result);
-      return merges_.contains(carried.result) && (bits_of(type.element) >= 32 || type.element == Element::Bool) &&
+      // A part of a product may overflow where the whole, which has met a zero, does not.
+      if (!merges_.contains(carried.result) ||
+          (merges_[carried.result].combiner == Opcode::Mul && is_float(type.element)))
+        return false;
+      return (bits_of(type.element) >= 32 || type.element == Element::Bool) &&
              sema::originals(source_, type.dims) == type.dims;
     };
     // A part is stored by position, so it must not depend on the tile that computes it.

@@ -177,6 +177,8 @@ def test_the_nearest_centre_is_the_first_of_equals(device, rng):
         "sum(exp(x - (top > -inf ? top : -1000)), N)",
         "sum(exp(x - max(top, -1e30)), N)",
         "sum(exp(x - (top - 20)), N)",
+        "sum(exp(x - (abs(top) == inf ? 0 : top)), N)",
+        "sum(exp(x - min(top, 50)) * (x < top ? 1.0 : 0.0), N)",
         "sum(exp((x - top) * 0.125), N)",
         "sum(@N == 5 ? exp(x - (top - 100)) : 0, N)",
         "sum(x - top, N)",

@@ -220,8 +220,9 @@ def test_a_loop_that_writes_its_running_total(compiled, rng, direction):
       tile N by 64;
       var total: i32 = 5;
       for N {direction} {{
-        y = total + x;
-        total += sum(x, N);
+        let step = x;
+        y = total + step;
+        total += sum(step, N);
       }}
     }}"""
     x = rng.integers(-9, 10, (11, 64), dtype=np.int32)
@@ -233,3 +234,22 @@ def test_a_loop_that_writes_its_running_total(compiled, rng, direction):
 def test_a_long_scan_is_split(tmp_path):
     (tmp_path / "k.tkw").write_text("kernel k(x: f32[N], out y: f32[N]) { y = cumsum(x, N); }")
     assert launches(tmp_path / "k.tkw", *sizes(N=2**24)) == ["k$parts", "k$rest"]
+
+
+def test_a_loop_that_may_read_back_what_it_stores_stays_whole(tmp_path):
+    (tmp_path / "k.tkw").write_text("""kernel k(x: i32[N], out y: i32[N]) {
+      tile N by 256;
+      var total: i32 = 0;
+      for N {
+        y = total + cumsum(x, N);
+        total += sum(x, N);
+      }
+    }""")
+    assert "k$parts" not in launches(tmp_path / "k.tkw", *sizes(N=2**24))
+
+
+def test_a_running_product_stays_zero(compiled):
+    source = "kernel k(x: f32[N], out y: f32[N]) { tile N; var p: f32 = 1; for N { p *= x; y = p; } }"
+    x = np.full(3000, 1.1, np.float32)
+    x[0] = 0
+    np.testing.assert_array_equal(compiled.run(source, x=x), np.zeros(3000))
