@@ -22,22 +22,6 @@ namespace {
 /// Each is a copy of the graph, and costs a search to judge.
 constexpr size_t kMostStagings = 6;
 
-Kernel with_effects(Kernel graph, std::span<const OpId> kept) {
-  std::erase_if(graph[graph.body].ops,
-                [&](OpId id) { return ir::has_effect(graph[id]) && std::ranges::count(kept, id) == 0; });
-  for (ir::Param& param : graph.params) param.declared.overwritten = false;
-  return graph;
-}
-
-/// Whether each effect is the one store to a tensor that nothing reads, so that any order gives the same.
-bool commute(const Kernel& graph, std::span<const OpId> effects) {
-  std::set<ir::ParamId> written;
-  return std::ranges::all_of(effects, [&](OpId id) {
-    const ir::ParamId tensor = graph[id].attributes.param;
-    return graph[id].code == Opcode::Store && graph[tensor].access == Access::Out && written.insert(tensor).second;
-  });
-}
-
 /// Workgroups can share only the dimensions that every effect has. So this parts the first effect, and those like it
 /// that can follow it, from the others.
 std::optional<Staging> by_effects(const Kernel& graph, std::span<const OpId> effects) {
@@ -138,6 +122,21 @@ bool can_store(const Kernel& graph, ValueId value) {
 
 }  // namespace
 
+Kernel with_effects(Kernel graph, std::span<const OpId> kept) {
+  std::erase_if(graph[graph.body].ops,
+                [&](OpId id) { return ir::has_effect(graph[id]) && std::ranges::count(kept, id) == 0; });
+  for (ir::Param& param : graph.params) param.declared.overwritten = false;
+  return graph;
+}
+
+bool commute(const Kernel& graph, std::span<const OpId> effects) {
+  std::set<ir::ParamId> written;
+  return std::ranges::all_of(effects, [&](OpId id) {
+    const ir::ParamId tensor = graph[id].attributes.param;
+    return graph[id].code == Opcode::Store && graph[tensor].access == Access::Out && written.insert(tensor).second;
+  });
+}
+
 std::vector<std::pair<int, int>> aliases_of(const Kernel& graph) {
   std::vector<std::pair<int, int>> pairs;
   for (const ir::ParamId first : graph.params.ids()) {
@@ -154,6 +153,7 @@ std::vector<Staging> stagings_of(const Kernel& graph) {
   std::ranges::copy_if(ops, std::back_inserter(effects), [&](OpId id) { return ir::has_effect(graph[id]); });
   if (effects.empty()) return {};
   std::vector<Staging> all;
+  if (std::optional<Staging> staging = by_shares(graph, effects)) all.push_back(std::move(*staging));
   if (std::optional<Staging> staging = by_effects(graph, effects)) all.push_back(std::move(*staging));
   if (std::optional<Staging> staging = by_runs(graph)) all.push_back(std::move(*staging));
 

@@ -8,9 +8,11 @@
 
 #include "compiler/analysis/batch.h"
 #include "compiler/cost/costs.h"
+#include "compiler/derive/sizes.h"
 #include "compiler/ir/structure.h"
 #include "compiler/jit/several_launches.h"
 #include "compiler/jit/splits.h"
+#include "compiler/support/arithmetic.h"
 #include "runtime/program/views.h"
 
 namespace tkw {
@@ -28,6 +30,9 @@ constexpr double kManyTerms = 1e10;
 /// A temp may take this much, or so many times what the tensors do.
 constexpr double kModestBytes = 256 << 20;
 constexpr double kMostGrowth = 4;
+/// Two workgroups for each multiprocessor of a large GPU. It is fixed, so that the order of a sum is too.
+constexpr double kShares = 264;
+constexpr int64_t kShortestShare = 8;
 
 /// 0 unless the runs are whole and equal.
 int64_t length_of(const derive::Staging::Runs& runs, const Binding& binding) {
@@ -64,11 +69,22 @@ void count_terms(const ir::Kernel& cut, ir::BlockId block, const std::vector<Dim
   }
 }
 
-std::vector<Piece> bind_pieces(const Stages& stages, Binding both, program::Expansion& expansion) {
-  if (const std::optional<derive::Staging::Runs>& runs = stages.staging.runs) {
-    const int64_t length = length_of(*runs, both);
-    both.extents.insert(both.extents.end(), {both.extents[runs->dim.index] / length, length});
+/// `both` with the extents of the dimensions that a staging adds.
+Binding with_runs(const derive::Staging& staging, Binding both) {
+  if (staging.runs) {
+    const int64_t length = length_of(*staging.runs, both);
+    both.extents.insert(both.extents.end(), {both.extents[staging.runs->dim.index] / length, length});
+  } else if (staging.shares) {
+    const int64_t extent = both.extents[staging.shares->dim.index];
+    const double runs = std::max(1.0, std::floor(kShares / derive::volume_of(staging.shares->beside, both.extents)));
+    const int64_t length = round_up(std::max<int64_t>(ceil_div(extent, static_cast<int64_t>(runs)), 1), kShortestShare);
+    both.extents.insert(both.extents.end(), {ceil_div(extent, length), length});
   }
+  return both;
+}
+
+std::vector<Piece> bind_pieces(const Stages& stages, const Binding& whole, program::Expansion& expansion) {
+  Binding both = with_runs(stages.staging, whole);
   bind_temps(stages.staging.temps, both, expansion);
   std::vector<Piece> pieces;
   pieces.reserve(stages.kernels.size());
@@ -107,9 +123,10 @@ class Stager {
       if (const auto* view = std::get_if<TensorView>(&argument))
         given += static_cast<double>(program::size_of(*view)) * storage_bytes(view->element);
     }
+    const std::vector<int64_t> extents = with_runs(staging, binding).extents;
     const auto is_modest = [&](const Parameter& temp) {
       double bytes = storage_bytes(temp.element);
-      for (const int dim : temp.dims) bytes *= static_cast<double>(binding.extents[dim]);
+      for (const int dim : temp.dims) bytes *= static_cast<double>(extents[dim]);
       return bytes <= std::max(kModestBytes, kMostGrowth * given);
     };
     const auto is_apart = [&](std::pair<int, int> pair) {
@@ -166,23 +183,34 @@ class Stager {
     return verdict;
   }
 
-  /// It tries only the first that may gain, or the stagings of stages would multiply.
+  /// It tries only the first that may gain, or the stagings of stages would multiply. Shares have no stages of their
+  /// own, so the next is tried beside them.
   Verdict search(const Selection& selection, const cost::Shape& shape) const {
-    const Verdict none = as_it_is();
-    const auto first =
-        std::ranges::find_if(possible_, [&](const Stages* each) { return may_gain(each->staging, selection, shape); });
-    if (first == possible_.end() || none.seconds < kLeastSeconds) return none;
+    Verdict best = as_it_is();
+    if (best.seconds < kLeastSeconds) return best;
+    // The margin speaks for one launch, which a split fold is not.
+    double limit = (split_verdict().choice > 1 ? 1 : kMargin) * best.seconds;
+    for (int64_t number = 0; number < std::ssize(possible_); ++number) {
+      if (!may_gain(possible_[number]->staging, selection, shape)) continue;
+      const std::optional<Verdict> tried = try_staging(number);
+      if (tried && tried->seconds < limit) limit = (best = *tried).seconds;
+      if (!possible_[number]->staging.shares) break;
+    }
+    return best;
+  }
+
+  /// Nothing if no plan of a stage fits.
+  std::optional<Verdict> try_staging(int64_t number) const {
     try {
-      const Verdict tried = staged_by(first - possible_.begin());
-      // The margin speaks for one launch, which a split fold is not.
-      return tried.seconds < (split_verdict().choice > 1 ? 1 : kMargin) * none.seconds ? tried : none;
+      return staged_by(number);
     } catch (const CompileError&) {
-      return none;  // No plan of a stage fits.
+      return std::nullopt;
     }
   }
 
   bool may_gain(const derive::Staging& staging, const Selection& selection, const cost::Shape& shape) const {
     using enum derive::Staging::Gain;
+    if (staging.shares) return true;
     if (staging.gain == MoreWorkgroups) {
       const double usual = costs_of(*find_target(selection.variants->options().target)).multiprocessors;
       return static_cast<double>(selection.variants->estimate(shape).workgroups) < usual;

@@ -27,11 +27,16 @@ CENTRED_PRODUCT = """kernel k(x: bf16[M, K], w: bf16[N, K], out y: f32[M, N]) {
   let z = dot(x, w, K);
   y = z - amax(z, N);
 }"""
-IN_TURNS = """kernel k(x: f32[M, N], out a: f32[M], out b: f32[N], out c: f32[M], out d: f32[N]) {
+IN_TURNS = """kernel k(x: f32[M, N], out a: f32[M], out b: f32[N], out c: f32[M], out d: i64[N]) {
   a = sum(x, N);
   b = sum(x, M);
   c = amax(x, N);
-  d = amax(x, M);
+  d = argmax(x, M);
+}"""
+NORM_GRADIENTS = """kernel k(g: f32[B, L, N], x: f32[B, L, N], out dx: f32[B, L, N], out dw: f32[N], out top: f32[N]) {
+  dx = g - sum(g * x, N);
+  dw = sum(g * x + 1, B, L);
+  top = amax(x - 9, B, L);
 }"""
 STAGED = {"schedule.staging": 1}
 
@@ -43,7 +48,7 @@ def small(rng, *shape):
 @pytest.mark.parametrize(
     ("source", "sizes", "launches"),
     [
-        (BOTH_WAYS, {"M": 8192, "N": 8192}, ["$head", "$tail$head", "$tail$tail"]),
+        (BOTH_WAYS, {"M": 8192, "N": 8192}, ["$shares", "$merge$head", "$merge$tail"]),
         (BOTH_WAYS, {"M": 64, "N": 96}, []),
         (PERCEPTRON, {"M": 8192, "K": 1024, "H": 4096, "N": 1024}, ["$make0", "$use0"]),
         (PERCEPTRON, {"M": 8192, "K": 128, "H": 4096, "N": 128}, []),
@@ -58,6 +63,7 @@ def small(rng, *shape):
         (CENTRED_PRODUCT, {"M": 8192, "K": 4096, "N": 4096}, ["$make0", "$use0"]),
         (CENTRED_PRODUCT, {"M": 65536, "K": 64, "N": 4096}, []),
         (IN_TURNS, {"M": 8192, "N": 8192}, ["$head", "$tail"]),
+        (NORM_GRADIENTS, {"B": 8, "L": 4096, "N": 1024}, ["$shares", "$merge"]),
         (GREEDY, {"M": 16, "K": 4096, "V": 128256}, [""]),
     ],
 )
@@ -100,6 +106,16 @@ def test_stored_folds(compiled, rng):
     assert_array_equal(compiled.run(COLUMN_NORM, x=x, defines=STAGED), x - x.min(0) - (x - x.min(0)).sum(0))
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 5), (3, 37, 72), (1, 2200, 8), (2, 0, 8)], ids=str)
+def test_rows_in_shares(compiled, rng, shape):
+    """A row past the end of the last share would count in both reductions."""
+    g, x = small(rng, *shape), small(rng, *shape)
+    dx, dw, top = compiled.run(NORM_GRADIENTS, g=g, x=x, defines=STAGED)
+    assert_array_equal(dx, g - (g * x).sum(2, keepdims=True))
+    assert_array_equal(dw, (g * x + 1).sum((0, 1)))
+    assert_array_equal(top, (x - 9).max((0, 1), initial=-np.inf))
+
+
 def test_a_stored_product(compiled, rng):
     x, w = small(rng, 70, 24), small(rng, 300, 24)
     assert_array_equal(compiled.run(CENTRED_PRODUCT, x=x, w=w, defines=STAGED), x @ w.T - (x @ w.T).max(1)[:, None])
@@ -108,7 +124,7 @@ def test_a_stored_product(compiled, rng):
 def test_results_of_one_shape_share_a_stage(compiled, rng):
     x = small(rng, 70, 300)
     for got, expected in zip(
-        compiled.run(IN_TURNS, x=x, defines=STAGED), [x.sum(1), x.sum(0), x.max(1), x.max(0)], strict=True
+        compiled.run(IN_TURNS, x=x, defines=STAGED), [x.sum(1), x.sum(0), x.max(1), x.argmax(0)], strict=True
     ):
         assert_array_equal(got, expected)
 
