@@ -31,6 +31,7 @@ std::span<const Pass> all_passes() {
       {"check_directives", check_directives},
       {"flatten_dims", flatten_dims},
       {"instructions", instructions},
+      {"coarse_loads", coarse_loads},
       {"expand_products", expand_products},
       {"pad", pad},
       {"term_masks", term_masks},

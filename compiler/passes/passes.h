@@ -71,6 +71,9 @@ void flatten_dims(Kernel& kernel, Context& context);
 /// Chooses for all products together: the instruction, which operand is A, and how many waves split what.
 void instructions(Kernel& kernel, Context& context);
 
+/// In a loop of products, loads each element once where runs of a tile repeat it, and gathers the tile from those.
+void coarse_loads(Kernel& kernel, Context& context);
+
 /// Rewrites the products that no matrix instruction takes as multiply-adds.
 void expand_products(Kernel& kernel, Context& context);
 
