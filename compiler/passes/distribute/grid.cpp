@@ -104,12 +104,28 @@ class GridBuilder {
   ValueId special(Special which) { return b_.value(Opcode::Special, {}, {Element::U32}, {.special = which}); }
   ValueId u32(int64_t number) { return b_.constant(Element::U32, number); }
   /// Nothing runs if a count is 0, and saying so spares each division its check.
+  Formula positive_count(DimId dim) { return Formula::apply(Kind::Max, {counts_[dim], Formula::integer(1)}); }
   ValueId count(DimId dim) {
     if (const auto found = live_counts_.find(dim); found != live_counts_.end()) return found->second;
-    return b_.convert(host_value(b_, known_, Formula::apply(Kind::Max, {counts_[dim], Formula::integer(1)})),
-                      Element::U32);
+    return b_.convert(host_value(b_, known_, positive_count(dim)), Element::U32);
   }
   ValueId apply(Opcode code, ValueId left, ValueId right) { return b_.apply(code, {left, right}); }
+
+  /// `number / count(dim)`, by a reciprocal from the host, since a division can outweigh the work of a small tile. It
+  /// is exact because neither is above 2³¹.
+  ValueId quotient(ValueId number, DimId dim) {
+    constexpr int kFractionBits = 62;
+    const Formula below =
+        Formula::apply(Kind::Div, {Formula::integer(int64_t{1} << kFractionBits), positive_count(dim)});
+    const ValueId reciprocal = host_value(b_, known_, Formula::apply(Kind::Add, {below, Formula::integer(1)}));
+    const auto times = [&](ValueId part) {
+      return apply(Opcode::Mul, b_.convert(number, Element::I64),
+                   b_.convert(b_.convert(part, Element::U32), Element::I64));
+    };
+    const ValueId carry = apply(Opcode::Shr, times(reciprocal), b_.i64(32));
+    const ValueId high = apply(Opcode::Add, times(apply(Opcode::Shr, reciprocal, b_.i64(32))), carry);
+    return b_.convert(apply(Opcode::Shr, high, b_.i64(kFractionBits - 32)), Element::U32);
+  }
 
   /// The last of `size`, the first, the last but one, the second, and so on.
   ValueId from_both_ends(ValueId number, ValueId size) {
@@ -153,8 +169,16 @@ class GridBuilder {
     for (const DimId dim : order) {
       ValueId size = count(dim);
       if (dim == plan_.banded) size = apply(Opcode::Mul, size, count(plan_.across));
-      groups_[dim] = dim == order.back() ? number : apply(Opcode::Mod, number, size);
-      number = apply(Opcode::Div, number, size);
+      if (dim == order.back()) {
+        groups_[dim] = number;
+      } else if (kernel_.team.persistent || plan_.live || dim == plan_.banded ||
+                 known_.fold(counts_[dim]).as_integer()) {
+        groups_[dim] = apply(Opcode::Mod, number, size);
+        number = apply(Opcode::Div, number, size);
+      } else {
+        const ValueId rest = quotient(number, dim);
+        groups_[dim] = apply(Opcode::Sub, std::exchange(number, rest), apply(Opcode::Mul, rest, size));
+      }
       if (dim == plan_.banded) decode_band(groups_[dim]);
     }
     for (const DimId dim : dims) {
