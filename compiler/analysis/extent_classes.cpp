@@ -18,12 +18,13 @@ constexpr int64_t kFullBlock = 32768;
 constexpr int64_t kUsualUnit = 256;
 /// Up to here many rows share a tile, and classes are twice as wide.
 constexpr int64_t kShortRow = 64;
-constexpr int64_t kShortestUsual = 4;
+/// Of a point, or the colours of a pixel.
+constexpr int64_t kCoordinates = 3;
 constexpr int64_t kShortestClass = 16;
 
 bool is_usual(int64_t extent) {
   const auto bits = static_cast<uint64_t>(extent);
-  if (extent >= kShortestUsual && std::has_single_bit(bits)) return true;
+  if (extent == kCoordinates || (extent > 1 && std::has_single_bit(bits))) return true;
   return extent % kUsualUnit == 0 && (extent <= kLongRow || bits >> std::countr_zero(bits) < 8);
 }
 

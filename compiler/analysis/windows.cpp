@@ -1,6 +1,7 @@
 #include "compiler/analysis/windows.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <vector>
 
@@ -15,6 +16,9 @@ namespace {
 constexpr int64_t kFewestKept = 2 * kLanes;
 /// Of all the windows of a tile together.
 constexpr int64_t kMostElements = 64;
+constexpr int kLongestState = 32;
+/// The elements of all the long windows of one thread, counting those that they share for each.
+constexpr int kMostInThread = 256;
 
 /// Without padding, so that the answer is the same before and after `pad`.
 int64_t elements_of(const Kernel& kernel, DimSet dims) {
@@ -23,22 +27,44 @@ int64_t elements_of(const Kernel& kernel, DimSet dims) {
   return elements;
 }
 
-DimSet short_folded_dims(const Kernel& kernel, std::span<const OpId> ops) {
+/// Whether it only fetches elements, hands them on, or works on each alone.
+bool takes_any_layout(const Op& op) {
+  const bool fetches = op.code == Opcode::Load || op.code == Opcode::CopyIn || op.code == Opcode::Buffer ||
+                       (op.code == Opcode::SharedLoad && op.operands.size() == 1);
+  return fetches || op.code == Opcode::Yield || is_loop(op.code) || is_elementwise(op.code) || is_leaf(op.code);
+}
+
+/// Whether it reduces a tile that its loop carries, and never moves to or from memory.
+bool reduces_state(const Kernel& kernel, const Structure& structure, OpId reduce) {
+  const DimSet span = span_of(kernel, kernel[reduce]);
+  const OpId loop = structure.loop_of(reduce);
+  const auto is_state = [&](ValueId carried) { return kernel.type(carried).dims == span; };
+  const auto moves_it = [&](const Op& op) { return is_access(op.code) && span_of(kernel, op).contains(span); };
+  return loop && std::ranges::any_of(kernel[loop].results, is_state) && !holds_any(kernel, loop, moves_it);
+}
+
+/// Lanes along a dimension serve to move it in whole lines. A state does not move, and the windows of neighbouring
+/// lanes fill lines by `sliding`, so those two kinds may be longer.
+DimSet short_folded_dims(const Kernel& kernel, const Structure& structure, DimSet sliding) {
   DimSet dims;
   DimSet barred;
-  for (const OpId id : ops) {
+  for (const OpId id : structure.ops()) {
     const Op& op = kernel[id];
     if (op.code == Opcode::Reduce) {
-      for (const DimId dim : op.attributes.dims) dims |= kernel[dim].size <= kLongestWindow ? DimSet{dim} : DimSet();
-    } else if (op.code != Opcode::Load && !is_elementwise(op.code) && !is_leaf(op.code)) {
+      const int longest = reduces_state(kernel, structure, id) ? kLongestState : kLongestWindow;
+      for (const DimId dim : op.attributes.dims)
+        dims |= kernel[dim].size <= (sliding.contains(dim) ? kLongestFilter : longest) ? DimSet{dim} : DimSet();
+    } else if (!takes_any_layout(op)) {
       barred |= span_of(kernel, op);
     }
   }
   dims = dims - barred;
-  for (const OpId id : ops) {
-    const DimSet span = kernel[id].code == Opcode::Reduce ? span_of(kernel, kernel[id]) : DimSet();
-    if (elements_of(kernel, span - dims) < kFewestKept || elements_of(kernel, span & dims) > kMostElements)
-      barred |= span;
+  for (const OpId id : structure.ops()) {
+    if (kernel[id].code != Opcode::Reduce) continue;
+    const DimSet span = span_of(kernel, kernel[id]);
+    const int64_t held = elements_of(kernel, span & dims);
+    const int64_t fewest = held > kLongestWindow && reduces_state(kernel, structure, id) ? kLanes : kFewestKept;
+    if (elements_of(kernel, span - dims) < fewest || held > kMostElements) barred |= span;
   }
   return dims - barred;
 }
@@ -51,7 +77,14 @@ Windows windows_of(const Kernel& kernel, const LaunchFacts& known, Indexing& ind
       std::ranges::any_of(kernel.dims, [](const Dim& dim) { return dim.wave_by.has_value(); }))
     return {};
   const Structure structure(kernel);
-  Windows windows{short_folded_dims(kernel, structure.ops())};
+  DimSet sliding;
+  for (const OpId id : structure.ops()) {
+    if (kernel[id].code != Opcode::Load) continue;
+    for (const Slide& slide :
+         slides_of(kernel, indexing, kernel[id], memory_order(kernel, known, indexing, kernel[id])))
+      sliding |= DimSet{slide.from, slide.onto};
+  }
+  Windows windows{short_folded_dims(kernel, structure, sliding)};
   for (const OpId id : structure.ops()) {
     const Op& load = kernel[id];
     if (load.code != Opcode::Load || (span_of(kernel, load) & windows.dims).empty()) continue;
@@ -60,10 +93,17 @@ Windows windows_of(const Kernel& kernel, const LaunchFacts& known, Indexing& ind
       const auto [window, along] =
           windows.dims.contains(slide.from) ? std::pair(slide.from, slide.onto) : std::pair(slide.onto, slide.from);
       const int run = kernel[window].size > 4 ? 4 : 2;
+      if (!windows.dims.contains(window) || windows.dims.contains(along)) continue;
       // One run takes all the registers that there are to spare.
       if (windows.runs.empty() && slide.onto != order[0] && std::abs(slide.steps) == 1 &&
-          windows.dims.contains(window) && !windows.dims.contains(along) && kernel[along].size % run == 0)
+          kernel[along].size % run == 0) {
         windows.runs[along] = run;
+        windows.results *= run;
+      }
+      // Windows that lie further apart share less.
+      const int elements = std::abs(slide.steps) == 1 ? kMostInThread : kMostInThread / 2;
+      if (kernel[window].size > kLongestWindow)
+        windows.results = std::min<int>(windows.results, std::bit_floor<unsigned>(elements / kernel[window].size));
     }
   }
   return windows;

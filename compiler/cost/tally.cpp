@@ -20,6 +20,8 @@ constexpr int kSectorBits = 8 * 32;
 constexpr int kLineBits = 8 * 128;
 /// What each wave spends in a step on its counter, its addresses and its ring.
 constexpr double kStepInstructions = 40;
+/// And on each copy that threads make into a ring, beside moving its elements.
+constexpr double kCopyInstructions = 70;
 
 /// A rounded extent may lie outside what the kernel can be given.
 Shape within_bounds(Shape shape, const analysis::LaunchFacts& known) {
@@ -54,7 +56,8 @@ class Counter {
     is_inferred(kernel_) ? read_team() : guess_team();
     // Beside the tensor cores, the issue of these is hidden.
     if (tally_.looped[Count::GroupProductBits] + tally_.looped[Count::SyncProductBits] == 0)
-      tally_.looped[Count::Instructions] += kStepInstructions * steps_ * tally_.waves;
+      tally_.looped[Count::Instructions] +=
+          ((kStepInstructions * steps_) + (kCopyInstructions * copies_)) * tally_.waves;
     return std::move(tally_);
   }
 
@@ -77,6 +80,8 @@ class Counter {
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::CopyIn && op.attributes.transfer.method == Transfer::Method::Plain)
         loaded_registers += op.attributes.layout.size(Axis::Register);
+      if (op.code == Opcode::CopyIn && looped && op.attributes.transfer.method != Transfer::Method::Tma)
+        copies_ += times;
       if (op.code == Opcode::Wait) channels_.insert(op.attributes.channel);
       if (op.code == Opcode::CopyOut && !constant_of(kernel_, op.operands[kMaskOperand])) tally_.trails = true;
       if (op.code == Opcode::Warm) tally_.warmed += times * analysis::tile_bytes(kernel_[op.operands.back()]);
@@ -232,6 +237,7 @@ class Counter {
   std::set<ChannelId> channels_;  ///< Those in use.
   bool multiplies_ = false;
   double steps_ = 0;                       ///< Of all loops of the source.
+  double copies_ = 0;                      ///< That threads make in those steps.
   double loaded_registers_ = 0;            ///< The most that one block's loads fill.
   std::map<DimSet, double> accumulators_;  ///< The registers of products' results.
   double step_bytes_ = 0;                  ///< Before inference: what the loops will copy in at each step.

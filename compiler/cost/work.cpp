@@ -258,6 +258,12 @@ double bytes_spanned(const Kernel& kernel, const Op& access) {
   double elements = volume(kernel, dims) / blocks;
   for (const auto& [dim, run] : access.code == Opcode::Load ? access.attributes.transfer.box : PerDim())
     elements /= run;
+  // The L1 cache serves what the windows of a tile share.
+  for (const Slide& slide : access.attributes.transfer.slides) {
+    const double from = kernel[slide.from].padded;
+    const double onto = kernel[slide.onto].padded;
+    elements *= std::min(1.0, (onto + (std::abs(slide.steps) * (from - 1))) / (from * onto));
+  }
   return elements * bits_of(kernel[access.attributes.param].element) / 8;
 }
 

@@ -19,6 +19,7 @@ constexpr int64_t kRankedRow = 16384;
 constexpr int64_t kLongestColumn = 1024;
 /// A shorter extent would leave much of any tile empty.
 constexpr int64_t kShortExtent = 64;
+constexpr int64_t kFewChannels = 4;
 /// The widest accumulator of a matrix instruction.
 constexpr int64_t kWidestSide = 256;
 /// Fewer terms than this fill an instruction only together with those of other dimensions.
@@ -70,6 +71,8 @@ class WholeDims {
       const bool is_row = whole.contains(inner & neighbours) && !is_outer_product(freedom_, dim);
       if (freedom_.independent.contains(dim)) {
         if (is_row && !inner.contains(neighbours)) keep_within(dim, kShortExtent);
+        // The colours of a pixel, say, when the result has them elsewhere.
+        if (!is_row && freedom_.leading.contains(dim) && neighbours.size() > 1) keep_within(dim, kFewChannels);
       } else if (freedom_.ranked.contains(dim) && is_row) {
         keep_within(dim, kRankedRow);
       } else if (freedom_.revisited.contains(dim)) {

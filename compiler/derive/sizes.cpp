@@ -191,9 +191,7 @@ class Sizer {
     DimSet patch;
     for (const DimId dim : freedom_.overlapping)
       patch |= (neighbours_of(freedom_, dim) | DimSet{dim}) & freedom_.independent;
-    for (const DimId window : freedom_.sliding) {
-      if (extents_.likely[window.index] > analysis::kLongestWindow) return;
-    }
+    if (volume_of(freedom_.sliding, extents_.likely) > analysis::kLongestFilter) return;
     if (patch.size() < 2 || !freedom_.sliding.contains(cut_.stepped)) return;
     for (const DimId window : freedom_.sliding& open_) set(window, {1});
     const DimId row = innermost_of(freedom_, patch);
@@ -204,6 +202,11 @@ class Sizer {
       while (size > least && 8 * round_up(extent, size) > 9 * round_up(extent, least)) size /= 2;
       if (open_.contains(dim)) set(dim, {size});
     };
+    // Shifted reads share too little to pay for a deep patch, so the L2 cache serves their third side.
+    if (sides.size() > 1 && freedom_.sliding.empty()) {
+      set_snugly(row, 512, kShortestRow);
+      return size_side(patch, {kTile / 2}, kTile / 2);
+    }
     set_snugly(row, sides.size() > 1 ? 128 : 256, kShortestRow);
     if (sides.size() > 1) {
       const int64_t side = int64_t{1} << (std::countr_zero(static_cast<uint64_t>(room_in(patch, kTile))) + 1) / 2;
@@ -244,14 +247,20 @@ class Sizer {
     const int64_t elements = freedom_.written.contains(freedom_.crossed) ? kTile : 2 * kTile;
     int64_t room = kStep;
     for (const DimSet tile : freedom_.tiles) {
-      if (tile.contains(dim)) room = std::min(room, room_in(without_windows(tile), is_in_loop ? kStep : elements));
+      if (!tile.contains(dim)) continue;
+      // Neighbours share nearly all of a long window.
+      const double taps = volume_of((tile & freedom_.sliding) - cut_.stepped, extents_.likely);
+      const auto shared = static_cast<int64_t>(taps <= analysis::kLongestFilter ? taps / analysis::kLongestWindow : 1);
+      room = std::min(room, room_in(without_windows(tile), is_in_loop ? kStep : elements * padded(shared)));
     }
     const bool leads = freedom_.leading.contains(dim);
     Sizes sizes = divided({4 * room, 8 * room, 2 * room, room}, 4);
     if (is_outer_product(freedom_, dim) && !outer.empty() && room >= 32) {
       sizes = {32, 64, 16};
-    } else if (leads && !((neighbours_of(freedom_, dim) & freedom_.leading) - freedom_.sliding).empty()) {
+    } else if (leads && is_transposed(dim)) {
       sizes = {64, 128, 32};  // Both sides of a transposition run along memory.
+    } else if (leads && !is_in_loop && !outer.empty() && is_broadcast(dim)) {
+      sizes = {128, 256};  // A thread then uses what it loads for several rows.
     } else if (cut_.split.contains(dim) && !(outer & cut_.stepped).empty()) {
       sizes = leads ? Sizes{64, 128, 32, 16} : Sizes{1};  // Only these dimensions give the workgroups.
     } else if (room == 1) {
@@ -259,6 +268,20 @@ class Sizer {
     }
     const int64_t all = padded(extents_.likely[dim.index]);
     return (!outer.empty() || cut_.stepped.contains(dim)) && all <= sizes[0] ? Sizes{all} : sizes;
+  }
+
+  /// Whether another dimension of its tiles runs along memory too, and far enough for that to matter.
+  bool is_transposed(DimId dim) const {
+    constexpr double kFewElements = 4;
+    const DimSet others = (neighbours_of(freedom_, dim) & freedom_.leading) - freedom_.sliding;
+    return volume_of(others, extents_.most) > kFewElements;
+  }
+
+  /// Whether something is loaded along `dim`, but never with the other dimensions of its tiles.
+  bool is_broadcast(DimId dim) const {
+    DimSet beside;
+    for (const DimSet load : freedom_.loads) beside |= load.contains(dim) ? load : DimSet();
+    return (beside & freedom_.independent) == DimSet{dim};
   }
 
   void offer_small(DimSet tile) {

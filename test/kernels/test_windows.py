@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import tkwc
+from harness import EXAMPLES, tkwc
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_array_equal
 
@@ -29,6 +29,18 @@ PAIRS = """kernel k(points: f32[N, X], out y: f32[N]) {
   y = sum(@J != @N ? sum(apart * apart, X) + 1 : 0, J);
 }"""
 
+RECURRENCE = """kernel k(u: f32[L, D], b: f32[L, N], c: f32[L, N], out y: f32[L, D]) {
+  workgroup D by 32;
+  tile L;
+  var state: f32[D, N] = 0;
+  for L {
+    state = u * b - state;
+    y = sum(state * c, N);
+  }
+}"""
+
+PLANES = "kernel k(pixels: u8[H, W, C], means: f32[C], out y: bf16[C, H, W]) { y = pixels - means; }"
+
 
 def small(rng, *shape):
     return rng.integers(-3, 4, shape).astype(np.float32)
@@ -50,6 +62,8 @@ def explained(tmp_path, source, **sizes):
         ("bf16", 3, 2, 0, 2, 301),
         ("f32", 1, 1, -2, 7, 260),
         ("i8", 1, 1, 5, 3, 528),
+        ("bf16", 1, 1, -15, 31, 520),
+        ("f32", 4, 1, 0, 48, 1028),
     ],
 )
 @pytest.mark.parametrize("padding", [0, 3])
@@ -58,7 +72,7 @@ def test_a_filter_along_rows(compiled, rng, element, step, turn, first, taps, le
     x, w = small(rng, 9, length)[:, : length - padding], small(rng, 9, taps)
     y = compiled.run(FILTER, x=x, w=w, defines={"T": element, "STEP": step, "TURN": turn, "FIRST": first})
     places = step * np.arange(y.shape[1])[:, None] + turn * np.arange(taps) + first
-    assert_array_equal(y, (np.pad(x, [(0, 0), (16, 16)])[:, places + 16] * w[:, None]).sum(2))
+    assert_array_equal(y, (np.pad(x, [(0, 0), (64, 64)])[:, places + 64] * w[:, None]).sum(2))
 
 
 @pytest.mark.parametrize(("side", "channels"), [(3, 40), (5, 8), (7, 96), (7, 5)])
@@ -67,6 +81,19 @@ def test_a_depthwise_convolution(compiled, rng, side, channels):
     padded = np.pad(x, [(side // 2, side // 2)] * 2 + [(0, 0)])
     windows = sliding_window_view(padded, (side, side), (0, 1))
     assert_array_equal(compiled.run(DEPTHWISE, x=x, w=w), np.einsum("hwcrs,rsc->hwc", windows, w))
+
+
+def test_a_long_filter_along_columns(compiled, rng):
+    x, w = small(rng, 1, 45, 136), small(rng, 1, 31, 136)
+    windows = sliding_window_view(np.pad(x[0], [(15, 15), (0, 0)]), 31, 0)
+    assert_array_equal(compiled.run(DEPTHWISE, x=x, w=w)[0], np.einsum("wcs,sc->wc", windows, w[0]))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 19, 260), (7, 3, 33)], ids=str)
+def test_the_stencil_example(device, rng, shape):
+    u = small(rng, *shape)
+    curvature = sum(np.diff(u, 2, axis, prepend=0, append=0) for axis in range(3))
+    assert_array_equal(device.run(EXAMPLES / "convolution/stencil.tkw", u=u, rate=0.125), u + curvature / 8)
 
 
 def test_a_pool(compiled, rng):
@@ -114,3 +141,26 @@ def test_a_tile_takes_several_small_products(tmp_path):
     report = explained(tmp_path, BATCH, B=2**20, I=4, K=4, J=4)
     assert "bound by global memory" in report
     assert "padded" not in report
+
+
+@pytest.mark.parametrize("states", [1, 13, 16, 40])
+def test_the_states_of_a_recurrence(compiled, rng, states):
+    u, (b, c) = small(rng, 21, 70), small(rng, 2, 21, states)
+    signs = np.tri(21) * (-1.0) ** np.add.outer(range(21), range(21))
+    assert_array_equal(compiled.run(RECURRENCE, u=u, b=b, c=c), (signs * (c @ b.T)) @ u)
+
+
+def test_a_thread_holds_the_states_of_its_channel_and_loads_small_steps_itself(tmp_path):
+    report = explained(tmp_path, RECURRENCE, L=2048, D=32768, N=16)
+    assert re.search(r"state .* register\(N:16x1\) lane\(D:32x1\)", report)
+    assert "cp.async" not in report
+
+
+@pytest.mark.parametrize("colours", [1, 2, 3, 4, 5])
+def test_pixels_become_planes(compiled, rng, colours):
+    pixels, means = rng.integers(0, 200, (7, 264, colours), dtype=np.uint8), small(rng, colours)
+    assert_array_equal(compiled.run(PLANES, pixels=pixels, means=means), (pixels - means).transpose(2, 0, 1))
+
+
+def test_a_thread_loads_the_colours_of_its_own_pixels(tmp_path):
+    assert "st.shared" not in explained(tmp_path, PLANES, H=4096, W=4096, C=3)

@@ -93,11 +93,13 @@ class Chooser {
       }
       if (std::optional<Layout> square = as_outer_product(layout_class)) return *square;
     }
-    if (!layout_class.accesses.empty()) {
-      return coalesced_layout(kernel_, context_.known, indexing_, kernel_[most_frequent(layout_class.accesses)],
-                              layout_class.accesses, layout_class.name, windows_);
-    }
-    return layout_from_shared(layout_class);
+    if (layout_class.accesses.empty()) return layout_from_shared(layout_class);
+    // Any layout suits a load of short rows about as well as its own.
+    const OpId leader = std::ranges::max(layout_class.accesses, {}, [&](OpId id) {
+      return std::pair(structure_.loop_depth(id), !has_short_rows(kernel_, context_.known, indexing_, kernel_[id]));
+    });
+    return coalesced_layout(kernel_, context_.known, indexing_, kernel_[leader], layout_class.accesses,
+                            layout_class.name, windows_);
   }
 
   /// If it is made from two parts of shared tiles, each along a dimension of its own.

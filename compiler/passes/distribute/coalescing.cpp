@@ -67,8 +67,11 @@ std::optional<Layout> outer_product_layout(const Kernel& kernel, DimSet dims, Di
   constexpr int kRun = 4;
   constexpr int kAlongRow = 8;
   constexpr int kAlongColumn = kLanes / kAlongRow;
-  const int waves_along_column =
-      std::gcd(kernel.team.waves, std::max(kernel[column].padded / (kRun * kAlongColumn), 1));
+  int waves_along_column = std::gcd(kernel.team.waves, std::max(kernel[column].padded / (kRun * kAlongColumn), 1));
+  // A square block in each thread reads the least for its work.
+  while (waves_along_column % 2 == 0 && kernel[row].padded * waves_along_column / (kAlongRow * kernel.team.waves) >=
+                                            4 * kernel[column].padded / (kAlongColumn * waves_along_column))
+    waves_along_column /= 2;
   Layout layout;
   layout[Axis::Lane] = {{row, kAlongRow, kRun}, {column, kAlongColumn, kRun}};
   layout[Axis::Wave] = {{column, waves_along_column, kRun * kAlongColumn},
@@ -108,11 +111,20 @@ Layout coalesced_layout(const Kernel& kernel, const LaunchFacts& known, Indexing
   if (!find_directive(kernel, Directive::Kind::Vector, kernel[access.attributes.param].name)) {
     // No thread should idle for another's vector.
     const int64_t threads = int64_t{kLanes} * kernel.team.waves * kernel.team.blocks;
-    const int64_t volume = volume_of(kernel, span_of(kernel, access) - windows.dims);
+    const DimSet span = span_of(kernel, access);
+    int64_t volume = volume_of(kernel, span - windows.dims);
+    for (const auto& [dim, run] : windows.runs)
+      volume /= span.contains(dim) && !(span & windows.dims).empty() ? run : 1;
     const int64_t each = std::clamp<int64_t>(power_of_two_in(volume) / power_of_two_in(threads), 1, most);
     vector = std::min(vector, static_cast<int>(each));
   }
   return spread(kernel, order, vector, name, windows);
+}
+
+bool has_short_rows(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access) {
+  if (access.code != Opcode::Load || span_of(kernel, access).size() < 2) return false;
+  const Dim& row = kernel[memory_order(kernel, known, indexing, access)[0]];
+  return !row.split && !row.stepped && row.size * bits_of(kernel[access.attributes.param].element) < 8 * kVectorBytes;
 }
 
 int wave_run(const Layout& layout, DimId dim) {

@@ -26,6 +26,9 @@ int wanted_vector(const Kernel& kernel, const LaunchFacts& known, Indexing& inde
 Layout coalesced_layout(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access,
                         std::span<const OpId> partners = {}, std::string_view name = {}, const Windows& windows = {});
 
+/// Whether it loads whole rows that are shorter than a vector, such as the colours of pixels.
+bool has_short_rows(const Kernel& kernel, const LaunchFacts& known, Indexing& indexing, const Op& access);
+
 /// The consecutive elements along `dim` that one wave covers with one vector in each lane.
 int wave_run(const Layout& layout, DimId dim);
 

@@ -83,7 +83,7 @@ ValueId loop_of_outer_products(Builder& b, const Op& op, DimSet contracted, int6
 
 void expand_products(Kernel& kernel, Context& context) {
   constexpr int64_t kFewTerms = 4096;
-  constexpr int64_t kTermsInStep = 8;
+  constexpr int64_t kTermsInStep = 16;
   Rewriter rewriter(kernel);
   rewriter.run([&](OpId id) {
     const Op& op = kernel[id];

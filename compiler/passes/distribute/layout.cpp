@@ -96,6 +96,10 @@ class LayoutAssigner {
     const std::optional<int> axis = context_.known.fastest_axis(access.attributes.param);
     if (!axis || layout.replicated(Axis::Lane) || kernel_.team.blocks > 1) return false;
     if (indexing_.step_in_runs(indices_of(access)[*axis], row, kernel_[row].padded) != 1) return false;
+    // The L1 cache keeps a sector for the loads of the rest of its short rows.
+    if (has_short_rows(kernel_, context_.known, indexing_, access) &&
+        wave_run(layout, memory_order(kernel_, context_.known, indexing_, access)[1]) >= kLanes)
+      return false;
     // The fragments of a product fill half a sector at worst. That is worth staging only a last store for, in the
     // memory of rings that have drained, where rows are known to be contiguous and TMA will not do it.
     const bool ends_kernel = access.code == Opcode::Store && structure_.loop_depth(id) == 0;

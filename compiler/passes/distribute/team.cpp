@@ -51,12 +51,10 @@ int waves_from_shares(const Kernel& kernel, DimSet dims) {
   return waves <= kMaxWaves ? static_cast<int>(waves) : 0;
 }
 
-/// The elements by which to size the team. A thread's windows give it enough to do with one vector of the rest.
+/// The elements by which to size the team. A thread's windows give it enough to do with few results.
 int64_t work_of(const Kernel& kernel, DimSet largest, const Windows& windows) {
   if ((largest & windows.dims).empty()) return volume_of(kernel, largest);
-  int64_t each = kVector;
-  for (const auto& [dim, run] : windows.runs) each *= run;
-  return ceil_div(volume_of(kernel, largest - windows.dims) * kFewestPerThread, each);
+  return ceil_div(volume_of(kernel, largest - windows.dims) * kFewestPerThread, windows.results);
 }
 
 int choose_waves(const Kernel& kernel, Context& context, DimSet largest, int64_t work) {
@@ -78,7 +76,7 @@ int choose_waves(const Kernel& kernel, Context& context, DimSet largest, int64_t
 
   // One wave reduces a short row with no barrier, and can share its block with others.
   if (volume <= 2 * kFewestPerThread * kLanes && any_op(kernel, is(Opcode::Reduce)) &&
-      !any_op(kernel, is(Opcode::Loop)))
+      !any_op(kernel, is(Opcode::Loop)) && volume_of(kernel, largest) <= 2 * kMostPerThread * kLanes)
     first = 1;
 
   std::vector<int64_t> options;

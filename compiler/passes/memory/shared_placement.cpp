@@ -178,7 +178,9 @@ bool SharedPlacement::stalls_step(ValueId load, OpId loop) {
     const auto reduces = [](const Op& op) { return op.code == Opcode::Reduce; };
     // A copy would move each element once for every window that has it.
     const bool slides = !slides_of(kernel_, indexing, kernel_.def(load), arrival_order(load)).empty();
-    if (!by_threads || slides || kernel_.team.blocks > 1) return false;
+    // A slot's barriers cost more than it saves, unless a whole wave has a vector to copy.
+    const bool tiny = volume_of(kernel_, dims) * shared_bytes_of(kernel_.type(load).element) < kLanes * kVectorBytes;
+    if (!by_threads || slides || tiny || kernel_.team.blocks > 1) return false;
     return (large && holds_any(kernel_, loop, reduces)) ||
            context_.choices.pick("ring for every load", {0, 1}, {}) == 1;
   }

@@ -20,7 +20,7 @@ namespace tkw::passes {
 namespace {
 
 /// The elements of each thread that a loop may hold for its next step. Products leave few registers to spare.
-constexpr int kMostElements = 16;
+constexpr int kMostRegisters = 20;
 constexpr int kMostBesideProducts = 4;
 
 /// A schedule, or why there is none.
@@ -88,7 +88,7 @@ class StepScheduler {
 
     Precomputable precomputable(kernel_, structure_);
     Indexing indexing(kernel_, context_.known);
-    int room = holds_any(kernel_, loop_, is(Opcode::Mma)) ? kMostBesideProducts : kMostElements;
+    int room = holds_any(kernel_, loop_, is(Opcode::Mma)) ? kMostBesideProducts : kMostRegisters;
     for (const OpId id : all(is(Opcode::Load))) {
       Op& load = kernel_[id];
       const Value& value = kernel_[load.result()];
@@ -98,9 +98,10 @@ class StepScheduler {
         continue;
       Transfer& transfer = load.attributes.transfer;
       transfer.box = repeats_of(kernel_, indexing, load);
-      const int elements = value.layout.size(Axis::Register) / copies_per_element(load);
-      if (elements > room || !context_.choices.allow("load a step ahead", {Diag::RegistersExceeded})) continue;
-      room -= elements;
+      const int together = std::clamp(32 / bits_of(value.type.element), 1, transfer.vector);
+      const int registers = value.layout.size(Axis::Register) / copies_per_element(load) / together;
+      if (registers > room || !context_.choices.allow("load a step ahead", {Diag::RegistersExceeded})) continue;
+      room -= registers;
       schedule.stages[id] = -1;
       // One step's lead does not hide a miss in the L2 cache, so the load fetches the rest of its line for later steps.
       const std::optional<int> axis = context_.known.tensor(load.attributes.param).contiguous;
