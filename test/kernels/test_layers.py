@@ -38,6 +38,15 @@ def test_rotary(device, rng, shape):
     assert_close(y, np.concatenate([turned.real, turned.imag], axis=3), BF16_ROUNDING)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 2), (5, 33, 26), (3, 40, 128)], ids=str)
+def test_norm_rotary(device, rng, shape):
+    x, w, angle = normal(rng, *shape), normal(rng, shape[2]), rng.uniform(0, 7, (shape[0], shape[2] // 2))
+    first, second = np.split(x / np.sqrt((x * x).mean(2, keepdims=True) + 1e-6) * w, 2, axis=2)
+    turned = (first + 1j * second) * np.exp(1j * angle)[:, None]
+    y = run(device, "norm_rotary", x=x, w=w, cos=np.tile(np.cos(angle), 2), sin=np.tile(np.sin(angle), 2))
+    assert_close(y, np.concatenate([turned.real, turned.imag], axis=2), BF16_ROUNDING)
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (127, 129, 63), (129, 67, 133), (136, 264, 328)], ids=str)
 def test_linear_gate_residual(device, rng, shape):
     m, n, k = shape

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from harness import EXAMPLES, assert_rows_close, round_to_bf16
-from test_examples import normal, softmax
+from test_examples import BF16_ROUNDING, assert_close, normal, softmax
 
 # Length, key size, value size. The second takes the general variant, and the third the fast one.
 each_shape = pytest.mark.parametrize(
@@ -75,3 +75,11 @@ def test_mamba2(device, rng, shape):
         state = np.exp(a * dt[0, t])[:, None, None] * state + fed
         expected[0, t] = np.einsum("hn,hnp->hp", c[0, t].repeat(2, 0), state)
     assert_rows_close(y, expected, roundings=3)
+
+
+@pytest.mark.parametrize(("length", "taps"), [(1, 4), (520, 4), (131, 3), (264, 31)])
+def test_causal_conv1d(device, rng, length, taps):
+    x, w, bias = normal(rng, 2, 5, length), normal(rng, 5, taps), normal(rng, 5)
+    filtered = [[np.convolve(row, own[::-1])[:length] for row, own in zip(rows, w, strict=True)] for rows in x]
+    z = np.array(filtered, np.float64) + bias[:, None]
+    assert_close(run(device, "causal_conv1d", x=x, w=w, bias=bias), z / (1 + np.exp(-z)), BF16_ROUNDING)

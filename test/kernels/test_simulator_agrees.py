@@ -175,6 +175,12 @@ INPUTS = {
         "dt": rng.integers(0, 3, (1, 200, 2)),
         "a": np.zeros(2),
     },
+    "causal_conv1d": lambda rng: {**drawn(rng, w=(9, 4)), "x": 256 * integers(rng, 2, 9, 520), "bias": np.zeros(9)},
+    "stencil": lambda rng: drawn(rng, u=(5, 19, 260)),
+    "norm_rotary": lambda rng: {
+        **drawn(rng, w=(128,), cos=(3, 128), sin=(3, 128)),
+        "x": 512 * balanced(rng, 120, 128).reshape(3, 40, 128),
+    },
     "conv2d_nhwc": lambda rng: drawn(rng, x=(2, 9, 17, 72), w=(40, 3, 3, 72)),
     "conv2d_nchw": lambda rng: drawn(rng, x=(2, 72, 9, 16), w=(40, 3, 3, 72)),
     "fft_conv": fft_inputs,

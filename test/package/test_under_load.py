@@ -47,12 +47,14 @@ FAMILY_EXTENTS = {
 OWN_EXTENTS = {
     "add": "N=1000000",
     "based": "D=16 E=64",
+    "causal_conv1d": "C=512 R=4",
     "evoformer": "B=1 D=32 E=32",
     "fft_conv": "B=4 H=200 I=64 J=64 U=64 V=64",
     "gemm_i4": "M=16 N=8192 K=4096 G=32",
     "latent_decode": "B=32 H=64 E=512",
     "paged_combine": "B=64",
     "paged_decode": "B=32",
+    "stencil": "D=64 H=128 W=256",
 }
 SCALARS = {"scale": 0.125, "cap": 4.0, "window": 200, "longest": 600, "rate": 0.1, "seed": 1, "eps": 1e-5, "v_scale": 1}
 TYPES = {

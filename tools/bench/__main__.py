@@ -31,6 +31,7 @@ FAMILIES = {
     "shapes": "shapes",
     "fused": "fused",
     "everyday": "everyday",
+    "threads": "threads",
     "gradients": "gradients",
     "attention": "attention",
     "variants": "attention_variants",
