@@ -3,17 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <set>
 #include <system_error>
 
 #include "compiler/sema/standard_library.h"
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/limits.h"
+#include "compiler/support/source_files.h"
 #include "compiler/support/spelling.h"
 #include "compiler/syntax/parser.h"
 
@@ -21,22 +18,6 @@ namespace tkw::sema {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct FileCloser {
-  void operator()(std::FILE* file) const { std::fclose(file); }
-};
-
-/// Stops soon after the limit on a program's size, so that an endless file is refused too.
-std::error_code read_text(const fs::path& path, std::string& text) {
-  const std::unique_ptr<std::FILE, FileCloser> file(std::fopen(path.c_str(), "rb"));
-  if (!file) return {errno, std::generic_category()};
-  std::array<char, 16384> chunk{};
-  while (text.size() <= limits::kSourceBytes && std::feof(file.get()) == 0) {
-    text.append(chunk.data(), std::fread(chunk.data(), 1, chunk.size(), file.get()));
-    if (std::ferror(file.get()) != 0) return {errno, std::generic_category()};
-  }
-  return {};
-}
 
 void add_constants(const syntax::Block& block, std::vector<std::string_view>& names) {
   walk(block, [&](const syntax::Statement& statement) {
@@ -73,8 +54,10 @@ class Loader {
   void load_file(const fs::path& path, std::optional<std::string> text, SourceLoc import) {
     std::error_code error;
     if (refused_ || !seen_.insert(fs::weakly_canonical(path, error)).second) return;
-    if (!text && input_.files.contains(path)) text = input_.files.at(path);
-    if (error = text ? std::error_code() : read_text(path, text.emplace()); error) {
+    for (const fs::path& name : {path, fs::weakly_canonical(path, error)}) {
+      if (!text && input_.files.contains(name)) text = input_.files.at(name);
+    }
+    if (error = text ? std::error_code() : read_source(path, text.emplace()); error) {
       diagnostics_.error(Diag::UnreadableFile, import,
                          fmt::format("cannot read `{}`: {}", path.string(), error.message()));
       return;

@@ -38,8 +38,8 @@ bool is_space(char32_t code) {
 
 class Lexer {
  public:
-  Lexer(FileId file, Diagnostics& diagnostics)
-      : rest_(diagnostics.sources.text(file)), loc_{file, 1, 1}, diagnostics_(diagnostics) {}
+  Lexer(FileId file, Diagnostics& diagnostics, std::vector<Token>* comments)
+      : rest_(diagnostics.sources.text(file)), loc_{file, 1, 1}, diagnostics_(diagnostics), comments_(comments) {}
 
   std::vector<Token> run() {
     std::vector<Token> tokens;
@@ -47,8 +47,10 @@ class Lexer {
     const bool readable = check_encoding();
     while (readable && skip_blanks() && diagnostics_.error_count() < limits::kErrors) {
       Token& token = tokens.emplace_back(Token{.loc = loc_});
+      const char* const first = rest_.data();
       scan(token);
       token.end = loc_;
+      token.spelling = {first, rest_.data()};
     }
     const SourceLoc end = tokens.empty() ? loc_ : tokens.back().end;
     tokens.push_back({.loc = end, .end = end});
@@ -69,6 +71,12 @@ class Lexer {
     }
     rest_.remove_prefix(taken.size());
     return taken;
+  }
+
+  void take_comment(size_t count) {
+    const SourceLoc loc = loc_;
+    const std::string_view spelling = take(count);
+    if (comments_ != nullptr) comments_->push_back({.loc = loc, .end = loc_, .spelling = spelling});
   }
 
   void reject(Token& token, Diag kind, std::string message, std::string remedy = {}) {
@@ -93,13 +101,13 @@ class Lexer {
       if (const auto character = decode_utf8(rest_); character && is_space(character->code)) {
         take(character->bytes);
       } else if (rest_.starts_with("//")) {
-        take(rest_.find_first_of("\r\n"));
+        take_comment(rest_.find_first_of("\r\n"));
       } else if (rest_.starts_with("/*")) {
         const size_t close = rest_.find("*/", 2);
         if (close == std::string_view::npos) {
           diagnostics_.error(Diag::Unterminated, loc_, "this comment never ends", "close it with `*/`");
         }
-        take(close == std::string_view::npos ? close : close + 2);
+        take_comment(close == std::string_view::npos ? close : close + 2);
       } else {
         return true;
       }
@@ -211,10 +219,13 @@ class Lexer {
   std::string_view rest_;
   SourceLoc loc_;
   Diagnostics& diagnostics_;
+  std::vector<Token>* comments_;
 };
 
 }  // namespace
 
-std::vector<Token> lex(FileId file, Diagnostics& diagnostics) { return Lexer(file, diagnostics).run(); }
+std::vector<Token> lex(FileId file, Diagnostics& diagnostics, std::vector<Token>* comments) {
+  return Lexer(file, diagnostics, comments).run();
+}
 
 }  // namespace tkw::syntax
