@@ -48,12 +48,12 @@ void check_selection(const Input& input, const Parsed& program, FileId main, Dia
 
 }  // namespace
 
-Checked check(const Input& input, Diagnostics& diagnostics) {
+Checked check(const Input& input, Diagnostics& diagnostics, DeclaredTypes* types) {
   Checked checked;
   const std::optional<Parsed> program = load(input, checked.files, diagnostics);
   if (!program) return checked;
   const int earlier_errors = diagnostics.error_count();
-  Session session{*program, diagnostics, input.keeps_derivatives};
+  Session session{*program, diagnostics, input.keeps_derivatives, types};
   check_selection(input, *program, checked.files.front(), diagnostics);
   if (diagnostics.error_count() > earlier_errors) return checked;
   try {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,7 +37,12 @@ struct Checked {
   std::vector<FileId> files;  ///< The main file, then its imports. `Diagnostics::sources` has paths and texts.
 };
 
-/// Parses and checks a file, and builds its symbolic IR. Every fault of the input goes to `diagnostics`.
-Checked check(const Input& input, Diagnostics& diagnostics);
+/// By the place where a name is declared, the types that it was given: several, in a `fn` that is called in several
+/// ways.
+using DeclaredTypes = std::map<SourceLoc, std::set<std::string>>;
+
+/// Parses and checks a file, and builds its symbolic IR. Every fault of the input goes to `diagnostics`. `types` gets
+/// what is found, even if there are errors elsewhere.
+Checked check(const Input& input, Diagnostics& diagnostics, DeclaredTypes* types = nullptr);
 
 }  // namespace tkw::sema

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/ir/printer.h"
+#include "compiler/sema/declared_types.h"
 #include "compiler/support/limits.h"
 
 namespace tkw::sema {
@@ -95,6 +96,7 @@ Scoped<int> Context::descend(SourceLoc loc) {
 
 void Context::declare(const syntax::Name& name, Entity entity) {
   entity.loc = name.loc;
+  if (session.types != nullptr) note_declared_type(*this, entity);
   const auto [slot, is_new] = scope->names.try_emplace(name.text, entity);
   if (is_new || name.text == "_") return;
   const SourceLoc first = std::exchange(slot->second, Entity{Poison{}, slot->second.loc}).loc;

@@ -30,6 +30,7 @@ struct Session {
   const Parsed& parsed;
   Diagnostics& diagnostics;
   bool keeps_derivatives = false;
+  DeclaredTypes* types = nullptr;
   Scope globals;
   size_t steps = 0;
   int repeats = 0;  ///< Of errors that were reported already.
