@@ -53,6 +53,8 @@ class Counter {
     return std::move(tally_);
   }
 
+  std::map<OpId, Work>* by_operation = nullptr;
+
  private:
   void count(BlockId block, bool looped, bool producer) {
     const double times = visits_.counts[block.index];
@@ -65,8 +67,13 @@ class Counter {
         count(region, looped || is_source_loop(kernel_, op),
               producer || (op.code == Opcode::Roles && region != op.regions.back()));
       }
+      if (by_operation != nullptr) (*by_operation)[id].add(work, -times);
       work.add(work_of(kernel_, target_, op), 1);
       if (is_access(op.code)) count_access(op, looped, times, work);
+      if (by_operation != nullptr) {
+        (*by_operation)[id].add(work, times);
+        (*by_operation)[id][Count::LoadWaits] = producer ? 0 : times * exposed_latency(op, block);
+      }
       waits = std::max(waits, exposed_latency(op, block));
       if (op.code == Opcode::Load) loaded_registers += registers_of(op.result());
       if (op.code == Opcode::CopyIn && op.attributes.transfer.method == Transfer::Method::Plain)
@@ -234,6 +241,16 @@ class Counter {
 
 Tally tally(const Kernel& kernel, const analysis::LaunchFacts& known, const Target& target, const Shape& shape) {
   return Counter(kernel, known, target, within_bounds(shape, known)).run();
+}
+
+std::map<OpId, Work> work_by_operation(const Kernel& kernel, const analysis::LaunchFacts& known, const Target& target,
+                                       const Shape& shape) {
+  std::map<OpId, Work> all;
+  const Shape bounded = within_bounds(shape, known);
+  Counter counter(kernel, known, target, bounded);
+  counter.by_operation = &all;
+  counter.run();
+  return all;
 }
 
 bool overflows(const Tally& rough, const Target& target) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "compiler/cost/shape.h"
@@ -47,6 +48,11 @@ struct Tally {
 /// The kernel has been through `bind`, and perhaps through the rest of inference. If not, the tally is rough: it
 /// assumes the usual outcome, and ignores `where`.
 Tally tally(const ir::Kernel& kernel, const analysis::LaunchFacts& known, const Target& target, const Shape& shape);
+
+/// What the average block does at each operation. An access has its bytes, and a load that is waited for its wait,
+/// though it may share that with others.
+std::map<ir::OpId, Work> work_by_operation(const ir::Kernel& kernel, const analysis::LaunchFacts& known,
+                                           const Target& target, const Shape& shape);
 
 /// Whether a rough tally already shows more in registers or in shared memory than `target` has.
 bool overflows(const Tally& rough, const Target& target);

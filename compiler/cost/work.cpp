@@ -237,6 +237,20 @@ Work work_of(const Kernel& kernel, const Target& target, const Op& op) {
   }
 }
 
+const Op& cause_of_work(const Kernel& kernel, const Op& op) {
+  const Op* cause = &op;
+  for (int depth = 4; depth >= 0 && is_elementwise(cause->code); --depth) {
+    const auto is_costly = [&](ValueId operand) {
+      return kernel[operand].home == Home::None && !kernel.type(operand).is_scalar() &&
+             homeless_instructions(kernel, operand, depth) > 1;
+    };
+    const auto costly = std::ranges::find_if(cause->operands, is_costly);
+    if (costly == cause->operands.end()) break;
+    cause = &kernel.def(*costly);
+  }
+  return *cause;
+}
+
 double bytes_spanned(const Kernel& kernel, const Op& access) {
   // The last operand of a copy is its shared tile, which for a copy out is a piece with dimensions of its own.
   DimSet dims = span_of(kernel, access);

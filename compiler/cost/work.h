@@ -56,6 +56,9 @@ struct Busy {
 /// inference has sized the team, this assumes that it will find the usual instructions.
 Work work_of(const ir::Kernel& kernel, const Target& target, const ir::Op& op);
 
+/// The operation that `op`'s work is mostly owed to: itself, or a costly one without a home that it computes again.
+const ir::Op& cause_of_work(const ir::Kernel& kernel, const ir::Op& op);
+
 /// The bytes of global memory that a block's run of an access spans.
 double bytes_spanned(const ir::Kernel& kernel, const ir::Op& access);
 

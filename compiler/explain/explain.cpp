@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compiler/driver/compilation.h"
+#include "compiler/explain/bottleneck.h"
 #include "compiler/explain/figures.h"
 #include "compiler/explain/listing.h"
 #include "compiler/explain/names.h"
@@ -38,7 +39,7 @@ Section cut_of(const KernelJob& job) {
 /// A schedule would keep the source of a derived cut from being cut at all.
 constexpr const char* kNoSchedule = "// The cut is derived. To give a schedule, write the constraints and loops.\n";
 
-KernelReport report_on_plan(const KernelJob& job, const Request& request) {
+KernelReport report_on_plan(const KernelJob& job, const Sources& sources, const Request& request) {
   const Target& target = *find_target(request.code.target);
   const Kernel& source = *job.kernel;
   const std::vector<solve::Plan> plans = plans_of(job, target, request.code);
@@ -56,18 +57,27 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .candidates = candidates_of(source, plan),
                       .choices = choices_of(plan),
                       .dimensions = dimensions_of(kernel),
-                      .values = values_of(kernel),
+                      .values = values_of(kernel, source),
                       .products = products_of(kernel),
                       .transfers = transfers_of(kernel),
                       .roles = roles_of(kernel, target),
                       .barriers = barriers_of(kernel),
                       .allocations = allocations_of(kernel),
                       .shared_capacity = target.shared_bytes,
-                      .bounds = bounds_of(plan.estimate),
-                      .schedule = job.derived != nullptr && job.derived->is_cut
-                                      ? kNoSchedule
-                                      : schedule_of(job, plans, target, request.code)};
+                      .bounds = bounds_of(plan.estimate)};
+  if (request.with_schedule) {
+    const bool is_derived = job.derived != nullptr && job.derived->is_cut;
+    report.schedule = is_derived ? kNoSchedule : schedule_of(job, plans, target, request.code);
+  }
+  // Sizes are chosen for the fastest variant, and the others follow it.
+  const Resizer of_fastest(job, plan, request.code);
+  const Resizer* resizer = request.variant == 0 ? &of_fastest : nullptr;
+  if (request.assembler) add_spills(plan, target, job.stage.has_value(), request.assembler, resizer, report);
   report.summary.rows.push_back({.cells = {"estimate", estimate_of(source, plan)}});
+  Bottleneck bottleneck = bottleneck_of(plan, target, sources, resizer);
+  std::ranges::move(bottleneck.summary, std::back_inserter(report.summary.rows));
+  report.lines = std::move(bottleneck.lines);
+  if (bottleneck.remark) report.remarks.push_back(*bottleneck.remark);
   for (int i = 0; i < std::ssize(plans); ++i) {
     if (i != request.variant)
       report.summary.rows.push_back({.cells = {fmt::format("--variant {}", i), "for " + arguments_of(plans[i])}});
@@ -97,7 +107,7 @@ KernelReport report_on(const KernelJob& job, const Sources& sources, const Reque
   check_target(request.code.target);
   Diagnostics diagnostics;
   KernelReport report;
-  run_inference({job.kernel, 1}, diagnostics, [&] { report = report_on_plan(job, request); });
+  run_inference({job.kernel, 1}, diagnostics, [&] { report = report_on_plan(job, sources, request); });
   if (diagnostics.has_errors()) {
     diagnostics.sources = sources;
     throw CompileError(diagnostics);

@@ -2,13 +2,16 @@
 
 #include "compiler/driver/variants.h"
 #include "compiler/explain/report.h"
+#include "compiler/explain/spills.h"
 
 namespace tkw::explain {
 
 struct Request {
   CodeOptions code;
   int variant = 0;
-  bool for_page = false;  ///< Also the pictures and the PTX.
+  bool for_page = false;      ///< Also the pictures and the PTX.
+  bool with_schedule = true;  ///< Finding it takes several more compilations.
+  Assembler assembler;        ///< Without one, the report says nothing of spills.
 };
 
 /// Solves a kernel as compiling would, and reports on one of its variants. Throws `CompileError` or `Error`.

@@ -51,6 +51,7 @@ class ArticleWriter {
 
   Markup write() {
     add("Missed fast paths", remarks());
+    if (!kernel_.lines.rows.empty()) add(kernel_.lines.title, table(sources_, kernel_.lines));
     Markup roles;
     for (const Step& role : kernel_.roles) roles += tag("div", {{"class", "outline"}}, outline(role));
     add("Pipeline",

@@ -24,4 +24,16 @@ Kernel with_source_names(Kernel finished, const Kernel& source) {
   return finished;
 }
 
+std::map<std::string, std::string> carried_names(const Kernel& source) {
+  std::map<std::string, std::string> names;
+  walk(source, source.body, [&](OpId id) {
+    const Op& loop = source[id];
+    if (loop.code != Opcode::For) return;
+    const Op& yield = source[source[loop.regions.back()].ops.back()];
+    for (size_t i = 0; i < loop.results.size(); ++i)
+      names[source[loop.results[i]].name] = source[yield.operands[i]].name;
+  });
+  return names;
+}
+
 }  // namespace tkw::explain

@@ -128,8 +128,7 @@ std::string estimate_of(const Kernel& source, const solve::Plan& plan) {
   std::vector<std::string> extents;
   for (int i = 0; i < std::ssize(plan.extents); ++i)
     extents.push_back(fmt::format("{}={}", source[DimId(i)].name, plan.extents[i]));
-  return fmt::format("{}, bound by {}{}{}", time_text(plan.estimate.seconds), name_of(plan.estimate.bound()),
-                     extents.empty() ? "" : ", for ", joined(extents, " "));
+  return fmt::format("{}{}{}", time_text(plan.estimate.seconds), extents.empty() ? "" : ", for ", joined(extents, " "));
 }
 
 }  // namespace tkw::explain

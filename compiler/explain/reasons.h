@@ -12,7 +12,7 @@ Section choices_of(const solve::Plan& plan);
 
 /// The largest first.
 std::vector<Bound> bounds_of(const cost::Estimate& estimate);
-/// The estimate, what bounds it, and the extents that it is for.
+/// The estimate, and the extents that it is for.
 std::string estimate_of(const ir::Kernel& source, const solve::Plan& plan);
 
 }  // namespace tkw::explain

@@ -113,6 +113,7 @@ struct KernelReport {
   std::string headline;
   Section summary;
   std::vector<passes::Remark> remarks;
+  Section lines;
   Section cut;
   Section symbols;
   Section candidates;

@@ -8,6 +8,7 @@
 #include "compiler/analysis/effects.h"
 #include "compiler/analysis/products.h"
 #include "compiler/analysis/shared_tiles.h"
+#include "compiler/explain/names.h"
 #include "compiler/explain/words.h"
 #include "compiler/ir/printer.h"
 #include "compiler/support/arithmetic.h"
@@ -110,7 +111,7 @@ Section dimensions_of(const Kernel& kernel) {
   return section;
 }
 
-Section values_of(const Kernel& kernel) {
+Section values_of(const Kernel& kernel, const Kernel& source) {
   Section section{"Values", {"value", "type", "home", "layout"}};
   section.note = "Registers are for each thread. `N:4x2` is a digit of 4 values that steps 2 along N, and `*` repeats.";
   std::set<Cells> seen;
@@ -126,6 +127,15 @@ Section values_of(const Kernel& kernel) {
   std::set<std::string> stored;
   for (const Section::Row& row : section.rows) {
     if (!row.cells[3].empty()) stored.insert(row.cells[0]);
+  }
+  const std::map<std::string, std::string> carried = carried_names(source);
+  for (Section::Row& row : section.rows) {
+    if (stored.contains(row.cells[0]) || !carried.contains(row.cells[0])) continue;
+    const auto is_its_value = [&](const Section::Row& other) {
+      return other.cells[0] == carried.at(row.cells[0]) && !other.cells[3].empty();
+    };
+    if (const auto value = std::ranges::find_if(section.rows, is_its_value); value != section.rows.end())
+      std::ranges::copy(value->cells.begin() + 1, value->cells.end(), row.cells.begin() + 1);
   }
   std::erase_if(section.rows,
                 [&](const Section::Row& row) { return row.cells[3].empty() && stored.contains(row.cells[0]); });

@@ -8,7 +8,7 @@
 namespace tkw::explain {
 
 Section dimensions_of(const ir::Kernel& kernel);
-Section values_of(const ir::Kernel& kernel);
+Section values_of(const ir::Kernel& kernel, const ir::Kernel& source);
 Section products_of(const ir::Kernel& kernel);
 Section transfers_of(const ir::Kernel& kernel);
 /// Everything that waits or orders, with the hazard that it guards.

@@ -25,8 +25,8 @@ class TextWriter {
     out_ = fmt::format("{} {}\n", kernel.name, kernel.headline);
     section(kernel.summary);
     remarks(kernel);
-    for (const Section* each : {&kernel.cut, &kernel.symbols, &kernel.candidates, &kernel.choices, &kernel.dimensions,
-                                &kernel.values, &kernel.products, &kernel.transfers}) {
+    for (const Section* each : {&kernel.lines, &kernel.cut, &kernel.symbols, &kernel.candidates, &kernel.choices,
+                                &kernel.dimensions, &kernel.values, &kernel.products, &kernel.transfers}) {
       section(*each);
     }
     Section pipeline{"Pipeline", {"step"}};

@@ -16,6 +16,10 @@ namespace {
 /// Below this many elements a tile costs little however it moves.
 constexpr int64_t kSmallTile = 512;
 
+constexpr Obstacle kShifted = {
+    "the subscript is not known to start each row on a multiple of 16 bytes",
+    "if it does, write a scalar offset as a product such as `8 * n`, or `assume` that an extent is such a multiple"};
+
 const std::string& tensor_of(const Kernel& kernel, const Op& access) { return kernel[access.attributes.param].name; }
 
 const char* verb_for(const Op& access) { return writes_global(access.code) ? "stored" : "loaded"; }
@@ -27,14 +31,13 @@ Obstacle obstacle_to_vectors(const Kernel& kernel, const Context& context, Index
   if (!facts.contiguous) return kNotContiguous;
   if (indexing.step_in_runs(indices_of(access)[*facts.contiguous], dim, 2) != 1) {
     return {"neighbours in the tile are not neighbours in memory",
-            "leave the contiguous dimension unsubscripted, or subscript it by a position plus a scalar"};
+            "store the tensor with another contiguous dimension, one that is not gathered or scattered along"};
   }
   if (!is_vector_aligned(kernel[access.attributes.param], facts)) return kMisaligned;
   if (kernel[dim].padded % widest != 0) {
     return {"a row of the tile is no multiple of 16 bytes", "choose a tile size that is"};
   }
-  return {"the subscript is not known to start each row on a multiple of 16 bytes",
-          "write its offset as a multiple of a constant, or promise that with `assume`"};
+  return kShifted;
 }
 
 Obstacle obstacle_to_loading_ahead(const Kernel& kernel, const PlainLoad& plain) {
@@ -64,7 +67,12 @@ void remark_no_tma(const Kernel& kernel, Context& context, const Op& access, Obs
 }
 
 void remark_no_cp_async(const Kernel& kernel, Context& context, const Op& copy) {
-  const Obstacle too_narrow = {"`cp.async` moves at least 4 contiguous, aligned bytes", kMisaligned.remedy};
+  const TensorFacts& facts = context.known.tensor(copy.attributes.param);
+  const bool is_aligned = facts.contiguous && is_vector_aligned(kernel[copy.attributes.param], facts);
+  const Obstacle too_narrow = {"`cp.async` moves at least 4 contiguous, aligned bytes",
+                               !facts.contiguous ? kNotContiguous.remedy
+                               : is_aligned      ? "see the remark on how many elements it loads at a time"
+                                                 : kMisaligned.remedy};
   context.remark(copy.loc,
                  fmt::format("`{}` passes through registers on its way to shared memory", tensor_of(kernel, copy)),
                  is_zero(kernel, copy.operands[kDataOperand]) ? too_narrow : kFillsWithZero);
@@ -90,9 +98,13 @@ void remark_staged(const Kernel& kernel, Context& context, ValueId value) {
 void remark_exchange(const Kernel& kernel, Context& context, ValueId value) {
   // The partial results of waves have to meet somewhere.
   if (volume_of(kernel, kernel.type(value).dims) < kSmallTile || kernel.def(value).code == Opcode::Partial) return;
-  context.remark(kernel.def(value).loc, fmt::format("{} changes layout through shared memory", describe(kernel, value)),
-                 {"the threads that hold it are not those that need it",
-                  "give the tensors that meet here one contiguous dimension, unless a transpose is the point"});
+  const Op& source = kernel.def(value);
+  const bool is_filled = source.code == Opcode::Load && !is_zero(kernel, source.operands[kDataOperand]);
+  const Obstacle transposed = {
+      "the threads that hold it are not those that need it",
+      "give the tensors that meet here one contiguous dimension, unless a transpose is the point"};
+  context.remark(source.loc, fmt::format("{} changes layout through shared memory", describe(kernel, value)),
+                 is_filled ? kFillsWithZero : transposed);
 }
 
 void remark_if_narrow(const Kernel& kernel, Context& context, Indexing& indexing, const Op& access) {
@@ -172,7 +184,7 @@ void remark_repeated(const Kernel& kernel, Context& context, const Op& store, Di
 void remark_untrimmed(Context& context, SourceLoc loc) {
   context.remark(loc, "a condition of `where` masks steps but skips none",
                  {"it reads floats, a large tile or one that the kernel computes, or is no simple arithmetic",
-                  "add a conjunct on positions, on small tensors of integers, or on a table of blocks"});
+                  "in its place test positions, a small tensor of integers, or a table of blocks made beforehand"});
 }
 
 void remark_if_wide_division(const Kernel& kernel, Context& context, const Op& op) {

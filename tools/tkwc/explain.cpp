@@ -1,6 +1,7 @@
 #include "compiler/explain/explain.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <set>
 
 #include "compiler/driver/derivation.h"
@@ -10,6 +11,7 @@
 #include "compiler/jit/steps.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/sim/simulator.h"
+#include "tools/tkwc/assemble.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/loaded_kernel.h"
 #include "tools/tkwc/output.h"
@@ -82,7 +84,10 @@ std::vector<KernelJob> explain_kernel(const std::shared_ptr<Jit>& jit, size_t ke
 
 void explain(const Options& options) {
   explain::Request request{options.code, options.variant, options.html.has_value()};
+  // The driver has no log of code that it finds in its cache.
+  setenv("CUDA_CACHE_DISABLE", "1", 1);
   choose_target(request.code, options.target, cuda::present_capability);
+  if (!options.schedule_only) request.assembler = std::bind_front(assembler_log, request.code.target);
   const auto jit = std::make_shared<Jit>(Compilation(options.input),
                                          JitOptions{.target = request.code.target, .code = options.code});
   const Compilation& compilation = jit->compilation();

@@ -14,8 +14,9 @@ inline constexpr Obstacle kMisaligned = {"its address and strides are not multip
                                          "pad its rows to a multiple of 16 bytes"};
 inline constexpr Obstacle kFillsWithZero = {"it reads a value other than 0 outside",
                                             "drop the `else`, and select that value afterwards"};
-inline constexpr Obstacle kMasked = {"it needs a mask besides the tensor's bounds",
-                                     "let tiles end where the tensor does: no `if`, ragged end or padded size"};
+inline constexpr Obstacle kMasked = {
+    "it needs a mask besides the tensor's bounds",
+    "use no `if`, ragged end or padded size, and offsets that are `i32` multiples of 16 bytes"};
 
 /// The TMA transfer between an access and a shared tile, or why there is none.
 struct TmaFit {
