@@ -53,6 +53,10 @@ if(TARGET tkwc)
                      --basetemp ${CMAKE_CURRENT_BINARY_DIR}/kernels.${shard})
     set_tests_properties(kernels.${shard} PROPERTIES ENVIRONMENT "${environment}" COST 100)
   endforeach()
+  # `lint` runs before there is a compiler, so the layout of .tkw files is checked here.
+  add_test(NAME fmt COMMAND tkwc fmt --check docs dsl-examples test tools WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_test(NAME editor COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/editor)
+  set_tests_properties(editor PROPERTIES ENVIRONMENT "${environment}")
   add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --count 1400
            --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz)
   add_test(NAME fuzz.programs COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_programs --count 40)

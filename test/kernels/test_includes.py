@@ -6,9 +6,9 @@ import pytest
 from harness import ROOT
 
 RUNTIME = ["include", "module", "launch", "program", "sim", "cuda", "api", "c"]
-COMPILER = ["include", "support", "symbolic", "layout", "target", "ir", "syntax", "sema", "reference", "analysis"]
-COMPILER += ["cost", "passes", "derive", "source", "gradient", "solve", "lower"]
-COMPILER += ["driver", "explain", "jit", "tune", "c"]
+COMPILER = ["include", "support", "symbolic", "layout", "target", "ir", "syntax", "format", "sema", "reference"]
+COMPILER += ["analysis", "cost", "passes", "derive", "source", "gradient", "solve", "lower"]
+COMPILER += ["driver", "explain", "editor", "jit", "tune", "c"]
 ORDER = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]
 # The reference shares no code with what it checks.
 APART = dict.fromkeys(["compiler/analysis", "compiler/passes", "compiler/lower"], "compiler/reference")

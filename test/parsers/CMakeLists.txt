@@ -13,7 +13,7 @@ function(tkw_fuzz_target name)
   set_tests_properties(parsers.${name} PROPERTIES TIMEOUT 30)
 endfunction()
 
-tkw_fuzz_target(source tkw_sema)
+tkw_fuzz_target(source tkw_sema tkw_format)
 tkw_fuzz_target(ir tkw_ir)
 tkw_fuzz_target(manifest tkw_launch)
 tkw_fuzz_target(ptx tkw_sim)

@@ -13,6 +13,7 @@ void check(const Options& options);
 void check_gradients(const Options& options);
 void bench(const Options& options);
 void explain(const Options& options);
+void format_files(const Options& options);
 /// This one keeps in its record what it had found by then.
 void tune_kernel(const Options& options);
 

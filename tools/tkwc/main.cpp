@@ -5,6 +5,7 @@
 #include "compiler/driver/compilation.h"
 #include "runtime/module/error.h"
 #include "tools/tkwc/commands.h"
+#include "tools/tkwc/lsp/server.h"
 #include "tools/tkwc/options.h"
 
 namespace tkw::tool {
@@ -22,6 +23,11 @@ void dispatch(Options options) {
     case Command::Explain: explain(options); break;
     case Command::Bench: bench(options); break;
     case Command::Tune: tune_kernel(options); break;
+    case Command::Format: format_files(options); break;
+    case Command::Serve:
+      options.target = options.target.value_or(options.code.target);
+      check_target(*options.target);
+      lsp::serve(options.input.import_dirs, *options.target);
   }
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) throw Error("cannot write to standard output");
 }

@@ -67,13 +67,21 @@ CLI::Option* add_optional(CLI::App& app, const std::string& option, const std::s
   return app.add_option_function<Value>(option, set, help)->type_name(form);
 }
 
+void add_import_option(CLI::App& app, Options& options) {
+  app.add_option("-I", options.input.import_dirs, "Look here for imports")->type_name("DIR")->allow_extra_args(false);
+}
+
+void add_diagnostics_option(CLI::App& app, Options& options) {
+  app.add_option("--diagnostics", options.diagnostics, "Default: auto, colour on a terminal")
+      ->check(CLI::IsMember({"auto", "plain", "colour", "json"}));
+}
+
 void add_source_options(CLI::App& app, Options& options, const std::string& file_help) {
   app.add_option("FILE", options.input.path, file_help)->type_name("");
   add_bindings(app, "-D", "NAME=VALUE", "Bind a type, constant, tune symbol or dimension", options.input.defines);
-  app.add_option("-I", options.input.import_dirs, "Look here for imports")->type_name("DIR")->allow_extra_args(false);
+  add_import_option(app, options);
   add_optional(app, "--kernel", "NAME", "One kernel of several", options.input.kernel);
-  app.add_option("--diagnostics", options.diagnostics, "Default: auto, colour on a terminal")
-      ->check(CLI::IsMember({"auto", "plain", "colour", "json"}));
+  add_diagnostics_option(app, options);
 }
 
 void add_program_options(CLI::App& app, Options& options, const std::string& file_help) {
@@ -137,6 +145,21 @@ void add_explain_command(CLI::App& parent, Options& options) {
       ->check(CLI::NonNegativeNumber);
 }
 
+void add_editor_commands(CLI::App& parent, Options& options) {
+  CLI::App& format = *parent.add_subcommand("fmt", "Lay source out in the usual way");
+  format.callback([&options] { options.command = Command::Format; });
+  format.add_option("PATH", options.paths, "Files to rewrite, or folders of them; default: '-', standard input")
+      ->type_name("");
+  format.add_flag("--check", options.only_checks, "Change nothing, and fail if a file is not formatted");
+  add_diagnostics_option(format, options);
+
+  CLI::App& server = *parent.add_subcommand("lsp", "Serve an editor on standard input and output");
+  server.callback([&options] { options.command = Command::Serve; });
+  add_import_option(server, options);
+  add_optional(server, "--target", "NAME", "Of homes and hints; default: " + options.code.target, options.target);
+  server.add_flag("--stdio")->description("Changes nothing; some editors pass it");
+}
+
 CLI::App& add_launch_command(CLI::App& parent, Options& options, Command command, const std::string& name,
                              const std::string& help) {
   CLI::App& app = *parent.add_subcommand(name, help);
@@ -167,7 +190,8 @@ void add_data_option(CLI::App& app, Options& options) {
 }
 
 void settle(const CLI::App& app, Options& options) {
-  if (options.input.path.empty()) throw CLI::RequiredError("FILE");
+  const bool takes_file = options.command != Command::Format && options.command != Command::Serve;
+  if (takes_file && options.input.path.empty()) throw CLI::RequiredError("FILE");
   if (options.command != Command::Compile && !app.parse_order().empty()) {
     throw CLI::ValidationError("options go after the command");
   }
@@ -209,6 +233,7 @@ std::variant<Options, int> parse_command_line(int argc, const char* const* argv)
   tune.add_option("--candidates", options.candidates, "Sets of tune symbols to start from; default: 16")
       ->type_name("N")
       ->check(CLI::Range(1, 256));
+  add_editor_commands(app, options);
   try {
     app.parse(argc, argv);
     settle(app, options);

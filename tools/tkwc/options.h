@@ -15,7 +15,7 @@
 
 namespace tkw::tool {
 
-enum class Command : uint8_t { Compile, Grad, Explain, Run, Check, Bench, Tune };
+enum class Command : uint8_t { Compile, Grad, Explain, Run, Check, Bench, Tune, Format, Serve };
 
 inline constexpr int kUserErrorStatus = 1;
 inline constexpr int kUsageStatus = 2;
@@ -40,6 +40,9 @@ struct Options {
   std::optional<std::string> html;
   bool schedule_only = false;
   int variant = 0;
+
+  std::vector<std::string> paths;  ///< To format.
+  bool only_checks = false;
 
   std::string device = "auto";
   std::map<std::string, std::string> inputs;
