@@ -20,12 +20,17 @@ std::set<std::string> programs_with(const Workspace& workspace, const Analysis& 
   std::set<std::string> paths = {analysis.input().path};
   if (!is_exported(symbol)) return paths;
   for (const auto& [path, text] : workspace.buffers) paths.insert(path);
-  for (const std::string& root : workspace.roots) {
-    for (const std::string& path : source_files_in(root)) {
+  const auto add_importers = [&](const std::vector<std::string>& files) {
+    for (const std::string& path : files) {
       std::string text;
       if (!read_source(path, text) && text.find("import") != std::string::npos) paths.insert(identity_of(path));
     }
-  }
+  };
+  for (const std::string& root : workspace.roots) add_importers(source_files_in(root));
+  // The file may be in no workspace.
+  const std::filesystem::path folder = std::filesystem::path(analysis.path(symbol.spot.file)).parent_path();
+  if (std::error_code ignored; std::filesystem::is_directory(folder, ignored))
+    add_importers(source_files_in(folder, /*with_subfolders=*/false));
   return paths;
 }
 

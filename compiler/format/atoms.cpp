@@ -30,7 +30,9 @@ std::vector<Atom> merged(const Lexed& lexed) {
   for (const Lexeme& lexeme : lexed.code) {
     for (; comment != lexed.comments.end() && (lexeme.role == Role::End || comment->loc < lexeme.loc); ++comment)
       add(*comment, Role::Comment, without_trailing_spaces(comment->spelling));
-    add(lexeme, lexeme.role, std::string(lexeme.spelling));
+    // The parser leaves it to sema to refuse `x < y = z;`, whose `<` looks like that of a call.
+    const bool is_unclosed = lexeme.role == Role::Open && lexed[lexeme.partner].role != Role::Close;
+    add(lexeme, is_unclosed ? Role::Infix : lexeme.role, std::string(lexeme.spelling));
   }
   return atoms;
 }

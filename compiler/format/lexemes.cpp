@@ -57,8 +57,8 @@ class Reader {
   /// Ends the brackets, the statement and the blocks that cannot reach past this token.
   void recover() {
     const bool is_named = peek(1).kind == Kind::Identifier;
-    const bool declares = peek().kind == Kind::End || at({"import"}) || (at({"kernel", "fn"}) && is_named) ||
-                          (at({"program"}) && is_named && at({"(", "<"}, 2) && !at({"by", "into", "in", "where"}, 1));
+    const bool names_declaration = is_named && (at({"kernel", "fn"}) || (at({"program"}) && at_ == statement_));
+    const bool declares = peek().kind == Kind::End || at({"import"}) || names_declaration;
     const bool starts = declares || at({"let", "var", "const", "for", "while", "return"});
     const bool ends = at({";"}) || (at({"{"}) && !is_at_set()) || (at({"}"}) && !is_in("{"));
     while (innermost() >= 0 && (declares || ((starts || ends) && lexed_[innermost()].role == Role::Open))) close();
@@ -100,7 +100,7 @@ class Reader {
     if (at({";"})) return Role::Semicolon;
     if (at({".", ".."})) return Role::Joiner;
     int& questions = open_.back().questions;
-    if (at({"?"}) ? at({",", ")", ":", "=", "["}, 1) : at({":"}) && questions == 0) return Role::Suffix;
+    if (at({":"}) && questions == 0) return Role::Suffix;
     questions += at({"?"}) ? 1 : at({":"}) ? -1 : 0;
     return at({"@", "!", "~"}) || (at({"-"}) && !follows_operand()) ? Role::Prefix : Role::Infix;
   }

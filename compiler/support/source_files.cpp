@@ -36,7 +36,7 @@ std::error_code read_source(std::FILE* file, std::string& text) {
   return {};
 }
 
-std::vector<std::string> source_files_in(const std::string& folder) {
+std::vector<std::string> source_files_in(const std::string& folder, bool with_subfolders) {
   constexpr int kMostEntries = 1'000'000;
   std::vector<std::string> paths;
   std::error_code error;
@@ -45,6 +45,7 @@ std::vector<std::string> source_files_in(const std::string& folder) {
   for (; !error && entry != fs::end(entry); entry.increment(error)) {
     if (++entries > kMostEntries)
       throw Error(fmt::format("'{}' has more than {} files to look through", folder, kMostEntries));
+    if (!with_subfolders) entry.disable_recursion_pending();
     std::error_code ignored;
     if (entry->path().filename().string().starts_with('.')) {
       entry.disable_recursion_pending();

@@ -13,6 +13,6 @@ std::error_code read_source(std::FILE* file, std::string& text);
 
 /// The .tkw files in and under a folder, in order. It leaves out what is hidden, and follows no link to a folder.
 /// Throws an `Error` if it cannot list them.
-std::vector<std::string> source_files_in(const std::string& folder);
+std::vector<std::string> source_files_in(const std::string& folder, bool with_subfolders = true);
 
 }  // namespace tkw

@@ -106,6 +106,11 @@ def test_layout(before, after):
     assert formatted(after) == after
 
 
+def test_formats_what_only_parses():
+    wide = " + ".join(WORDS)
+    assert pieces(formatted(text := f"fn f() {{ x < {wide} = 1; x < y > z = 2; }}")) == pieces(text)
+
+
 def test_keeps_the_mark_and_the_line_ends():
     windows = "\N{BYTE ORDER MARK}/* a \r\n b */\r\n" + UNTIDY
     assert formatted(windows) == "\N{BYTE ORDER MARK}/* a\r\n b */\r\n" + TIDY.replace("\n", "\r\n")
@@ -118,9 +123,9 @@ def checked_ir(path):
     return result.stdout
 
 
-def test_meaning_and_comments_are_kept_and_one_run_settles(tmp_path):
-    rng = random.Random(0)
-    kernels = [random_kernel(seed) for seed in range(60)]
+def test_meaning_and_comments_are_kept_and_one_run_settles(tmp_path, request):
+    rng = random.Random(request.config.getoption("--seed"))
+    kernels = [random_kernel(rng.randrange(10**6)) for _ in range(60)]
     originals = [*kernels, *LAYOUTS, *(path.read_text() for path in EXAMPLE_FILES)]
     # Long names make lines that must break everywhere.
     lengthened = [re.sub(r"\b([a-z]\d|[A-Z]\d*)\b", r"\1_of_a_considerable_length", text) for text in originals]
