@@ -31,8 +31,10 @@ std::string_view class_of(Term term) {
   }
 }
 
-/// The terms leave out some waits, such as those between the starts of blocks.
-Term bound_of(const cost::Estimate& estimate) {
+Term bound_of(cost::Estimate estimate) {
+  // Global memory runs beside all else, so a launch that it bounds takes little longer than it does.
+  if (estimate[Term::Memory] < 0.7 * estimate.seconds) estimate[Term::Memory] = 0;
+  // The terms leave out some waits, such as those between the starts of blocks.
   const Term largest = estimate.bound();
   return largest != Term::Launch && 3 * estimate[largest] < estimate.seconds ? Term::Latency : largest;
 }
