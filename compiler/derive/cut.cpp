@@ -21,6 +21,8 @@ constexpr int64_t kLongestColumn = 1024;
 constexpr int64_t kShortExtent = 64;
 /// The widest accumulator of a matrix instruction.
 constexpr int64_t kWidestSide = 256;
+/// The elements of a matrix that shared memory has room for, beside a few of its kind.
+constexpr int64_t kLargestBlock = 16384;
 /// Fewer terms than this fill an instruction only together with those of other dimensions.
 constexpr int64_t kFewTerms = 16;
 /// How many workgroups may share a fold.
@@ -36,15 +38,17 @@ class WholeDims {
   void choose_beside_products() {
     DimSet sides;
     DimSet terms;
+    DimSet batches;
     DimSet gain = freedom_.revisited & freedom_.written;  // Or else the products would run twice.
     for (const MatrixProduct& product : freedom_.products) {
       sides |= product.rows | product.columns;
       terms |= product.terms;
+      batches |= product.batch - freedom_.leading;
     }
     for (const MatrixProduct& product : freedom_.products) {
       const DimSet own = product.rows | product.columns;
-      // An operand then stays on chip through the loop around the product.
-      if (!(own & freedom_.crossed).empty()) gain |= product.terms - sides;
+      // An operand then stays on chip through the loop around the product, or that loop has none within it.
+      if (!((own | (product.batch & batches)) & freedom_.crossed).empty()) gain |= product.terms - sides;
       // Each tile along these would compute the earlier product again.
       if (!product.fed.empty()) gain |= own - product.fed;
       // A tile then takes several of a batch of small products.
@@ -57,10 +61,11 @@ class WholeDims {
       const DimId innermost = innermost_of(freedom_, product.terms);
       if (freedom_.leading.contains(innermost) && extents_[innermost.index] < kFewTerms) gain |= product.terms;
     }
-    gain |= freedom_.crossed - sides - terms;
+    gain |= freedom_.crossed - sides - terms - batches;
     for (const DimId dim : freedom_.order) {
       if (gain.contains(dim)) keep_within(dim, kWidestSide);
     }
+    keep_blocks();
   }
 
   void choose_without_products(const Target& target) {
@@ -88,6 +93,25 @@ class WholeDims {
   DimSet whole;
 
  private:
+  /// Where an inner product has short, fixed sides, as in a chunk of a sequence, the kernel works on many small
+  /// matrices. A loop within one of those would take a step or two, and part the products that use the same tiles.
+  void keep_blocks() {
+    const auto is_short = [&](DimSet side) {
+      return side.size() == 1 && freedom_.fixed.contains(side) && volume_of(side, extents_) <= kShortExtent;
+    };
+    DimSet block;
+    DimSet used;
+    for (const MatrixProduct& product : freedom_.products) {
+      if (is_short(product.rows) && is_short(product.columns)) block |= product.rows | product.columns;
+      used |= product.rows | product.columns | product.terms;
+    }
+    if (block.empty() || freedom_.products.size() < 2) return;
+    whole |= block;
+    for (const DimId dim : used& freedom_.leading) {
+      if (extents_[dim.index] <= kWidestSide) keep_within(dim, kLargestBlock);
+    }
+  }
+
   /// Keeps `dim` whole if the whole dimensions of each of its tiles, but for those `aside`, then have at most so many
   /// elements.
   void keep_within(DimId dim, int64_t most, DimSet aside = {}) {
@@ -144,7 +168,7 @@ Cut choose_cut(const Freedom& freedom, Extents extents, DimSet held, Wholes whol
     if (wholes != Wholes::All && !dims.whole.contains(dim))
       (freedom.independent.contains(dim) ? cut.split : cut.stepped).insert(dim);
   }
-  choose_sizes(cut, freedom, {most, likely});
+  choose_sizes(cut, freedom, {most, likely, extents.are_exact});
   cut.stepped |= steps;
   for (const DimId dim : steps) cut.sizes[dim] = {freedom.given.at(dim)};
   for (const DimId dim : freedom.order) {
@@ -191,6 +215,11 @@ void declare_cut(Kernel& kernel, const Freedom& freedom, const Cut& cut) {
     dim.split = true;
     dim.split_into = add_symbol(kernel, {"S" + dim.name, dim.loc, {kParts.begin(), kParts.end()}});
     kernel.grid.push_back(cut.parted);
+  }
+  for (const DimId dim : cut.exact) {
+    const Formula rest =
+        Formula::apply(Formula::Kind::Mod, {Formula::leaf(Formula::Kind::Extent, dim.index), size_of(kernel[dim])});
+    kernel.assumptions.push_back({Formula::apply(Formula::Kind::Eq, {rest, Formula::integer(0)}), kernel[dim].loc});
   }
   for (const auto& [dims, limit] : cut.limits) {
     Formula volume = Formula::integer(1);

@@ -20,6 +20,7 @@ struct Cut {
   DimSet by_waves;  ///< Each position along these has a wave of its own.
   /// For some sets of tiled dimensions, the most that the product of their sizes may be.
   std::map<DimSet, int64_t> limits;
+  DimSet exact;  ///< Their one size divides their extent, which the kernel assumes.
 
   DimSet units() const;
   auto operator<=>(const Cut&) const = default;
@@ -29,6 +30,7 @@ struct Cut {
 struct Extents {
   std::span<const int64_t> most;
   std::span<const int64_t> likely;  ///< These only guide the sizes of tiles.
+  bool are_exact = false;           ///< They are those of the one launch that asks.
 };
 
 /// Which free dimensions stay whole, in the order in which to try.

@@ -90,7 +90,7 @@ const Derived& Deriver::cut_for(Extents extents, Wholes wholes, const Target& ta
       most[dim.index] = std::min(analysis::class_of_extent(source, dim, most[dim.index]).most, bounds_[dim.index]);
   }
   const std::vector<int64_t> likely = analysis::without_batch(source, extents.likely);
-  extents = {most, likely};
+  extents = {most, likely, extents.are_exact && analysis::batch_dims(source).empty()};
   const std::scoped_lock lock(mutex_);
   std::map<DimId, Note> held = freedom_.held;
   DimSet tangled;

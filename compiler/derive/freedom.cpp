@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "compiler/analysis/batch.h"
+#include "compiler/derive/blocked.h"
 #include "compiler/derive/folds.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/builder.h"
@@ -25,30 +26,40 @@ struct Usage {
   int accesses = 0;
   SourceLoc loc;
   DimSet spanned;
-  DimSet moved;  ///< Axes that some access takes at other positions than its own.
+  std::vector<ValueId> indices;  ///< For each axis, the subscript that they all have, if they do.
 };
 
-/// Two accesses keep their order when a dimension is cut only if both take each of its positions at that position.
+/// The dimensions of a subscript that is an axis's own position, or `@C * n + @I` where `I` has the extent `n`.
+DimSet one_to_one(const Kernel& graph, ValueId index, DimId axis) {
+  const Op& op = graph.def(index);
+  if (op.code == Opcode::Position) return op.attributes.dims[0] == axis ? DimSet{axis} : DimSet{};
+  const std::optional<Blocked> blocked = as_blocked(graph, index);
+  return blocked ? DimSet{blocked->outer, blocked->inner} : DimSet{};
+}
+
+/// Two accesses keep their order when a dimension is cut only if both take each of its positions at the same place, and
+/// no other position there.
 void hold_for_order(const Kernel& graph, Freedom& freedom) {
   std::map<ir::ParamId, Usage> usages;
   for (const OpId id : graph[graph.body].ops) {
     const Op& op = graph[id];
     if (!ir::is_access(op.code) || graph[op.attributes.param].access == Access::In) continue;
     Usage& usage = usages[op.attributes.param];
-    ++usage.accesses;
+    const std::span<const ValueId> indices = ir::indices_of(op);
+    if (++usage.accesses == 1) usage.indices.assign(indices.begin(), indices.end());
     usage.loc = op.loc;
     usage.spanned |= ir::span_of(graph, op);
-    for (size_t axis = 0; axis < ir::indices_of(op).size(); ++axis) {
-      const DimId dim(graph[op.attributes.param].dims[axis]);
-      const Op& index = graph.def(ir::indices_of(op)[axis]);
-      if (index.code != Opcode::Position || index.attributes.dims[0] != dim) usage.moved.insert(dim);
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      if (usage.indices[axis] != indices[axis]) usage.indices[axis] = {};
     }
   }
   for (const auto& [param, usage] : usages) {
-    DimSet axes;
-    for (const int dim : graph[param].dims) axes.insert(DimId(dim));
     if (usage.accesses == 1) continue;
-    hold(freedom, usage.spanned - (axes - usage.moved), usage.loc,
+    DimSet apart;
+    for (size_t axis = 0; axis < usage.indices.size(); ++axis) {
+      if (usage.indices[axis]) apart |= one_to_one(graph, usage.indices[axis], DimId(graph[param].dims[axis]));
+    }
+    hold(freedom, usage.spanned - apart, usage.loc,
          fmt::format("the accesses to `{}` must stay in order", graph[param].name));
   }
 }
@@ -129,7 +140,11 @@ void find_products(const Kernel& graph, const std::map<DimId, int>& depths, Free
     if (op.code == Opcode::Mma) {
       const ir::Type a = graph.type(op.operands[0]);
       const ir::Type b = graph.type(op.operands[1]);
-      MatrixProduct product{a.dims - b.dims, b.dims - a.dims, folded_dims(graph, op), a.element,
+      MatrixProduct product{a.dims - b.dims,
+                            b.dims - a.dims,
+                            folded_dims(graph, op),
+                            a.element,
+                            (a.dims & b.dims) - folded_dims(graph, op),
                             fed[op.operands[0].index] | fed[op.operands[1].index]};
       if (nearness(product.rows) < nearness(product.columns)) std::swap(product.rows, product.columns);
       if (!product.rows.empty() && !product.columns.empty()) {
@@ -179,7 +194,12 @@ void find_uses(const Kernel& graph, Freedom& freedom) {
     }
     if (op.code != Opcode::Reduce && !crossed_dims(graph, op).empty())
       freedom.needs_tile.insert(crossed_dims(graph, op));
-    if (op.code == Opcode::Load) freedom.loads.push_back(span);
+    if (op.code == Opcode::Load) {
+      freedom.loads.push_back(span);
+      for (const ValueId index : ir::indices_of(op)) {
+        if (graph.def(index).code != Opcode::Position) freedom.windowed |= graph.type(index).dims;
+      }
+    }
     if (ir::is_access(op.code)) freedom.accesses.push_back(span);
     if (!ir::has_effect(op)) continue;
     tiles.insert(span);
@@ -195,7 +215,26 @@ void find_uses(const Kernel& graph, Freedom& freedom) {
   }
 }
 
-/// The dimensions of the fold that an `atomic` goes on with, if it may as well take that fold in parts.
+/// Finds the dimensions that only `atomic`s lack, and that only their folds cross.
+void find_merged(const Kernel& graph, Freedom& freedom) {
+  const ir::Structure structure(graph);
+  DimSet merged = ir::tile_dims(graph);
+  std::map<OpId, DimSet> last_folds;
+  for (const OpId id : structure.ops()) {
+    if (!ir::has_effect(graph[id])) continue;
+    const DimSet span = ir::span_of(graph, graph[id]);
+    const DimSet parts = merged_by(graph, structure, graph[id]) - span;
+    merged = merged & (parts | span);
+    if (!parts.empty()) last_folds[graph[graph[id].operands[ir::kDataOperand]].def] = parts;
+  }
+  for (const OpId id : structure.ops()) merged = merged - (crossed_dims(graph, graph[id]) - last_folds[id]);
+  freedom.merged = merged - freedom.written;
+  freedom.independent |= merged & freedom.written;
+  freedom.crossed = freedom.crossed - freedom.independent;
+}
+
+}  // namespace
+
 DimSet merged_by(const Kernel& graph, const ir::Structure& structure, const Op& effect) {
   if (effect.code != Opcode::Atomic) return {};
   const ValueId data = effect.operands[ir::kDataOperand];
@@ -214,23 +253,6 @@ DimSet merged_by(const Kernel& graph, const ir::Structure& structure, const Op& 
   return merges ? folded_dims(graph, fold) : DimSet{};
 }
 
-DimSet merged_dims(const Kernel& graph) {
-  const ir::Structure structure(graph);
-  DimSet merged = ir::tile_dims(graph);
-  std::set<OpId> last_folds;
-  for (const OpId id : structure.ops()) {
-    if (!ir::has_effect(graph[id]) || merged.empty()) continue;
-    merged = merged & (merged_by(graph, structure, graph[id]) - ir::span_of(graph, graph[id]));
-    last_folds.insert(graph[graph[id].operands[ir::kDataOperand]].def);
-  }
-  for (const OpId id : structure.ops()) {
-    if (!last_folds.contains(id)) merged = merged - crossed_dims(graph, graph[id]);
-  }
-  return merged;
-}
-
-}  // namespace
-
 Freedom freedom_of(const Kernel& graph) {
   Freedom freedom;
   follow_constraints(graph, freedom);
@@ -239,7 +261,11 @@ Freedom freedom_of(const Kernel& graph) {
   find_uses(graph, freedom);
   find_overlaps(graph, freedom);
   // The parts would be added in any order.
-  if (analysis::invariant_dims(graph).empty()) freedom.merged = merged_dims(graph);
+  if (analysis::invariant_dims(graph).empty()) find_merged(graph, freedom);
+  for (const DimId dim : ir::tile_dims(graph)) {
+    if (const std::optional<Formula>& extent = graph[dim].extent; extent && extent->as_integer())
+      freedom.fixed.insert(dim);
+  }
   const std::map<DimId, int> depths = depths_of(graph);
   std::multimap<int, DimId> by_depth;
   for (const auto& [dim, depth] : depths) by_depth.emplace(depth, dim);

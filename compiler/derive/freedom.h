@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/derive/graph.h"
+#include "compiler/ir/structure.h"
 
 namespace tkw::derive {
 
@@ -14,7 +15,8 @@ struct MatrixProduct {
   DimSet columns;  ///< The side that is folded later, or else the one that runs along memory.
   DimSet terms;    ///< Summed over.
   Element operand = Element::F16;
-  DimSet fed;  ///< The sides of the earlier products that its operands are made from.
+  DimSet batch;  ///< Both operands have them, and so does the result.
+  DimSet fed;    ///< The sides of the earlier products that its operands are made from.
 };
 
 /// What a graph lets each dimension do, and what bears on the sizes of tiles. None of it depends on an extent.
@@ -31,10 +33,14 @@ struct Freedom {
   DimSet crossed;              ///< By a fold or a scan.
   DimSet ranked;               ///< By `topk`.
   DimSet written;              ///< By some effect.
-  DimSet independent;          ///< Every effect has them and nothing crosses them, so workgroups may share them.
   DimSet sliding;              ///< Folds cross them, and they share a subscript with a dimension that none does.
   DimSet overlapping;          ///< Neighbours along them read some of the same elements.
   DimSet revisited;            ///< Something along them needs the result of a fold over them.
+  DimSet fixed;                ///< Their extents are constants.
+  DimSet windowed;             ///< A load's subscript computes with their positions.
+  /// Workgroups may share them: every effect has them and nothing crosses them, but for an `atomic` that goes on with a
+  /// fold over them.
+  DimSet independent;
   /// Every effect is an `atomic` that goes on with a fold over them, so workgroups may each fold a part.
   DimSet merged;
   /// For each operation that needs a tile along what it crosses, those dimensions. They cannot all be unit.
@@ -47,6 +53,9 @@ struct Freedom {
 };
 
 Freedom freedom_of(const Kernel& graph);
+
+/// The dimensions of the fold that an `atomic` goes on with, if it may as well take that fold in parts.
+DimSet merged_by(const Kernel& graph, const ir::Structure& structure, const Op& effect);
 
 /// The first of `dims` in `Freedom::order`. It must have one.
 DimId innermost_of(const Freedom& freedom, DimSet dims);

@@ -69,12 +69,41 @@ class LoopWriter {
     }
     if (overwrites) write_ready_folds();
     const size_t first = done_;
-    Nest nest(kernel_, body_, levels_of(dims, operands), graph_[effects[done_]].loc);
+    const std::vector<std::vector<DimId>> levels = levels_of(dims, operands);
+    if (levels.size() == 1 && !overwrites && write_sums(levels[0], dims, end)) return;
+    Nest nest(kernel_, body_, levels, graph_[effects[done_]].loc);
     for (; done_ < end; ++done_) {
       for (const OpId load : ordering_.loads_before(done_)) value(graph_[load].result(), nest.inner());
       copy(effects[done_], nest.inner());
     }
     write_folds(nest, body_, nest.depth() == 1 ? folds_beside(dims, first) : std::vector<OpId>());
+  }
+
+  /// If the effects up to `end` only add sums to memory, their loop is shaped as that of a pass. Gives whether it
+  /// did.
+  bool write_sums(const std::vector<DimId>& loop, DimSet dims, size_t end) {
+    const ir::Structure structure(graph_);
+    const auto effects = std::span(ordering_.effects()).subspan(done_, end - done_);
+    std::vector<OpId> folds = folds_beside(dims, done_);
+    for (const OpId id : effects) {
+      const DimSet summed = merged_by(graph_, structure, graph_[id]);
+      if (summed.empty() || !(summed & stepped_).empty() || graph_[id].attributes.combiner != Opcode::Add) return false;
+      const ValueId sum = graph_[id].operands[ir::kDataOperand];
+      if (stepped_in(sum) != dims) return false;
+      folds.push_back(graph_[sum].def);
+    }
+    const std::vector<Absence> absences = absences_in(graph_, folds, dims, ranks_);
+    const auto hides_from = [&](OpId id) {
+      const std::vector<OpId> slice =
+          slice_along(graph_, {graph_[id].operands.begin() + ir::kMaskOperand, graph_[id].operands.end()}, dims);
+      return std::ranges::any_of(
+          absences, [&](Absence each) { return std::ranges::count(slice, graph_[each.condition].def) > 0; });
+    };
+    if ((absences.empty() && !chains_products(folds, dims)) || std::ranges::any_of(effects, hides_from)) return false;
+    Nest nest(kernel_, body_, levels_to_skip(loop, absences), graph_[effects[0]].loc);
+    write_folds(nest, body_, folds, absences, effects);
+    done_ = end;
+    return true;
   }
 
   /// The earliest folds over `dims` that are still to do, if they can join a loop of effects that starts with `first`.
@@ -176,12 +205,22 @@ class LoopWriter {
     std::vector<std::vector<DimId>> levels = levels_of(dims, operands);
     const std::vector<Absence> absences =
         levels.size() == 1 ? absences_in(graph_, folds, dims, ranks_) : std::vector<Absence>();
-    if (!absences.empty()) levels = levels_to_skip(levels[0], absences);
+    if (!absences.empty() || (levels.size() == 1 && chains_products(folds, dims)))
+      levels = levels_to_skip(levels[0], absences);
     Nest nest(kernel_, home, levels, loc);
     write_folds(nest, home, folds, absences);
   }
 
-  /// A `where` bounds a loop best along its own dimensions, so the unit ones that it lacks get a loop around that.
+  /// Whether threads make the terms of some of `folds` from a product, and so would have to mask them.
+  bool chains_products(std::span<const OpId> folds, DimSet dims) const {
+    return std::ranges::any_of(folds, [&](OpId fold) {
+      return std::ranges::any_of(slice_along(graph_, graph_[fold].operands, dims),
+                                 [&](OpId id) { return graph_[id].code == Opcode::Mma; });
+    });
+  }
+
+  /// A loop is bounded, and parted from its masked steps, best along its own tiles and the dimensions of its `where`.
+  /// So the other unit ones get a loop around that.
   std::vector<std::vector<DimId>> levels_to_skip(const std::vector<DimId>& loop,
                                                  std::span<const Absence> absences) const {
     DimSet others = units_;
@@ -192,11 +231,13 @@ class LoopWriter {
     return levels;
   }
 
-  /// Adds their steps to the loops, and ends those.
-  void write_folds(Nest& nest, Scope& home, std::span<const OpId> folds, std::span<const Absence> absences = {}) {
+  /// Adds their steps to the loops, then `effects`, and ends those.
+  void write_folds(Nest& nest, Scope& home, std::span<const OpId> folds, std::span<const Absence> absences = {},
+                   std::span<const OpId> effects = {}) {
     std::vector<OpId> begun;
     std::ranges::copy_if(folds, std::back_inserter(begun), [&](OpId each) { return under_way_.insert(each).second; });
     const std::map<ValueId, ValueId> results = write_steps(to_, home, nest.inner(), folds, absences);
+    for (const OpId effect : effects) copy(effect, nest.inner());
     nest.end();
     for (const OpId each : begun) under_way_.erase(each);
     for (const auto& [source, result] : results) home.values[source] = to_.named(result, source);

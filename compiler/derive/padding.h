@@ -18,6 +18,8 @@ class Padding {
 
   /// Takes the place of this `Ragged`.
   void open(const ir::Op& ragged);
+  /// The same, for an extent that need not be within the limit.
+  void open(DimId dim, ir::ValueId extent) { extents_[dim] = extent; }
   /// Of any dimension, as it was.
   ir::ValueId extent(DimId dim);
   bool pads(DimId dim) const { return extents_.contains(b_.kernel.original(dim)); }

@@ -66,6 +66,23 @@ class Pass {
     results[op.result()] = state.result;
   }
 
+  /// A sum within one step, which leaves out what is absent.
+  void write_whole(const Op& fold) {
+    std::vector<ValueId> operands = fold.operands;
+    for (ValueId& operand : operands) operand = to_.value(operand, inner_);
+    std::vector<ValueId> of_terms;
+    std::vector<ValueId> of_results;
+    const ir::Type type = to_.type_of(fold.result());
+    for (const ValueId condition : present_)
+      (type.dims.contains(kernel_.type(condition).dims) ? of_results : of_terms).push_back(condition);
+    ir::Builder b = builder_in(kernel_, inner_, fold.loc);
+    const ValueId sum = fold.code == Opcode::Mma
+                            ? product_step(b, std::move(operands), of_terms)
+                            : reduction_step(b, Opcode::Add, identity(kernel_, Opcode::Add, type, inner_, fold.loc),
+                                             operands[0], of_terms);
+    inner_.values[fold.result()] = where_present(b, of_results, sum, int64_t{0});
+  }
+
   std::map<ValueId, ValueId> results;
 
  private:
@@ -149,7 +166,10 @@ std::map<ValueId, ValueId> write_steps(Translation& translation, Scope& outer, S
                                        std::span<const OpId> folds, std::span<const Absence> absences) {
   Pass pass(translation, outer, inner);
   pass.write_where(absences);
-  for (const OpId fold : folds) pass.write_step(fold);
+  for (const OpId fold : folds) {
+    const Op& op = translation.graph[fold];
+    (folded_dims(translation.graph, op) & inner.open).empty() ? pass.write_whole(op) : pass.write_step(fold);
+  }
   return std::move(pass.results);
 }
 

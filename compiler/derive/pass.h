@@ -27,7 +27,8 @@ struct Translation {
 };
 
 /// Adds a step of each fold to the loops from `inner` out to just within `outer`, under a `where` for each absence.
-/// Gives what stands for their results once those loops have ended.
+/// Gives what stands for their results once those loops have ended. A fold that these loops do not step through is done
+/// whole at each step, and `inner` gets its result.
 std::map<ValueId, ValueId> write_steps(Translation& translation, Scope& outer, Scope& inner,
                                        std::span<const OpId> folds, std::span<const Absence> absences);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <map>
+#include <numeric>
 #include <ranges>
 #include <utility>
 #include <vector>
@@ -28,6 +30,8 @@ constexpr double kLargestTile = 49152;
 constexpr size_t kManyProducts = 4;
 /// The rows of a matrix instruction.
 constexpr int64_t kLeastSide = 64;
+/// Its terms.
+constexpr int64_t kLeastDepth = 16;
 
 int64_t padded(int64_t extent) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent))); }
 
@@ -147,7 +151,31 @@ class Sizer {
     if (product.terms.size() == 1 && terms * bytes <= 64)
       return size_side(product.terms, {terms * bytes <= 32 ? 32 / bytes : 64 / bytes});
     // A row of an operand fills the widest swizzle, of 128 bytes.
-    size_side(product.terms, bytes == 1 ? Sizes{128, 64} : Sizes{128 / bytes, 256 / bytes});
+    size_terms(product.terms, bytes == 1 ? Sizes{128, 64} : Sizes{128 / bytes, 256 / bytes});
+  }
+
+  /// Past the extent of a window's dimension, a read may still be inside its tensor. Those terms need a mask, which TMA
+  /// cannot apply. So if that leaves enough of a tile, it takes no more of a window than divides the extent.
+  void size_terms(DimSet terms, const Sizes& sizes) {
+    const DimSet dims = terms & open_;
+    if (dims != terms || (dims & freedom_.windowed).empty() || !(dims & freedom_.leading).empty())
+      return size_side(terms, sizes);
+    std::map<DimId, int64_t> parts;
+    int64_t room = sizes[0];
+    for (const DimSet some : {dims - freedom_.windowed, dims & freedom_.windowed}) {
+      for (const DimId dim : freedom_.order) {
+        const bool may_divide = extents_.are_exact || !freedom_.windowed.contains(dim);
+        if (some.contains(dim)) room /= parts[dim] = may_divide ? std::gcd(extents_.likely[dim.index], room) : 1;
+      }
+    }
+    for (const DimId dim : dims - freedom_.windowed) {
+      for (; room > 1 && 2 * parts[dim] <= extents_.likely[dim.index]; room /= 2) parts[dim] *= 2;
+    }
+    if (sizes[0] / room < kLeastDepth) return size_side(terms, sizes);
+    for (const auto [dim, size] : parts) {
+      set(dim, {size});
+      if (size > 1 && freedom_.windowed.contains(dim)) cut_.exact.insert(dim);
+    }
   }
 
   /// Whether the time of a product is that of a few rounds of long tiles, so that it pays if they just fill the GPU.
@@ -233,7 +261,9 @@ class Sizer {
       return !((product.rows | product.columns | product.terms) & (cut_.split | cut_.stepped)).empty();
     };
     if (cut_.stepped.empty() && std::ranges::none_of(freedom_.products, is_cut)) return sizes_of(dim);
-    return freedom_.leading.contains(dim) || cut_.stepped.contains(dim) ? Sizes{64, 32} : Sizes{1};
+    const auto is_batch = [&](const MatrixProduct& product) { return product.batch.contains(dim); };
+    const bool steps = cut_.stepped.contains(dim) && std::ranges::none_of(freedom_.products, is_batch);
+    return freedom_.leading.contains(dim) || steps ? Sizes{64, 32} : Sizes{1};
   }
 
   /// Dimensions are met from the inside of memory out, and each takes what room the earlier ones leave.

@@ -109,8 +109,8 @@ KernelJob job_for_launch(const Compilation& compilation, size_t kernel, const Bi
         compilation.exact_widths() == 0 && classed != exact && fits_well(compilation, cut, classed, options);
     return std::vector{takes_class ? classed : exact};
   };
-  return job_that_fits(compilation, kernel, {binding.extents, binding.extents}, *find_target(options.target), options,
-                       facts_of);
+  return job_that_fits(compilation, kernel, {binding.extents, binding.extents, /*are_exact=*/true},
+                       *find_target(options.target), options, facts_of);
 }
 
 }  // namespace tkw

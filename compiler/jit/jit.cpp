@@ -137,7 +137,8 @@ Selection Jit::select(size_t kernel, const Device& device, const Binding& bindin
       throw;
     }
   };
-  with_cut_that_fits(deriver, {binding.extents, binding.extents}, *find_target(target_of(device)), select_for);
+  with_cut_that_fits(deriver, {binding.extents, binding.extents, /*are_exact=*/true}, *find_target(target_of(device)),
+                     select_for);
   return selection;
 }
 

@@ -115,7 +115,11 @@ ValueId Positions::present(DimSet dims, DimSet checked) {
   ValueId all = b_.boolean(true);
   const auto require = [&](ValueId condition) { all = b_.apply(Opcode::And, {all, condition}); };
   for (const DimId dim : dims) {
-    if (!checked.contains(dim) || ends_mid_step(kernel_.original(dim))) require(exists(dim, position(dim)));
+    const DimId own = kernel_.original(dim);
+    // Steps that divide the extent never pass it.
+    const bool divides = kernel_[own].stepped && !kernel_[own].ragged && !misaligned_.contains(own) &&
+                         known_.extent_divisor(own) % step_size(own) == 0;
+    if ((!checked.contains(dim) && !divides) || ends_mid_step(own)) require(exists(dim, position(dim)));
     // The padding of a whole dimension is past its extent already.
     if (is_whole(kernel_, dim)) continue;
     const ValueId coordinates = b_.leaf(Opcode::Iota, dim);
