@@ -30,7 +30,7 @@ def linear(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def decayed(q: Tensor, k: Tensor, v: Tensor, log_decay: Tensor) -> Tensor:
     def between(fall: Tensor) -> Tensor:
-        return (fall[..., :, None] - fall[..., None, :]).exp().tril()
+        return (fall[..., :, None] - fall[..., None, :]).clamp(max=0).exp().tril()
 
     q, k, v = map(chunks, (q, k, v))
     fall = chunks(log_decay).cumsum(3)
