@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/gradient/partition.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/gradient/products.h"
 #include "compiler/gradient/scatter.h"
@@ -18,10 +19,18 @@ namespace {
 class Backpropagator {
  public:
   Backpropagator(Algebra& b, Storage& storage, const Backpropagation& task) : b_(b), storage_(storage), task_(task) {
+    std::map<ParamId, std::vector<OpId>> accesses;
     for (const OpId id : ops_) {
+      if (ir::is_access(graph_[id].code)) accesses[graph_[id].attributes.param].push_back(id);
       if (!ir::writes_global(graph_[id].code)) continue;
       scatter_.long_dims |= ir::span_of(graph_, graph_[id]);
       writes_[graph_[id].attributes.param].push_back(id);
+    }
+    for (const auto& [tensor, all] : accesses) {
+      const bool is_one_way = task.wrt.contains(tensor) != task.incoming.contains(tensor) &&
+                              task.wrt.contains(tensor) != writes_.contains(tensor);
+      std::optional<Partition> partition = is_one_way ? partition_of(b, all) : std::nullopt;
+      if (partition) partitions_[tensor] = std::move(*partition);
     }
     for (const auto& [tensor, gradient] : task.incoming)
       contents_[tensor] = {b.promote(b.load(gradient, b.own_positions(gradient)))};
@@ -36,19 +45,39 @@ class Backpropagator {
       const Adjoint gradient = sum_of(b_, terms_.at(op.result()));
       const std::string& name = graph_[op.result()].name;
       if (!name.empty()) b_.named(gradient.value, "d_" + name.substr(name.rfind('.') + 1));
-      propagate(op, gradient);
+      propagate(*id, gradient);
     }
     Gradients gradients{.sides = products_.sides()};
     for (const ParamId param : task_.wrt) {
-      std::vector<Adjoint>& terms = reads_[param];
-      if (contents_.contains(param)) terms.push_back(contents_.at(param));
-      gradients.values[param] = terms.empty() ? b_.constant(Element::F32, 0.0) : settled(b_, sum_of(b_, terms));
+      if (contents_.contains(param)) reads_[{param, 0}].push_back(contents_.at(param));
+      std::vector<Gradients::Part>& parts = gradients.parts[param];
+      for (std::vector<ValueId>& indices : places_in(param)) {
+        const std::vector<Adjoint>& terms = reads_[{param, parts.size()}];
+        parts.push_back(
+            {std::move(indices), terms.empty() ? b_.constant(Element::F32, 0.0) : settled(b_, sum_of(b_, terms))});
+      }
     }
     return gradients;
   }
 
  private:
   bool is_varied(ValueId x) const { return varied_.contains(x); }
+
+  /// The subscripts of each part of a tensor.
+  std::vector<std::vector<ValueId>> places_in(ParamId tensor) {
+    if (!partitions_.contains(tensor)) return {b_.own_positions(tensor)};
+    const Partition& partition = partitions_.at(tensor);
+    std::vector<std::vector<ValueId>> places;
+    for (const std::vector<ValueId>& some : {partition.parts, partition.rest}) {
+      for (const ValueId index : some) places.emplace_back(b_.own_positions(tensor))[partition.axis] = index;
+    }
+    return places;
+  }
+
+  size_t part_of(OpId access) const {
+    const auto found = partitions_.find(graph_[access].attributes.param);
+    return found == partitions_.end() ? 0 : found->second.places.at(access);
+  }
 
   /// `tile` has the dimensions of the operation that used `x`.
   void send(ValueId x, Adjoint gradient, DimSet tile) {
@@ -86,7 +115,8 @@ class Backpropagator {
     const ParamId tensor = op.attributes.param;
     if (!contents_.contains(tensor)) return;
     const ValueId data = op.operands[ir::kDataOperand];
-    const bool has_past = task_.wrt.contains(tensor) || writes_.at(tensor)[0] != id;
+    const OpId first = *std::ranges::find(writes_.at(tensor), part_of(id), [&](OpId each) { return part_of(each); });
+    const bool has_past = task_.wrt.contains(tensor) || first != id;
     if (op.attributes.combiner != Opcode::Add && (is_varied(data) || has_past)) throw refusal_of_atomic_extremum(op);
     const Subscripts place = subscripts_of(op);
     const Slope lands{.condition = op.operands[ir::kMaskOperand]};
@@ -189,17 +219,20 @@ class Backpropagator {
     return gradient;
   }
 
-  void propagate(const Op& op, const Adjoint& gradient) {
+  void propagate(OpId id, const Adjoint& gradient) {
+    const Op& op = graph_[id];
     if (ir::is_elementwise(op.code)) return through_elementwise(op, gradient);
     const ParamId param = op.attributes.param;
-    if (op.code == Opcode::Scalar) return reads_[param].push_back(gradient);
+    if (op.code == Opcode::Scalar) return reads_[{param, 0}].push_back(gradient);
     const ValueId x = op.operands[0];
     const std::span<const DimId> dims = op.attributes.dims;
     switch (op.code) {
-      case Opcode::Load:
-        if (const auto read = through_read(gradient, subscripts_of(op), x, task_.wrt.contains(param)))
-          reads_[param].push_back(*read);
+      case Opcode::Load: {
+        const bool is_part = partitions_.contains(param);
+        const auto read = through_read(gradient, subscripts_of(op), x, task_.wrt.contains(param) && !is_part);
+        if (read || is_part) reads_[{param, part_of(id)}].push_back(read.value_or(gradient));
         return;
+      }
       case Opcode::Gather: {
         const Subscripts place = subscripts_of(x, dims, std::span(op.operands).subspan(2), op.result());
         if (const auto read = through_read(gradient, place, op.operands[1], is_varied(x))) send(x, *read, {});
@@ -226,10 +259,12 @@ class Backpropagator {
   Scatterer scatter_{b_, storage_, {}, task_.is_deterministic};
   ProductWriter products_{b_, storage_, task_.keeps_all};
   std::map<ParamId, std::vector<OpId>> writes_;
+  std::map<ParamId, Partition> partitions_;  ///< Of tensors that are only read, or only written.
 
   std::map<ValueId, std::vector<Adjoint>> terms_;  ///< Of each value's gradient, from its uses so far.
-  std::map<ParamId, std::vector<Adjoint>> reads_;  ///< The same for what each parameter held at first.
-  std::map<ParamId, Adjoint> contents_;            ///< That of what a written tensor holds at this point, unless zero.
+  /// The same for what each part of each parameter held at first.
+  std::map<std::pair<ParamId, size_t>, std::vector<Adjoint>> reads_;
+  std::map<ParamId, Adjoint> contents_;  ///< That of what a written tensor holds at this point, unless zero.
 };
 
 }  // namespace

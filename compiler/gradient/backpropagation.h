@@ -17,8 +17,13 @@ struct Backpropagation {
 };
 
 struct Gradients {
-  /// For each of `wrt`, that of what it held before the launch. It may lack dimensions of its tensor.
-  std::map<ParamId, ValueId> values;
+  struct Part {
+    std::vector<ValueId> indices;
+    ValueId value;  ///< It may lack dimensions of those.
+  };
+
+  /// For each of `wrt`, that of what it held before the launch. Unless a `Partition` says otherwise, one part has all.
+  std::map<ParamId, std::vector<Part>> parts;
   DimSet sides;  ///< See `ProductWriter`.
 };
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <utility>
 
+#include "compiler/gradient/blocks.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/structure.h"
 #include "compiler/sema/coverage.h"
@@ -34,6 +35,20 @@ std::optional<Masked> as_masked(Algebra& b, ValueId x, int depth = 0) {
     return Masked{part->condition, b.apply(op.code, std::move(operands))};
   }
   return std::nullopt;
+}
+
+/// The load that gives what a `Gather` does, if its tile is a plain load. That needs no dimension whole.
+ValueId as_read(Algebra& b, const std::vector<ValueId>& operands, const std::vector<DimId>& dims) {
+  const Op& load = b.kernel.def(operands[0]);
+  if (load.code != Opcode::Load || b.kernel[load.attributes.param].access != Access::In ||
+      !is_in_place(b.kernel, load) || !b.is_number(operands[1], 0))
+    return {};
+  std::vector<ValueId> indices;
+  for (const DimId axis : axes_of(b.kernel[load.attributes.param])) {
+    const size_t at = std::ranges::find(dims, axis) - dims.begin();
+    indices.push_back(at < dims.size() ? operands[2 + at] : b.position(axis));
+  }
+  return b.load(load.attributes.param, indices);
 }
 
 /// Puts each value right before its first use, unless it has a name or several uses. Statements then read as wholes.
@@ -73,6 +88,10 @@ void extract(const Kernel& graph, const Storage& storage, const Stage& stage, He
     for (const ValueId operand : op.operands) operands.push_back(copies.at(operand));
     ir::Attributes attributes = op.attributes;
     if (attributes.param) attributes.param = heading.params.at(attributes.param);
+    if (ir::is_access(op.code)) join_axes(b, graph, graph[op.attributes.param], b.kernel[attributes.param], operands);
+    drop_bounds(b, op.code, attributes.param, operands);
+    if (const ValueId read = op.code == Opcode::Gather ? as_read(b, operands, attributes.dims) : ValueId())
+      return std::vector{read};
     std::vector<ir::Type> types;
     for (const ValueId result : op.results) types.push_back(graph.type(result));
     // With the condition outside, a cut can tell which steps have no weight, as it could beside the maximum.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "compiler/gradient/calls.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::gradient {
@@ -90,6 +91,29 @@ Heading heading_of(const Kernel& graph, std::set<ParamId> read, const std::set<P
     if (knowledge.knows(formula)) heading.kernel.assumptions.push_back({heading.translate(formula), loc});
   }
   return heading;
+}
+
+Caller::Caller(const Kernel& graph, const Heading& entry, program::Definition& program)
+    : graph_(graph), program_(program) {
+  for (const auto& [param, own] : entry.params) operands_[param] = operand_for(program.signature, own.index);
+}
+
+program::Operand Caller::operand(ParamId param, program::Block& block, bool starts_at_zero) {
+  if (!operands_.contains(param)) {
+    const Parameter& tensor = graph_[param];
+    const program::View temp =
+        declare(program_, block, tensor.name, tensor.element, extents_of(program_.signature, tensor.dims));
+    if (starts_at_zero) block.push_back(zeroing(temp));
+    operands_[param] = temp;
+  }
+  return operands_.at(param);
+}
+
+void Caller::call(Heading callee, program::Block& block, source::Unit& unit) {
+  program::Call call;
+  for (const auto& each : callee.params) call.operands.push_back(operand(each.first, block));
+  call.callee = add_to(unit, std::move(callee.kernel)).index;
+  block.push_back({std::move(call)});
 }
 
 }  // namespace tkw::gradient

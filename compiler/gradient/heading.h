@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compiler/gradient/algebra.h"
+#include "compiler/source/unit.h"
 
 namespace tkw::gradient {
 
@@ -22,6 +23,21 @@ struct Heading {
 /// knows them all without the tensors that it writes.
 Heading heading_of(const Kernel& graph, std::set<ParamId> read, const std::set<ParamId>& written, DimSet dims,
                    const std::vector<ParamId>& spares, bool sizes_results);
+
+/// Calls kernels that have been made from one graph, in a program that has been too.
+class Caller {
+ public:
+  Caller(const Kernel& graph, const Heading& entry, program::Definition& program);
+
+  /// A tensor that is new to the program is a temp, which this declares in `block`.
+  program::Operand operand(ParamId param, program::Block& block, bool starts_at_zero = false);
+  void call(Heading callee, program::Block& block, source::Unit& unit);
+
+ private:
+  const Kernel& graph_;
+  program::Definition& program_;
+  std::map<ParamId, program::Operand> operands_;
+};
 
 /// That of `dim` or of a twin.
 bool mentions_extent(const Kernel& kernel, const Formula& formula, DimId dim);

@@ -10,6 +10,7 @@
 #include "compiler/gradient/extraction.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/gradient/slopes.h"
+#include "compiler/gradient/tapes.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/sema/coverage.h"
 
@@ -18,6 +19,8 @@ namespace {
 
 /// The widest side of a product that one tile spans.
 constexpr int64_t kWidestSide = 256;
+/// The same in a stage with a guest, whose sums need registers too.
+constexpr int64_t kWidestBesideGuest = 128;
 
 /// The folds of tensors that the forward kernel could save. This adds those that find where a maximum is, which share
 /// its pass.
@@ -55,29 +58,20 @@ class Reverser {
     const int own = graph_.params.size();
     for (const ValueId value : saved) saves_[storage_.save(value)] = value;
     forward_ = graph_;
-    task_ = {.ops = graph_[graph_.body].ops, .is_deterministic = task.is_deterministic};
-    for (const ParamId param : forward_.params.ids()) {
-      const Parameter& tensor = graph_[param];
-      roles_[param] = {Role::Kind::Value, param.index};
-      if (tensor.access == Access::In || !is_float(tensor.element)) continue;
-      if (task.of ? !task.of->contains(tensor.name) : param.index >= own) continue;
-      spares_.push_back(task_.incoming[param] = add_gradient(param, Role::Kind::Incoming));
-    }
-    for (const ParamId param : forward_.params.ids()) {
-      if (task.wrt.contains(param.index))
-        results_[param] = add_gradient(*task_.wrt.insert(param).first, Role::Kind::Result);
-    }
-    // Of the forward's tensors, its inputs are the likeliest to be at hand anyway.
-    for (const bool is_input : {true, false}) {
-      for (const ParamId param : forward_.params.ids()) {
-        if ((graph_[param].access == Access::In) == is_input) spares_.push_back(param);
-      }
-    }
+    add_gradients(task, own, graph_.params.size());
+  }
+
+  Reverser(Tapes tapes, const ReverseTask& task) : graph_(tapes.graph()), tapes_(std::move(tapes)) {
+    const Unrolled& unrolled = tapes_->unrolled;
+    add_gradients(task, unrolled.own, unrolled.own);
+    task_.incoming.merge(tapes_->incoming());
+    storage_.block = unrolled.block;
+    storage_.units = unrolled.cut.units() | DimSet{unrolled.step};
   }
 
   std::vector<ValueId> values_read() {
     std::vector<ValueId> values;
-    const Plan plan = plans_for(/*keeps_all=*/false).front();
+    const Plan plan = plans_for(Form::Apart).front();
     for (const auto& [tensor, value] : saves_) {
       if (std::ranges::any_of(plan.stages, [&](const Stage& stage) { return stage.tensors.contains(tensor); }))
         values.push_back(value);
@@ -94,73 +88,129 @@ class Reverser {
   }
 
   void add_backward(source::Unit& unit, Reversal& reversal) {
-    std::vector<Plan> plans = plans_for(/*keeps_all=*/false);
-    Formula is_narrow = are_narrow(plans[0].sides);
-    if (is_narrow.as_integer() == 0) plans.clear();
-    const size_t first_wide = plans.size();
-    if (is_narrow.as_integer() != 1) std::ranges::move(plans_for(/*keeps_all=*/true), std::back_inserter(plans));
-
+    std::vector<Plan> plans = all_plans();
+    const Kernel outside = tapes_ ? tapes_->unrolled.with_true_axes(graph_) : graph_;
     std::set<ParamId> read;
     std::set<ParamId> written;
-    DimSet dims;
-    for (const auto& each : task_.incoming) read.insert(each.second);
+    DimSet dims = tapes_ ? DimSet{tapes_->unrolled.step} : DimSet{};
+    for (const auto& each : task_.incoming) {
+      if (roles_.contains(each.second)) read.insert(each.second);
+    }
     for (const auto& each : results_) written.insert(each.second);
     for (Plan& plan : plans) {
       for (const Stage& stage : plan.stages) {
         dims |= dims_used_by(graph_, stage);
-        for (const auto& [param, own] : plan.headings.emplace_back(heading_for(stage)).params) {
-          if (roles_.contains(param) && !written.contains(param)) read.insert(param);
-        }
+        for (const auto& each : plan.headings.emplace_back(heading_for(outside, stage)).params) read.insert(each.first);
       }
     }
-    Heading entry = heading_of(graph_, read, written, dims | plans[0].sides, spares_, /*sizes_results=*/true);
+    std::vector<Heading> sweeps = tapes_ ? tapes_->sweeps(graph_, task_, spares_, read) : std::vector<Heading>();
+    for (const Heading& sweep : sweeps) {
+      for (const auto& each : sweep.params) dims |= dims_of(outside[*read.insert(each.first).first]);
+    }
+    std::erase_if(read, [&](ParamId param) { return !roles_.contains(param) || written.contains(param); });
+    Heading entry = heading_of(outside, read, written, dims | plans[0].sides, spares_, /*sizes_results=*/true);
     entry.kernel.name = graph_.name + "_backward";
     for (const auto& each : entry.params) reversal.roles.push_back(roles_.at(each.first));
-    if (plans.size() == 1 && plans[0].stages.size() == 1) {
+    if (sweeps.empty() && plans.size() == 1 && plans[0].stages.size() == 1) {
       extract(graph_, plans[0].storage, plans[0].stages[0], entry);
       reversal.backward = add_to(unit, std::move(entry.kernel));
       return;
     }
     program::Definition program{.signature = ir::signature_of(entry.kernel, {})};
+    Caller caller(graph_, entry, program);
+    program::Block start;
+    for (Heading& sweep : sweeps) caller.call(std::move(sweep), start, unit);
     std::vector<program::Block> blocks;
     blocks.reserve(plans.size());
-    for (Plan& plan : plans) blocks.push_back(calls_of(plan, entry, program, unit));
+    for (Plan& plan : plans) blocks.push_back(calls_of(plan, caller, program, unit));
     program.body = std::move(blocks.back());
     for (size_t i = plans.size() - 1; i-- > 0;) {
-      Formula suits = i < first_wide ? is_narrow : is_longest(std::span(plans).subspan(i), program.signature);
+      Formula suits = plans[i].suits ? *plans[i].suits : is_longest(std::span(plans).subspan(i), program.signature);
       if (suits.as_integer() == 1) program.body = std::move(blocks[i]);
       if (suits.as_integer()) continue;
       program::Branch branch{std::move(suits), std::move(blocks[i]), std::move(program.body)};
       program.body = {{std::move(branch)}};
     }
+    program.body.insert(program.body.begin(), start.begin(), start.end());
     reversal.backward = add_to(unit, std::move(program));
   }
 
  private:
   struct Plan : Staging {
     DimSet sides;
+    std::optional<Formula> suits;   ///< Whether the sides are narrow enough, if it needs that.
     std::vector<Heading> headings;  ///< Of the stages.
   };
+
+  enum class Form : uint8_t { WithGuests, Apart, KeepsAll };
+
+  /// In the order in which a launch tries them.
+  std::vector<Plan> all_plans() {
+    std::vector<Plan> plans;
+    for (const Form form : {Form::WithGuests, Form::Apart}) {
+      if (form == Form::WithGuests && task_.is_deterministic) continue;
+      Plan plan = std::move(plans_for(form).front());
+      const bool has_guest = std::ranges::any_of(plan.stages, [&](const Stage& stage) {
+        return stage.effects.size() > 1 && graph_[stage.effects[0]].code == Opcode::Atomic;
+      });
+      std::map<DimId, int64_t> limits;
+      for (const DimId dim : plan.sides) limits[dim] = has_guest ? kWidestBesideGuest : kWidestSide;
+      for (const DimId dim : plan.storage.lone) limits[dim] = 1;
+      plan.suits = are_within(limits);
+      const std::optional<int64_t> known = plan.suits->as_integer();
+      if (known != 0) plans.push_back(std::move(plan));
+      if (known == 1) return plans;
+      if (!has_guest) break;
+    }
+    std::ranges::move(plans_for(Form::KeepsAll), std::back_inserter(plans));
+    return plans;
+  }
+
+  /// The source has the first `own` parameters, and the forward `count`.
+  void add_gradients(const ReverseTask& task, int own, int count) {
+    task_ = {.ops = graph_[graph_.body].ops, .is_deterministic = task.is_deterministic};
+    const Table<ParamId, ir::Param>::Ids params(count);
+    for (const ParamId param : params) {
+      const Parameter& tensor = graph_[param];
+      roles_[param] = {Role::Kind::Value, param.index};
+      if (tensor.access == Access::In || !is_float(tensor.element)) continue;
+      if (task.of ? !task.of->contains(tensor.name) : param.index >= own) continue;
+      spares_.push_back(task_.incoming[param] = add_gradient(param, Role::Kind::Incoming));
+    }
+    for (const ParamId param : params) {
+      if (task.wrt.contains(param.index))
+        results_[param] = add_gradient(*task_.wrt.insert(param).first, Role::Kind::Result);
+    }
+    // Of the forward's tensors, its inputs are the likeliest to be at hand anyway.
+    for (const bool is_input : {true, false}) {
+      for (const ParamId param : params) {
+        if ((graph_[param].access == Access::In) == is_input) spares_.push_back(param);
+      }
+    }
+  }
 
   ParamId add_gradient(ParamId param, Role::Kind kind) {
     const ParamId gradient = b_.add_param(gradient_of(graph_[param], kind));
     roles_[gradient] = {kind, param.index};
+    if (tapes_) tapes_->unrolled.add_like(gradient, param);
     return gradient;
   }
 
-  /// There are several only if it `keeps_all`, and then each goes in chunks of another dimension.
-  std::vector<Plan> plans_for(bool keeps_all) {
+  /// There are several only if it keeps all, and then each goes in chunks of another dimension.
+  std::vector<Plan> plans_for(Form form) {
     Storage storage = storage_;
-    task_.keeps_all = keeps_all;
+    task_.keeps_all = form == Form::KeepsAll;
     const Gradients gradients = backpropagate(b_, storage, task_);
     std::vector<OpId> stores;
-    for (const auto& [param, result] : results_)
-      stores.push_back(b_.write(Opcode::Store, result, gradients.values.at(param), {}, b_.own_positions(result)));
+    for (const auto& [param, result] : results_) {
+      for (const auto& [indices, value] : gradients.parts.at(param))
+        stores.push_back(b_.write(Opcode::Store, result, value, {}, indices));
+    }
     std::vector<Plan> plans;
-    if (keeps_all) {
+    if (task_.keeps_all && !tapes_) {
       for (Staging& way : plan_in_chunks(b_, storage, stores)) plans.push_back({std::move(way), gradients.sides});
     } else {
-      std::vector<Stage> stages = plan_stages(b_, storage, stores);
+      std::vector<Stage> stages = plan_stages(b_, storage, stores, form == Form::WithGuests);
       plans.push_back({{std::move(storage), std::move(stages)}, gradients.sides});
     }
     return plans;
@@ -179,51 +229,45 @@ class Reverser {
     return Formula::apply(Kind::Ge, {extents[0], longest});
   }
 
-  Formula are_narrow(DimSet sides) const {
+  Formula are_within(const std::map<DimId, int64_t>& limits) const {
     using Kind = Formula::Kind;
     std::optional<Formula> all;
-    for (const DimId dim : sides) {
+    for (const auto [dim, widest] : limits) {
       const std::optional<int64_t> known = graph_[dim].extent ? graph_[dim].extent->as_integer() : std::nullopt;
-      if (known > kWidestSide) return Formula::integer(0);
-      const Formula fits =
-          Formula::apply(Kind::Le, {Formula::leaf(Kind::Extent, dim.index), Formula::integer(kWidestSide)});
+      if (known > widest) return Formula::integer(0);
+      const Formula fits = Formula::apply(Kind::Le, {Formula::leaf(Kind::Extent, dim.index), Formula::integer(widest)});
       if (!known) all = all ? Formula::apply(Kind::And, {*all, fits}) : fits;
     }
     return all.value_or(Formula::integer(1));
   }
 
-  Heading heading_for(const Stage& stage) const {
+  Heading heading_for(const Kernel& outside, const Stage& stage) const {
     std::set<ParamId> read = stage.tensors;
     std::set<ParamId> written;
     std::string name = graph_.name;
     for (const OpId effect : stage.effects) {
-      written.insert(read.extract(graph_[effect].attributes.param));
-      name += "_" + graph_[graph_[effect].attributes.param].name;
+      const ParamId tensor = graph_[effect].attributes.param;
+      read.erase(tensor);
+      if (written.insert(tensor).second) name += "_" + graph_[tensor].name;
     }
-    Heading heading = heading_of(graph_, read, written, dims_used_by(graph_, stage), spares_, /*sizes_results=*/false);
+    Heading heading = heading_of(outside, read, written, dims_used_by(graph_, stage), spares_, /*sizes_results=*/false);
     heading.kernel.name = name;
     return heading;
   }
 
-  program::Block calls_of(Plan& plan, const Heading& entry, program::Definition& program, source::Unit& unit) const {
+  program::Block calls_of(Plan& plan, Caller caller, program::Definition& program, source::Unit& unit) const {
     const Chunks chunks = plan.chunks.value_or(Chunks());
     program::Block block;
     std::vector<ChunkCall> inside;
-    std::map<ParamId, program::Operand> operands;
-    for (const auto& [param, own] : entry.params) operands[param] = operand_for(program.signature, own.index);
     for (size_t i = 0; i < plan.stages.size(); ++i) {
       Heading& heading = plan.headings[i];
       program::Call call;
       std::vector<ParamId> params;
       for (const auto& each : heading.params) {
-        const Parameter& tensor = graph_[params.emplace_back(each.first)];
-        if (!operands.contains(each.first) && !chunks.large.contains(each.first)) {
-          const program::View temp =
-              declare(program, block, tensor.name, tensor.element, extents_of(program.signature, tensor.dims));
-          if (tensor.access == Access::InOut || chunks.totals.contains(each.first)) block.push_back(zeroing(temp));
-          operands[each.first] = temp;
-        }
-        call.operands.push_back(chunks.large.contains(each.first) ? program::Operand() : operands.at(each.first));
+        const ParamId param = params.emplace_back(each.first);
+        const bool gathers = graph_[param].access == Access::InOut || chunks.totals.contains(param);
+        call.operands.push_back(chunks.large.contains(param) ? program::Operand()
+                                                             : caller.operand(param, block, gathers));
       }
       extract(graph_, plan.storage, plan.stages[i], heading);
       const bool is_inside = chunks.first <= i && i < chunks.end;
@@ -242,6 +286,7 @@ class Reverser {
   Kernel graph_;
   Algebra b_{graph_};
   Storage storage_{b_};
+  std::optional<Tapes> tapes_;  ///< Of a recurrence.
   Kernel forward_;
   Backpropagation task_;
   std::map<ParamId, ValueId> saves_;
@@ -261,6 +306,12 @@ Reversal reverse_kernel(source::Unit& unit, int kernel, const ReverseTask& task)
   Reverser reverser(std::move(graph), saved, task);
   Reversal reversal{saved.empty() ? Callee{.index = kernel} : add_to(unit, reverser.forward())};
   reverser.add_backward(unit, reversal);
+  return reversal;
+}
+
+Reversal reverse_recurrence(source::Unit& unit, int kernel, Unrolled unrolled, const ReverseTask& task) {
+  Reversal reversal{{.index = kernel}};
+  Reverser(Tapes(std::move(unrolled), task.wrt), task).add_backward(unit, reversal);
   return reversal;
 }
 

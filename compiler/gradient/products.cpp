@@ -38,19 +38,23 @@ bool ProductWriter::is_narrowed(ValueId x) const {
   return op.code == Opcode::Convert && b_.element(op.operands[0]) == Element::F32 && bits_of(b_.element(x)) == 16;
 }
 
-void ProductWriter::place(ValueId operand, DimSet sides) {
+void ProductWriter::place(ValueId operand, DimSet sides, DimSet over) {
   const Op& op = b_.kernel.def(operand);
   const bool is_read = op.code == Opcode::Load || (op.code == Opcode::Convert && b_.element(operand) == Element::TF32 &&
                                                    b_.kernel.def(op.operands[0]).code == Opcode::Load);
   if (is_read || op.code == Opcode::Broadcast) return;
   const DimSet dims = b_.dims(operand);
   const bool multiplies = needs(b_, storage_, operand, [&](ValueId x) { return b_.kernel.def(x).code == Opcode::Mma; });
-  if (storage_.fits(dims) || (multiplies && keeps_all_)) {
+  // A sum over all the steps of a recurrence, as for a weight, is one long product.
+  const bool keeps_large = keeps_all_ || !(over & storage_.units).empty();
+  const bool is_of_step = !keeps_all_ && !(dims & storage_.block).empty();
+  const auto is_small = [&](DimSet own) { return storage_.fits(own) && !(is_of_step && own.contains(dims)); };
+  if (is_small(dims) || (multiplies && keeps_large)) {
     storage_.keep(operand);
-  } else if (multiplies) {
+  } else if (multiplies || is_of_step) {
     sides_ |= sides;
   }
-  if (storage_.fits(dims)) return;
+  if (is_small(dims)) return;
   // Rows and columns that take real work are found once, and not at each step of each workgroup.
   const auto is_costly = [&](ValueId x) {
     const Opcode code = b_.kernel.def(x).code;
@@ -60,7 +64,7 @@ void ProductWriter::place(ValueId operand, DimSet sides) {
   };
   for (const ValueId part : op.operands) {
     walk_slice(b_, storage_, part, [&](ValueId x) {
-      if (!storage_.fits(b_.dims(x))) return true;
+      if (!is_small(b_.dims(x))) return true;
       if (needs(b_, storage_, x, is_costly)) storage_.keep(x);
       return false;
     });
@@ -91,8 +95,8 @@ Adjoint ProductWriter::operator()(const Op& product, int i, Adjoint gradient) {
   gradient = settled_along(b_, std::move(gradient), over);
   const ValueId left = b_.broadcast(b_.convert(gradient.value, element), over);
   const ValueId right = b_.convert(other, element);
-  place(left, b_.dims(right) - b_.dims(left));
-  place(right, b_.dims(left) - b_.dims(right));
+  place(left, b_.dims(right) - b_.dims(left), over);
+  place(right, b_.dims(left) - b_.dims(right), over);
   gradient.value = b_.product(left, right, over);
   return gradient;
 }

@@ -9,7 +9,8 @@ namespace tkw::gradient {
 ///
 /// A workgroup computes its operands again for each tile of the result. So an operand that is no larger than a tensor
 /// is kept. A larger one, such as the weights of attention, is made from another product on chip, which pays only while
-/// one tile can span the *sides*: the dimensions of the result that this operand lacks.
+/// one tile can span the *sides*: the dimensions of the result that this operand lacks. An operand within a step of a
+/// recurrence counts as large.
 class ProductWriter {
  public:
   /// If it `keeps_all` then the larger operands are kept too.
@@ -22,7 +23,7 @@ class ProductWriter {
 
  private:
   bool is_narrowed(ValueId x) const;
-  void place(ValueId operand, DimSet sides);
+  void place(ValueId operand, DimSet sides, DimSet over);
 
   Algebra& b_;
   Storage& storage_;

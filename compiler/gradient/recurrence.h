@@ -6,8 +6,9 @@
 
 namespace tkw::gradient {
 
-/// A loop whose steps are no fold cannot be lifted, but one step can. So this makes a program that does what the kernel
-/// does, with a launch for each step and the loop's `var`s in temps. The gradient of that is the reversed loop.
+/// A recurrence whose steps pass values on through memory cannot be unrolled, but one step can be lifted. So this makes
+/// a program that does what the kernel does, with a launch for each step and the loop's `var`s in temps. The gradient
+/// of that is the reversed loop.
 ///
 ///     var state = 0;                      temp state = 0;
 ///     for L { …; state = …; }    becomes  for STEP { step(x[L: 64 * @STEP + @X], …, state); }

@@ -17,12 +17,7 @@ bool vanishes_outside(const Algebra& b, ValueId x, ValueId position, DimId dim) 
   const auto is_read = [&](ValueId operand) { return b.kernel.def(operand).code == Opcode::Load; };
   if (is_plain_product(b.kernel, op) && std::ranges::all_of(std::span(op.operands).first(2), is_read))
     return vanishes_outside(b, op.operands[0], position, dim) || vanishes_outside(b, op.operands[1], position, dim);
-  if (op.code != Opcode::Load || !b.is_number(op.operands[ir::kDataOperand], 0)) return false;
-  const std::vector<int>& axes = b.kernel[op.attributes.param].dims;
-  for (size_t axis = 0; axis < axes.size(); ++axis) {
-    if (axes[axis] == dim.index && ir::indices_of(op)[axis] == position) return true;
-  }
-  return false;
+  return is_read_along(b, x, position, dim);
 }
 
 /// One gradient on its way from the positions of a read to those of its tensor, an axis at a time.
@@ -84,6 +79,10 @@ class Scattering {
       inversion = solve();
     }
     if (!inversion) return;
+    if (!inversion->added.empty()) {
+      const auto& [dim, position] = *inversion->positions.begin();
+      with_.storage.regroupings.push_back({dim, position, read_.indices[i], axis, !inversion->leading});
+    }
     Substitution substitution(b_, with_.storage, inversion->positions);
     substitution.assume(read_.indices[i], b_.position(axis));
     apply(substitution);
@@ -119,6 +118,16 @@ class Scattering {
 };
 
 }  // namespace
+
+bool is_read_along(const Algebra& b, ValueId x, ValueId position, DimId dim) {
+  const Op& op = b.kernel.def(x);
+  if (op.code != Opcode::Load || !b.is_number(op.operands[ir::kDataOperand], 0)) return false;
+  const std::vector<int>& axes = b.kernel[op.attributes.param].dims;
+  for (size_t axis = 0; axis < axes.size(); ++axis) {
+    if (axes[axis] == dim.index && ir::indices_of(op)[axis] == position) return true;
+  }
+  return false;
+}
 
 Adjoint Scatterer::operator()(Adjoint gradient, Subscripts read) const {
   return Scattering(*this, std::move(gradient), std::move(read)).run();

@@ -14,6 +14,9 @@ struct Subscripts {
   DimSet span;  ///< The dimensions of what it gives.
 };
 
+/// Whether `x` is a load that takes `position` along its axis `dim`, and gives zero outside.
+bool is_read_along(const Algebra& b, ValueId x, ValueId position, DimId dim);
+
 /// Turns the gradient of what a subscripted read gave into that of what it read.
 ///
 /// An affine subscript is inverted, so the gradient is a gather. A subscript that picks one position for each of the

@@ -1,6 +1,7 @@
 #include "compiler/gradient/storage.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "compiler/gradient/refusal.h"
@@ -42,10 +43,13 @@ bool Storage::fits_output(DimSet dims) const {
 
 std::vector<DimId> Storage::order_of(DimSet dims) const {
   const auto like = std::ranges::find_if(shapes_, [&](const Shape& shape) { return shape.dims.contains(dims); });
-  if (like != shapes_.end()) return like->order;
   std::vector<DimId> order;
   for (const DimId dim : dims) order.push_back(dim);
-  return order;
+  if (like != shapes_.end()) order = like->order;
+  std::vector<DimId> own;
+  for (const DimSet part : {dims & units, dims - units})
+    std::ranges::copy_if(order, std::back_inserter(own), [&](DimId dim) { return part.contains(dim); });
+  return own;
 }
 
 OpId Storage::add_home(ValueId value, const std::string& name, const std::vector<DimId>& order) {
@@ -81,12 +85,21 @@ void Storage::replace_write(OpId old, OpId write) {
   if (const auto temp = temps_.find(b_.kernel[old].attributes.param); temp != temps_.end()) temp->second = write;
 }
 
-ParamId Storage::accumulate(const std::vector<DimId>& axes, ValueId data, const std::vector<ValueId>& indices) {
-  Parameter declared{.name = "scattered", .element = b_.element(data), .access = Access::InOut};
+ParamId Storage::accumulate(const std::vector<DimId>& axes, ValueId data, const std::vector<ValueId>& indices,
+                            const std::string& name) {
+  Parameter declared{.name = name, .element = b_.element(data), .access = Access::InOut};
   for (const DimId dim : axes) declared.dims.push_back(dim.index);
   const ParamId tensor = b_.add_param(std::move(declared));
   temps_[tensor] = b_.write(Opcode::Atomic, tensor, data, {}, indices);
   return tensor;
+}
+
+OpId Storage::add_up(ValueId sum, ValueId parts, const std::map<DimId, ValueId>& positions) {
+  const std::vector<DimId> axes = order_of(b_.dims(sum));
+  std::vector<ValueId> indices;
+  indices.reserve(axes.size());
+  for (const DimId dim : axes) indices.push_back(positions.contains(dim) ? positions.at(dim) : b_.position(dim));
+  return temps_.at(homes_[sum] = accumulate(axes, parts, indices, "sums"));
 }
 
 }  // namespace tkw::gradient

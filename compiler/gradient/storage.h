@@ -7,6 +7,16 @@
 
 namespace tkw::gradient {
 
+/// The inverse of a subscript such as `k[HK: @H / G]`: along `dim` the positions are `position`, at which `index` is
+/// that along `axis`.
+struct Regrouping {
+  DimId dim;
+  ValueId position;
+  ValueId index;
+  DimId axis;
+  bool is_exact = false;  ///< It reaches every position along `dim`.
+};
+
 /// The values of a graph that go through memory: those that the forward kernel saves, and the temps between the stages
 /// of the backward. Each is a further `out` parameter of the graph. Whatever else a stage needs, it computes again.
 class Storage {
@@ -28,12 +38,24 @@ class Storage {
   /// Says that another operation now writes what this one did.
   void replace_write(OpId old, OpId write);
   /// A temp that starts as zeros, and gets `data` added at `indices`.
-  ParamId accumulate(const std::vector<DimId>& axes, ValueId data, const std::vector<ValueId>& indices);
+  ParamId accumulate(const std::vector<DimId>& axes, ValueId data, const std::vector<ValueId>& indices,
+                     const std::string& name = "scattered");
+  /// The same, as the home of `sum`. `parts` is that sum at `positions`. Gives the `Atomic`.
+  OpId add_up(ValueId sum, ValueId parts, const std::map<DimId, ValueId>& positions);
 
   /// Nothing unless it is saved or kept.
   ParamId home_of(ValueId value) const { return homes_.contains(value) ? homes_.at(value) : ParamId(); }
   /// The operation that writes each temp.
   const std::map<ParamId, OpId>& temps() const { return temps_; }
+
+  /// In the graph of a recurrence: the positions within one step. What has them was on chip in the source.
+  DimSet block;
+  /// There, the dimensions that no tile had. They come first in a temp.
+  DimSet units;
+  /// Those that the gradients have gone through.
+  std::vector<Regrouping> regroupings;
+  /// Its atomic sums pay only if each of these has one position.
+  DimSet lone;
 
  private:
   struct Shape {

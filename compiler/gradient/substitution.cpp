@@ -45,7 +45,11 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
   const auto is_as_large = [&](const ir::Param& param) { return dims_of(param.declared).contains(type.dims); };
   const bool is_spoilt = op.code == Opcode::Mma && type.dims.size() < b_.dims(value).size() &&
                          std::ranges::any_of(b_.kernel.params, is_as_large) && (loses_side(0) || loses_side(1));
-  if ((may_read && storage_.home_of(value)) || is_in_the_way || is_spoilt || op.code == Opcode::TopK) {
+  // Within a step of a recurrence, the result of a fold is far less to move than what it is made from.
+  const bool is_within_step = !(replaced_ & storage_.block).empty() && !derive::crossed_dims(b_.kernel, op).empty() &&
+                              storage_.fits(b_.dims(value));
+  if ((may_read && (storage_.home_of(value) || is_within_step)) || is_in_the_way || is_spoilt ||
+      op.code == Opcode::TopK) {
     const ParamId tensor = storage_.keep(value);
     std::vector<ValueId> indices = b_.own_positions(tensor);
     for (ValueId& index : indices) index = (*this)(index);

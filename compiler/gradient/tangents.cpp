@@ -28,7 +28,7 @@ class Tangents {
   }
 
   /// `varied` says where a derivative is needed at all.
-  void run(const std::set<ValueId>& varied) {
+  std::map<ParamId, ParamId> run(const std::set<ValueId>& varied) {
     for (const OpId id : ops_) {
       const Op& op = graph_[id];
       b_.restore(id);
@@ -45,6 +45,7 @@ class Tangents {
         refusals_[op.result()] = refusal;
       }
     }
+    return params_;
   }
 
  private:
@@ -163,11 +164,15 @@ class Tangents {
 
 }  // namespace
 
+std::map<ParamId, ParamId> add_tangents(Kernel& graph, const std::set<ParamId>& wrt) {
+  const std::set<ValueId> varied = varied_values(graph, wrt);
+  return Tangents(graph, wrt, std::exchange(graph[graph.body].ops, {})).run(varied);
+}
+
 Kernel tangent_of(const Kernel& source, const std::set<ParamId>& wrt) {
   Kernel graph = prepare(source);
   graph.name += "_tangent";
-  const std::set<ValueId> varied = varied_values(graph, wrt);
-  Tangents(graph, wrt, std::exchange(graph[graph.body].ops, {})).run(varied);
+  add_tangents(graph, wrt);
   ir::remove_dead_code(graph);
   return graph;
 }

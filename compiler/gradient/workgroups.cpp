@@ -1,7 +1,6 @@
 #include "compiler/gradient/workgroups.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "compiler/derive/lift.h"
 #include "compiler/gradient/algebra.h"
 #include "compiler/gradient/refusal.h"
+#include "compiler/gradient/window.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/symbols.h"
@@ -51,11 +51,11 @@ class ShareWriter {
  public:
   ShareWriter(Kernel& kernel, DimId dim) : kernel_(kernel), dim_(dim), cut_(kernel[dim]) {
     const Formula whole = Formula::leaf(Kind::Extent, dim.index);
-    const DimId local = locals_[dim] = add_dim(
+    const DimId local = window_.locals[dim] = add_dim(
         kernel, {.name = cut_.name, .loc = cut_.loc, .ragged = true, .stepped = cut_.stepped, .step_by = cut_.step_by});
     for (const DimId twin : kernel.dims.ids()) {
       if (kernel[twin].twin_of == dim)
-        locals_[twin] = add_dim(kernel, {.name = kernel[twin].name, .loc = kernel[twin].loc, .twin_of = local});
+        window_.locals[twin] = add_dim(kernel, {.name = kernel[twin].name, .loc = kernel[twin].loc, .twin_of = local});
     }
     shares_ = dim_of_shares(cut_.split_into ? ir::with_first_symbols(kernel, *cut_.split_into)
                                             : Formula::apply(Kind::CeilDiv, {whole, unit_}));
@@ -69,18 +69,14 @@ class ShareWriter {
     }
     std::ranges::replace(kernel.grid, dim, shares_);
     kernel[dim] = {.name = cut_.name, .loc = cut_.loc, .extent = cut_.extent};
-    for (ir::Value& value : kernel.values) {
-      for (const auto& [old, own] : locals_) {
-        if (value.type.dims.contains(old)) value.type.dims = (value.type.dims - DimSet{old}) | DimSet{own};
-      }
-    }
+    for (ir::Value& value : kernel.values) window_.move(value.type);
   }
 
   void run() {
     b_.run([&](OpId id) {
       Op& op = kernel_[id];
-      if (!start_ && !cut_.ragged) open(b_.leaf(Opcode::Extent, dim_));
-      if (std::ranges::none_of(op.attributes.dims, [&](DimId dim) { return locals_.contains(dim); }))
+      if (!window_.start && !cut_.ragged) open(b_.leaf(Opcode::Extent, dim_));
+      if (std::ranges::none_of(op.attributes.dims, [&](DimId dim) { return window_.locals.contains(dim); }))
         return b_.keep(id);
       if (op.code == Opcode::Ragged) {
         const ValueId natural = b_.apply(Opcode::Max, {op.operands[0], b_.i64(0)});
@@ -88,7 +84,7 @@ class ShareWriter {
       }
       if (op.code == Opcode::Extent) return b_.replace(op.result(), extent_);
       if (op.code == Opcode::Group) return b_.replace(op.result(), b_.leaf(Opcode::Position, shares_));
-      make_local(id);
+      window_.keep(b_, id);
     });
   }
 
@@ -113,28 +109,10 @@ class ShareWriter {
     if (cut_.split_into)
       size = b_.apply(Opcode::Mul, {b_.apply(Opcode::CeilDiv, {units, b_.leaf(Opcode::Extent, shares_)}), size});
     if (kernel_[shares_].ragged) b_.add(Opcode::Ragged, {units}, {}, {.dims = {shares_}});
-    start_ = b_.apply(Opcode::Mul, {b_.leaf(Opcode::Position, shares_), size});
-    ValueId rest = b_.apply(Opcode::Sub, {extent, start_});
+    window_.start = b_.apply(Opcode::Mul, {b_.leaf(Opcode::Position, shares_), size});
+    ValueId rest = b_.apply(Opcode::Sub, {extent, window_.start});
     if (cut_.split_into && cut_.ragged) rest = b_.apply(Opcode::Min, {rest, size});
-    b_.add(Opcode::Ragged, {rest}, {}, {.dims = {locals_.at(dim_)}});
-  }
-
-  /// Positions that an operation takes or gives count from the start of the whole dimension.
-  void make_local(OpId id) {
-    Op& op = kernel_[id];
-    const bool is_along = locals_.contains(op.attributes.dims[0]);
-    for (size_t i = 0; i < op.attributes.dims.size(); ++i) {
-      const auto local = locals_.find(op.attributes.dims[i]);
-      if (local == locals_.end()) continue;
-      op.attributes.dims[i] = local->second;
-      if (op.code == Opcode::Gather) op.operands[2 + i] = b_.apply(Opcode::Sub, {op.operands[2 + i], start_});
-    }
-    b_.keep(id);
-    if (op.code == Opcode::Position) b_.replace(op.result(), b_.apply(Opcode::Add, {start_, op.result()}));
-    if (!is_along || (op.code != Opcode::ArgReduce && op.code != Opcode::TopK)) return;
-    const ValueId found = op.results.back();
-    const ValueId is_none = b_.apply(Opcode::Lt, {found, b_.i64(0)});
-    b_.replace(found, b_.apply(Opcode::Select, {is_none, found, b_.apply(Opcode::Add, {start_, found})}));
+    b_.add(Opcode::Ragged, {rest}, {}, {.dims = {window_.locals.at(dim_)}});
   }
 
   Kernel& kernel_;
@@ -142,10 +120,9 @@ class ShareWriter {
   const ir::Dim cut_;
   const Formula unit_ = unit_of(kernel_, dim_);
   ir::Rewriter b_{kernel_};
-  std::map<DimId, DimId> locals_;  ///< For the dimension and its twins.
+  Window window_;
   DimId shares_;
   ValueId extent_;
-  ValueId start_;
 };
 
 void write_out_shares(Kernel& kernel) {

@@ -4,8 +4,9 @@
     python test/fuzz_gradients --device cuda --count 500
     python test/fuzz_gradients --seed 1234 --count 1
 
-Most kernels are small, and run on the reference. Every fifth is large enough to be cut, and runs on the device. The
-seeds are fresh ones, unless the variable CI is set. A failure is printed with its source.
+Most kernels are small, and run on the reference. Every fifth is large enough to be cut, and runs on the device. Every
+seventh has a recurrence. The seeds are fresh ones, unless the variable CI is set. A failure is printed with its
+source.
 """
 
 import argparse
@@ -22,9 +23,11 @@ from pathlib import Path
 
 import numpy as np
 from generator import Kernel
+from recurrences import Recurrence
 
 ROOT = Path(__file__).resolve().parents[2]
 ONE_LARGE_IN = 5
+ONE_RECURRENCE_IN = 7
 STEP = 1e-7
 TOLERANCE = 2e-4
 """Relative to the size of the terms. It is for the roundings of `f32`, and a wrong rule is off by far more."""
@@ -37,7 +40,8 @@ class Failure(Exception):
 class Case:
     def __init__(self, options, seed, folder):
         large = seed % ONE_LARGE_IN == 0
-        self.kernel, self.folder, self.tkwc = Kernel(seed, large), folder, options.tkwc
+        kind = Recurrence if options.recurrences or seed % ONE_RECURRENCE_IN == 3 else Kernel
+        self.kernel, self.folder, self.tkwc = kind(seed, large), folder, options.tkwc
         self.device = ["--device", options.device if large else "ref", "--target", ["sm_90a", "sm_80"][seed % 2]]
         self.numbers = np.random.default_rng(seed + 1)
         self.data = self.kernel.data
@@ -140,6 +144,7 @@ def main():
     add("--device", choices=["sim", "cuda", "ref"], default="sim")
     add("--seed", type=int, default=0 if os.environ.get("CI") else random.randrange(10**9), help="of the first case")
     add("--count", type=int, default=100)
+    add("--recurrences", action="store_true", help="in every case")
     add("--jobs", type=int, default=os.cpu_count() or 1)
     options = parser.parse_args()
     print(f"from seed {options.seed}", flush=True)

@@ -53,6 +53,12 @@ SUBSCRIPTS = {
     "1": lambda i, j, n: np.array(1),
 }
 ONE_TO_ONE = ["{0} + 1", "4 - {0}", "2 * {0} - 1"]
+# Of the positions along a dimension, and its extent.
+PARTS = [
+    {"@{0} + {0}": lambda i, n: i + n, "@{0}": lambda i, n: i},
+    {"2 * @{0}": lambda i, n: 2 * i, "@{0} * 2 + 1": lambda i, n: 2 * i + 1},
+    {"3 * @{0}": lambda i, n: 3 * i, "2 + 3 * @{0}": lambda i, n: 3 * i + 2},
+]
 TRUE = Tile(np.True_)
 
 
@@ -82,9 +88,14 @@ class Kernel:
     def __init__(self, seed, large):
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
+        self.parameters, self.data, self.lines, self.steps, self.lets = {}, {}, [], [], []
+        self.generate(large)
+
+    def generate(self, large):
         names = "ABCD"[: self.random.randint(2, 3 if large else 4)]
         self.extents = {dim: self.random.choice([3, 20, 33, 70] if large else [1, 2, 3, 4, 5, 7]) for dim in names}
-        self.parameters, self.data, self.lines, self.steps, self.lets = {}, {}, [], [], []
+        # The dimensions that a fold or a scan may run along, and those that a subscript may.
+        self.crossable = self.addressable = frozenset(names)
         for _ in range(self.random.randint(1, 3)):
             self.random.choice([self.write, self.write, self.update])()
 
@@ -126,10 +137,14 @@ class Kernel:
     def position(self, dim):
         return Term(f"@{dim}", frozenset(dim), lambda _: tiles.position(dim, self.extents[dim]))
 
+    def offset(self, dim):
+        """The positions from the start of the tile."""
+        return self.position(dim)
+
     def term(self, dims, depth):
         """With just those dimensions."""
         kinds = [self.unary, self.binary, self.binary, self.choice, self.reduction, self.product, self.softmax]
-        kinds += [self.subscripted, self.subscripted, self.scan, self.largest]
+        kinds += [self.subscripted, self.subscripted, self.scan, self.largest, self.parts]
         term = self.random.choice(kinds)(dims, depth - 1) if depth > 0 else None
         if term is None:
             return self.leaf(dims)
@@ -163,7 +178,7 @@ class Kernel:
         return mapped("({0} ? {1} : {2})", np.where, self.condition(dims), *self.operands(dims, depth))
 
     def folded(self, dims):
-        others = sorted(set(self.extents) - dims)
+        others = sorted(self.crossable - dims)
         return frozenset(self.random.sample(others, min(len(others), self.random.choice([1, 1, 2]))))
 
     def reduced(self, name, function, x, over):
@@ -213,14 +228,12 @@ class Kernel:
     def softmax(self, dims, depth):
         """Its weights, a mean under them, a log-sum-exp, or a total from which the maximum does not cancel."""
         use = self.random.choice(["weights", "mean", "mean", "log", "total"])
-        if not (over := frozenset(sorted(dims)[-1:]) if use == "weights" else self.folded(dims)):
+        if not (over := frozenset(sorted(dims & self.crossable)[-1:]) if use == "weights" else self.folded(dims)):
             return None
         rows = self.some(dims) if use == "mean" else dims - over
         s = self.term(rows | over, depth)
         if self.random.random() < 0.5:
-            keeps = mapped(
-                "{0} == 0 || {1}", lambda i, c: (i == 0) | c, self.position(min(over)), self.condition(s.dims)
-            )
+            keeps = mapped("{0} == 0 || {1}", lambda i, c: (i == 0) | c, self.offset(min(over)), self.condition(s.dims))
             s = self.let(mapped("{0} ? {1} : -inf", lambda c, x: np.where(c, x, -np.inf), keeps, s))
         top = self.let(self.reduced("amax", np.max, s, over))
         e = self.let(mapped("exp({0} - {1})", lambda x, t: np.exp(x - t), s, top))
@@ -236,9 +249,9 @@ class Kernel:
         return p if use == "weights" else self.dot(p, self.term((dims - rows) | self.some(rows) | over, depth), over)
 
     def scan(self, dims, depth):
-        if not dims:
+        if not dims & self.crossable:
             return None
-        dim, x = self.random.choice(sorted(dims)), self.term(dims, depth)
+        dim, x = self.random.choice(sorted(dims & self.crossable)), self.term(dims, depth)
         name, function = self.random.choice([("cumsum", np.add), ("cumprod", np.multiply), ("cummax", np.maximum)])
         x = self.factors(x, dim) if name == "cumprod" else self.scaled(x, dim) if name == "cumsum" else x
         return Term(f"{name}({x.text}, {dim})", dims, lambda state: tiles.scan(function, x.value(state), dim))
@@ -246,8 +259,8 @@ class Kernel:
     def largest(self, dims, depth):
         pairs = [
             (k, n)
-            for k in sorted(dims)
-            for n in self.extents
+            for k in sorted(dims & self.addressable)
+            for n in sorted(self.addressable)
             if n not in dims and self.extents[k] <= min(self.extents[n], 8)
         ]
         if not pairs:
@@ -278,7 +291,7 @@ class Kernel:
 
     def subscripted(self, dims, depth):
         """A read of a tensor or of a tile."""
-        axes = self.random.sample(sorted(self.extents), self.random.choice([1, 1, 2]))
+        axes = self.random.sample(sorted(self.addressable), self.random.choice([1, 1, 2]))
         indices = {axis: self.index(dims, SUBSCRIPTS) for axis in axes}
         plain = (dims - frozenset().union(*(index.dims for index in indices.values()))) | self.some(dims, 0.3)
         base = self.term(plain | set(axes), depth * self.random.randint(0, 1))
@@ -294,6 +307,22 @@ class Kernel:
 
         read = Term(text, spanned, value)
         return read if spanned == dims else mapped("({0} + {1})", np.add, read, self.leaf(dims))
+
+    def parts(self, dims, _depth):
+        """Two reads of one tensor that never meet. They may leave some of its axis, or pass the end."""
+        if not dims & self.addressable or not self.addressable - dims:
+            return None
+        dim, axis = (self.random.choice(sorted(some)) for some in (dims & self.addressable, self.addressable - dims))
+        tensor, forms = self.parameter("in", dims - {dim} | {axis}), self.random.choice(PARTS)
+
+        def read(form):
+            def value(state):
+                index = tiles.apply(lambda i: forms[form](i, self.extents[dim]), self.position(dim).value(state))
+                return tiles.gather(tensor.value(state), {axis: index}, Tile(np.array(0.0)))
+
+            return Term(f"{tensor.text}[{axis}: {form.format(dim)}]", dims, value)
+
+        return mapped(*self.random.choice(list(BINARY.items())[:4]), *map(read, forms))
 
     def assign(self, target, value, indices, condition, adds=False):
         subscripts = f"[{', '.join(f'{axis}: {i.text}' for axis, i in indices.items())}]" if indices else ""

@@ -23,7 +23,6 @@ SIZES = {
     "gemm/linear_gelu": GEMM,
     "gemm/swiglu": GEMM,
     "layers/dropout_residual_norm": ROWS,
-    "layers/rms_norm_backward": ROWS,
     "layers/rotary": {"B": 2, "L": 3, "H": 2, "P": 4},
     "programs/mlp": GEMM | {"H": 8},
     "rows/cross_entropy": ROWS,
@@ -32,7 +31,9 @@ SIZES = {
     "rows/softmax": ROWS,
     "rows/topk": ROWS | {"K": 3},
     "sequence/based": {"B": 1, "H": 1, "L": 130, "D": 4, "E": 4},
+    "sequence/hedgehog": {"B": 1, "H": 1, "L": 130, "D": 4, "F": 4, "E": 4},
     "sequence/linear_attention": {"B": 1, "H": 2, "L": 70, "D": 4, "E": 4},
+    "sequence/mamba2": {"B": 1, "H": 4, "G": 2, "L": 70, "P": 4, "N": 4},
 }
 
 
@@ -79,18 +80,18 @@ def test_a_disagreement_fails_the_check(ref):
         ref.check(EXAMPLES / "gemm/gemm.tkw", sizes=GEMM, flags=["--grad", "--tolerance", "1e-9"])
 
 
-def test_attention_keeps_nothing_with_both_lengths_and_needs_no_gradient_of_its_maximum():
-    text = gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DD=128", "-DE=128")
+@pytest.mark.parametrize(("flags", "products", "atomics"), [([], 5, 1), (["--deterministic"], 7, 0)])
+def test_attention_keeps_nothing_with_both_lengths_and_needs_no_gradient_of_its_maximum(flags, products, atomics):
+    text = gradient_of(EXAMPLES / "attention/attention.tkw", "-DD=128", "-DE=128", *flags)
     assert not [dims for dims in re.findall(r": \w+\[(.*?)\]", text) if {"M", "N"} <= set(dims.split(", "))]
     assert "argmax" not in text
-    assert (text.count("amax("), text.count("dot(")) == (1, 2 + 7)
+    assert (text.count("amax("), text.count("dot("), text.count("atomic")) == (1, 2 + products, atomics)
 
 
-@pytest.mark.parametrize("stage", ["forward", "grad_q", "grad_k_grad_v"])
+@pytest.mark.parametrize("stage", ["forward", "sums_grad_k_grad_v", "grad_q", "grad_k_grad_v"])
 def test_attention_gets_the_fast_paths(tmp_path, stage):
-    (tmp_path / "g.tkw").write_text(
-        gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DD=128", "-DE=128")
-    )
+    flags = ["-DCAUSAL=true", "-DD=128", "-DE=128", *["--deterministic"] * stage.startswith("grad")]
+    (tmp_path / "g.tkw").write_text(gradient_of(EXAMPLES / "attention/attention.tkw", *flags))
     report = tkwc("explain", tmp_path / "g.tkw", "--kernel", f"attention_{stage}", "--target", "sm_90a").stdout
     assert "leaves nothing to fold are skipped" in report
     assert "8 waves to compute" in report
@@ -106,6 +107,30 @@ def test_only_the_gradients_asked_for_are_written():
 def test_a_convolution_needs_no_atomic():
     text = gradient_of(EXAMPLES / "convolution/conv2d_nhwc.tkw", "-DSTRIDE=2")
     assert (text.count("dot("), text.count("atomic"), text.count("temp ")) == (2, 0, 0)
+
+
+@pytest.mark.parametrize(("batch", "side"), [(64, 7), (4, 28)])
+def test_the_gradient_of_a_filter_is_loaded_by_tma(tmp_path, batch, side):
+    (tmp_path / "g.tkw").write_text(gradient_of(EXAMPLES / "convolution/conv2d_nhwc.tkw", "--wrt", "w"))
+    sizes = {"N": batch, "H": side, "W": side, "C": 64, "F": 64, "R": 3, "S": 3}
+    words = [f"--size={dim}={extent}" for dim, extent in sizes.items()]
+    report = tkwc("explain", tmp_path / "g.tkw", "--target", "sm_90a", *words).stdout
+    assert re.search(r"x +global to shared +TMA", report)
+
+
+@pytest.mark.parametrize("width", [8, 6, 5])
+def test_a_window_past_the_last_result_stays_out_of_a_sum(device, rng, width):
+    """Steps of 8 or of 2 positions need no mask. The last column of `x` is in no window."""
+    source = "kernel k(x: bf16[N, W, C], y: bf16[N, Q, F], out w: f32[F, S, C]) { w = dot(y, x[W: @Q + @S], N, Q); }"
+    x, y = rng.integers(-3, 4, (8, width + 2, 16)).astype(float), rng.integers(-3, 4, (8, width, 16))
+    x[:, -1] = np.nan
+    expected = np.stack([np.einsum("nqf,nqc->fc", y, x[:, s : s + width]) for s in range(2)], 1)
+    np.testing.assert_array_equal(device.run(source, x=x, y=y, sizes={"S": 2}), expected)
+
+
+def test_the_halves_of_a_head_get_their_gradients_where_they_were_read():
+    text = gradient_of(EXAMPLES / "layers/rotary.tkw", "--wrt", "x")
+    assert (text.count("grad_x[D: "), text.count("?")) == (2, 0)
 
 
 def test_a_wide_product_into_a_loss_keeps_the_gradient_of_its_logits(ref):
