@@ -1,9 +1,9 @@
-"""The fused layers and the gradients of the row kernels, against NumPy in float64."""
+"""The fused layers, against NumPy in float64."""
 
 import numpy as np
 import pytest
 from harness import EXAMPLES, round_to_bf16
-from test_examples import BF16_ROUNDING, assert_close, integers, normal, softmax
+from test_examples import BF16_ROUNDING, assert_close, integers, normal
 
 each_shape = pytest.mark.parametrize("shape", [(1, 37), (35, 257), (3, 4096)], ids=str)
 
@@ -44,35 +44,3 @@ def test_linear_gate_residual(device, rng, shape):
     x, w, (bias, gate), residual = integers(rng, m, k), integers(rng, n, k), integers(rng, 2, n), integers(rng, m, n)
     y = run(device, "linear_gate_residual", x=x, w=w, bias=bias, gate=gate, residual=residual)
     np.testing.assert_array_equal(y, round_to_bf16(residual + gate * (x @ w.T + bias)))
-
-
-@each_shape
-@pytest.mark.parametrize("norm", ["rms", "layer"])
-def test_norm_backward(device, rng, norm, shape):
-    """The expected gradient is a central difference of the forward pass along a random direction for each row."""
-    (x, grad_y), w = normal(rng, 2, *shape), normal(rng, shape[1])
-    sums = {name: np.ones_like(w) for name in (["grad_w", "grad_b"] if norm == "layer" else ["grad_w"])}
-    grad_x, grad_w, *grad_b = run(device, f"{norm}_norm_backward", x=x, w=w, grad_y=grad_y, **sums, eps=0.125)
-
-    def centre(x):
-        return x - mean(x) * (norm == "layer")
-
-    def unit(x):
-        return centre(x) / np.sqrt(mean(centre(x) ** 2) + 0.125)
-
-    g = grad_y * w
-    expected = (centre(g) - unit(x) * mean(g * unit(x))) / np.sqrt(mean(centre(x) ** 2) + 0.125)
-    step = 1e-6 * rng.standard_normal(shape)
-    np.testing.assert_allclose(mean(expected * step), mean(g * (unit(x + step) - unit(x - step))) / 2, rtol=1e-5)
-    assert_close(grad_x, expected, BF16_ROUNDING)
-    assert_close(grad_w, 1 + (grad_y * unit(x)).sum(0))
-    for each in grad_b:
-        assert_close(each, 1 + grad_y.sum(0))
-
-
-@pytest.mark.parametrize("shape", [(1, 37), (3, 4096), (2, 32003)], ids=str)
-def test_cross_entropy_backward(device, rng, shape):
-    logits, labels, grad_loss = normal(rng, *shape), rng.integers(0, shape[1], shape[0]), normal(rng, shape[0])
-    grad_logits = run(device, "cross_entropy_backward", logits=logits, labels=labels, grad_loss=grad_loss)
-    expected = grad_loss[:, None] * (softmax(logits) - (np.arange(shape[1]) == labels[:, None]))
-    np.testing.assert_allclose(grad_logits, expected, rtol=BF16_ROUNDING + 3e-5)

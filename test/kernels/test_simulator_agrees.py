@@ -111,11 +111,6 @@ def fft_inputs(rng):
     return {name: x * (np.arange(4096).reshape(64, 64) == 0) for name, x in drawn(rng, **shapes).items()}
 
 
-def norm_gradients(rng, *sums):
-    vectors = drawn(rng, **dict.fromkeys(["w", *sums], (4096,)))
-    return {"x": balanced(rng, 35, 4096), "grad_y": integers(rng, 35, 4096), **vectors, "eps": 0.0}
-
-
 INPUTS = {
     "add": lambda rng: {"a": integers(rng, 5003), "b": integers(rng, 5003)},
     "copy": lambda rng: {"x": integers(rng, 111, 813)},
@@ -184,13 +179,6 @@ INPUTS = {
     },
     "rotary": lambda rng: drawn(rng, x=(2, 3, 40, 128), cos=(3, 64), sin=(3, 64)),
     "linear_gate_residual": lambda rng: drawn(rng, x=(M, K), w=(N, K), bias=(N,), gate=(N,), residual=(M, N)),
-    "rms_norm_backward": lambda rng: norm_gradients(rng, "grad_w"),
-    "layer_norm_backward": lambda rng: norm_gradients(rng, "grad_w", "grad_b"),
-    "cross_entropy_backward": lambda rng: {
-        "logits": four_peaks(rng, 5, 4099),
-        "labels": rng.integers(0, 4099, 5),
-        "grad_loss": integers(rng, 5),
-    },
     "route": lambda rng: {"logits": four_peaks(rng, 31, 64), "counts": np.zeros(64), "sizes": {"J": 8}},
     "permute": lambda rng: {
         "x": integers(rng, 9, 200),

@@ -1,4 +1,4 @@
-"""The fused layers and the gradients of the row kernels, against PyTorch and, if bound by memory, a device copy."""
+"""The fused layers, against PyTorch and, if bound by memory, a device copy."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from contest import Task, device_copy, normal, pytorch, run_tasks
-from race import DEVICE, Peer
+from race import Peer
 from settings import Settings
 from timing import Function, Operands
 from torch import Tensor
@@ -67,57 +67,6 @@ def rotary(*shape: int) -> Task:
     return streaming("rotary", shape, 2, draw, function, pytorch(function))
 
 
-def norm_backward(norm: str, *shape: int) -> Task:
-    centres = norm == "layer"
-
-    def function(x: Tensor, w: Tensor, grad_y: Tensor) -> Operands:
-        def centre(x: Tensor) -> Tensor:
-            return x - x.mean(1, keepdim=True) if centres else x
-
-        centred, grad = centre(x.float()), grad_y.float()
-        r = (centred.square().mean(1, keepdim=True) + EPSILON).rsqrt()
-        unit, g = centred * r, grad * w
-        grad_x = (r * (centre(g) - unit * (g * unit).mean(1, keepdim=True))).to(x.dtype)
-        return [grad_x, (grad * unit).sum(0), *([grad.sum(0)] if centres else [])]
-
-    @functools.cache
-    def saved() -> Tensor:
-        return torch.ones(shape[0], 1, device=DEVICE)
-
-    def native(x: Tensor, w: Tensor, grad_y: Tensor) -> object:
-        """It reads the statistics that its forward pass saved."""
-        if centres:
-            return torch.ops.aten.native_layer_norm_backward(grad_y, x, w.shape, saved(), saved(), w, w, [True] * 3)
-        return torch.ops.aten._fused_rms_norm_backward(grad_y, x, w.shape, saved(), w, [True] * 2)
-
-    def launch(kernel: Function, *operands: Tensor) -> None:
-        torch._foreach_zero_(operands[4:])
-        kernel(*operands)
-
-    return streaming(
-        f"{norm}_norm_backward",
-        shape,
-        3,
-        lambda: [normal(*shape), normal(shape[1]), normal(*shape)],
-        function,
-        [Peer("native", native, "PyTorch"), pytorch(function)[1]],
-        launch=launch,
-        outputs=[torch.bfloat16, *[torch.float32] * (1 + centres)],
-    )
-
-
-def cross_entropy_backward(*shape: int) -> Task:
-    def function(logits: Tensor, labels: Tensor, grad_loss: Tensor) -> Tensor:
-        hit = torch.arange(shape[1], device=DEVICE) == labels[:, None]
-        return (grad_loss[:, None] * (logits.float().softmax(1) - hit.float())).to(logits.dtype)
-
-    def draw() -> Operands:
-        labels = torch.randint(shape[1], shape[:1], dtype=torch.int32, device=DEVICE)
-        return [normal(*shape), labels, normal(shape[0]).float()]
-
-    return streaming("cross_entropy_backward", shape, 2, draw, function, pytorch(function))
-
-
 def linear_gate_residual(m: int, n: int, k: int) -> Task:
     def function(x: Tensor, w: Tensor, bias: Tensor, gate: Tensor, residual: Tensor) -> Tensor:
         return torch.addcmul(residual, gate, linear(x, w, bias))
@@ -136,5 +85,4 @@ def linear_gate_residual(m: int, n: int, k: int) -> Task:
 def run(settings: Settings) -> bool:
     rows = 16384, 4096
     tasks = [dropout_residual_norm(*rows), rotary(4, 4096, 32, 128), linear_gate_residual(4096, 3072, 3072)]
-    tasks += [norm_backward("rms", *rows), norm_backward("layer", *rows), cross_entropy_backward(4096, 50257)]
     return run_tasks(tasks, settings)

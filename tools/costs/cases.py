@@ -92,8 +92,11 @@ def benchmarks() -> Iterator[tuple[str, str]]:
         yield from (("rows", f"rows/{file} M={rows} N={width}") for file in ("softmax", "rms_norm"))
     yield "rows", f"basics/add N={2**27}"
     yield "rows", "basics/transpose M=16384 N=16384"
-    for file in "dropout_residual_norm", "rms_norm_backward", "layer_norm_backward":
-        yield "rows", f"layers/{file} M=16384 N=4096"
+    for file in (
+        "layers/dropout_residual_norm",
+        *(f"tools/costs/rows:{norm}_norm_backward" for norm in ("rms", "layer")),
+    ):
+        yield "rows", f"{file} M=16384 N=4096"
     yield "rows", "layers/rotary B=4 L=4096 H=32 P=64"
     yield "rows", "experts/combine R=131072 M=16384 J=8 K=2048"
 
