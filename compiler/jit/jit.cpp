@@ -179,6 +179,8 @@ const std::vector<Stages>& Jit::stages_of(size_t kernel) {
     Stages& stages = entry->second.emplace_back(std::move(staging));
     for (derive::Half& half : stages.staging.kernels)
       stages.kernels.push_back(compilation_.add_kernel(std::move(half.kernel), kernel));
+    // Its writes have different dimensions on purpose.
+    if (stages.staging.shares) stages_.try_emplace(stages.kernels[0]);
   }
   return entry->second;
 }

@@ -103,9 +103,10 @@ class Splitter {
         shape.multiprocessors > 0
             ? shape.multiprocessors
             : static_cast<int64_t>(costs_of(*find_target(whole_.variants->options().target)).multiprocessors);
-    const bool may_gain = steps_ >= kLeastSteps && unsplit.seconds >= kLeastSeconds &&
-                          unsplit.workgroups <= kMostRounds * multiprocessors &&
+    const bool has_room = 2 * unsplit.workgroups <= multiprocessors ||
                           unsplit[cost::Term::Memory] < kBoundByMemory * unsplit.seconds;
+    const bool may_gain = steps_ >= kLeastSteps && unsplit.seconds >= kLeastSeconds &&
+                          unsplit.workgroups <= kMostRounds * multiprocessors && has_room;
     if (!may_gain || halves() == nullptr) return none;
     try {
       Verdict best = best_count(multiprocessors);
