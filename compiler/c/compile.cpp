@@ -8,6 +8,7 @@
 #include "compiler/jit/programs.h"
 #include "compiler/jit/steps.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/module/forms.h"
 #include "tkw/compiler.h"
 
 namespace tkw::api {
@@ -112,7 +113,8 @@ tkw_module* differentiate(const tkw_kernel& kernel, const tkw_gradient_options& 
   const std::string& name = kernel.signature.name;
   if (!kernel.origin) throw ArgumentError(name + " was loaded as compiled code, and a derivative needs its source");
   Origin origin = *static_cast<const Origin*>(kernel.origin.get());
-  origin.input.kernel = name;
+  origin.input.kernel = plain_name(name);
+  for (const std::string& tensor : absent_from(name)) origin.input.defines[tensor] = "none";
   const GradientOptions options{names_in(given.wrt), names_in(given.of), (given.flags & TKW_GRADIENT_FORWARD_MODE) != 0,
                                 (given.flags & TKW_GRADIENT_DETERMINISTIC) != 0, names_in(given.same)};
   std::string text = with_diagnostics([&] { return gradient_source(origin.input, options).text; });

@@ -26,14 +26,17 @@ std::unique_ptr<tkw_tuning> describe(const tune::Tuning& tuning, const tune::Tes
   return described;
 }
 
-std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& kernel, const tkw_argument* arguments, size_t count,
+std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& called, const tkw_argument* arguments, size_t count,
                                         const tkw_tune_options& given) {
+  const FormCall call = call_of_form(called, arguments, count);
+  const tkw_kernel& kernel = call.kernel;
   if (!kernel.jit) {
     throw ArgumentError(fmt::format("{} was compiled ahead of time, so it cannot be tuned", kernel.signature.name));
   }
   if (!(given.seconds >= 0)) throw ArgumentError(fmt::format("the budget of {} seconds is no time", given.seconds));
-  const Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments, count));
-  const int place = common_place(kernel.signature, {arguments, count});
+  const Binding binding =
+      bind_arguments(kernel.signature, read_arguments(kernel, call.arguments.data(), call.arguments.size()));
+  const int place = common_place(kernel.signature, call.arguments);
   const std::unique_ptr<tune::TestBench> bench =
       place == kHost ? tune::simulator_bench() : tune::gpu_bench(place, given.stream);
 
@@ -48,7 +51,7 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& kernel, const tkw_argu
   }
   // Launches are remembered with their code, which changes even if the search then fails.
   const std::unique_ptr<RecentLaunches, void (*)(RecentLaunches*)> forget(
-      &kernel.recent, [](RecentLaunches* recent) { recent->clear(); });
+      &called.recent, [](RecentLaunches* recent) { recent->clear(); });
   Jit& jit = *static_cast<Jit*>(kernel.jit.get());
   const auto search = [&] {
     return kernel.program ? tune::tune_program(jit, *kernel.program, *bench, binding, options)

@@ -20,6 +20,7 @@
 #include "compiler/sema/coverage.h"
 #include "compiler/target/target.h"
 #include "runtime/module/files.h"
+#include "runtime/module/forms.h"
 
 namespace tkw {
 namespace {
@@ -83,7 +84,8 @@ sema::Checked read(const sema::Input& input, Diagnostics& diagnostics) {
   if (!input.defines.empty()) throw Error("-D does not apply to printed IR");
   const FileId file = diagnostics.sources.add(input.path, input.text ? *input.text : read_file(input.path));
   std::vector<ir::Kernel> kernels = ir::parse(file, diagnostics);
-  if (input.kernel) std::erase_if(kernels, [&](const ir::Kernel& kernel) { return kernel.name != *input.kernel; });
+  if (input.kernel)
+    std::erase_if(kernels, [&](const ir::Kernel& kernel) { return plain_name(kernel.name) != *input.kernel; });
   return {std::move(kernels)};
 }
 

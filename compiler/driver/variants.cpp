@@ -16,6 +16,7 @@
 #include "runtime/launch/device.h"
 #include "runtime/module/error.h"
 #include "runtime/module/fallback.h"
+#include "runtime/module/forms.h"
 
 namespace tkw {
 namespace {
@@ -107,8 +108,8 @@ class ModuleBuilder {
                            obstacle->remedy);
     }
     for (const PlannedVariant& variant : variants) {
-      const std::string entry =
-          fmt::format("{}{}_{}", source.name, job.stage ? fmt::format("${}", *job.stage) : "", kernel.variants.size());
+      const std::string entry = fmt::format("{}{}_{}", as_identifier(source.name, '$'),
+                                            job.stage ? fmt::format("${}", *job.stage) : "", kernel.variants.size());
       kernel.variants.push_back(lower::lower(backend_, variant.plan, target_,
                                              {entry, diagnostics_.sources, options_.line_info, job.stage.has_value()}));
       kernel.variants.back().conditions = variant.conditions;

@@ -106,6 +106,7 @@ void fields_of(Parameter& p, const Field& field) {
   field("access", p.access, Access::In);
   field("subscripted", p.subscripted, false);
   field("default", p.value, {});
+  field("optional", p.optional, false);
 }
 
 template <typename Field>

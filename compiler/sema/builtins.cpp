@@ -163,6 +163,10 @@ Entity call_uniform(Context& context, const Builtin& /*builtin*/, Arguments argu
   return {typed(context, apply(context, Opcode::Uniform, {seed, n}))};
 }
 
+Entity call_given(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
+  return {typed(context, context.builder.boolean(arguments[0].as<Absent>() == nullptr))};
+}
+
 Entity call_group(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
   return {typed(context, group_of(context, as_dim(context, arguments[0]), arguments[0].loc))};
 }
@@ -246,6 +250,7 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"dot", "a, b, K", 3, kAny, call_dot},
     {"uniform", "seed, n", 2, 2, call_uniform},
     {"group", "N", 1, 1, call_group},
+    {"given", "bias", 1, 1, call_given},
     {"ptx", "f32, \"tanh.approx.f32 $0, $1;\", x", 2, kAny, call_ptx},
     {"stop_gradient", "x", 1, 1, call_with_derivative},
     {"with_derivative", "y, x, slope", 3, kAny, call_with_derivative},

@@ -7,6 +7,7 @@
 #include "compiler/sema/declarations.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/kernels.h"
+#include "compiler/sema/optionals.h"
 #include "compiler/sema/programs/callees.h"
 #include "compiler/support/limits.h"
 
@@ -61,10 +62,12 @@ Checked check(const Input& input, Diagnostics& diagnostics) {
     Callees callees(session, input, checked);
     for (const syntax::Kernel& source : program->files.front().kernels) {
       if (input.kernel && input.kernel != source.name.text) continue;
-      if (source.is_program) {
-        callees.export_program(source);
-      } else if (std::optional<ir::Kernel> kernel = check_kernel(session, source, nullptr)) {
-        checked.kernels.push_back(std::move(*kernel));
+      for (const syntax::Kernel& form : forms_of(session, source)) {
+        if (form.is_program) {
+          callees.export_program(form);
+        } else if (std::optional<ir::Kernel> kernel = check_kernel(session, form, nullptr)) {
+          checked.kernels.push_back(std::move(*kernel));
+        }
       }
     }
   } catch (const Abandoned&) {

@@ -121,7 +121,9 @@ void evaluate_element(Context& context, const syntax::Param& param, Parameter& d
 }
 
 void evaluate_default(Context& context, const Expr& expr, Parameter& declared) {
-  if (declared.is_tensor) context.fail(Diag::BadParameter, expr.loc, "only a scalar can have a default");
+  if (declared.is_tensor)
+    context.fail(Diag::BadParameter, expr.loc, "only a scalar can have a default",
+                 "write `= none` for a tensor that may be left out");
   const ValueId value = convert_implicitly(context, evaluate_tile(context, expr), declared.element);
   declared.value = ir::constant_of(context.kernel, value);
   if (!declared.value) context.fail(Diag::NotConstant, expr.loc, "a default must be a constant");
@@ -216,7 +218,7 @@ void evaluate_constraints(Context& context, const syntax::Kernel& source) {
   for_each(kernel.params.ids(), [&](ir::ParamId id) {
     const syntax::Param& param = source.params[id.index];
     evaluate_element(context, param, kernel.params[id].declared);
-    if (param.value) evaluate_default(context, *param.value, kernel.params[id].declared);
+    if (param.value && !kernel[id].optional) evaluate_default(context, *param.value, kernel.params[id].declared);
   });
   for_each(kernel.symbols.ids(),
            [&](ir::SymbolId id) { kernel.symbols[id].domain = evaluate_domain(context, source.tunes[id.index]); });

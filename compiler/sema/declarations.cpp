@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/optionals.h"
 #include "compiler/sema/written_loops.h"
 #include "compiler/support/limits.h"
 
@@ -29,7 +30,10 @@ DimId declare_dim(Context& context, const syntax::Name& name) {
 }
 
 void declare_param(Context& context, const syntax::Param& param) {
-  Parameter declared{.name = param.name.text, .is_tensor = param.type.dims.has_value(), .access = param.access};
+  Parameter declared{.name = param.name.text,
+                     .is_tensor = param.type.dims.has_value(),
+                     .access = param.access,
+                     .optional = is_optional(param)};
   for (const syntax::Name& name : param.type.dims.value_or(std::vector<syntax::Name>())) {
     const int dim = declare_dim(context, name).index;
     if (std::ranges::count(declared.dims, dim) != 0) {
@@ -160,6 +164,10 @@ void declare_kernel(Context& context, const syntax::Kernel& source) {
   context.limit(source.schedule.size(), limits::kDirectives, source.name.loc, "directives");
   for (const syntax::Constant& constant : source.constants) declare_constant(context, constant);
   for (const syntax::Param& param : source.params) declare_param(context, param);
+  for (const syntax::Param& param : source.absent) {
+    for (const syntax::Name& dim : param.type.dims.value()) declare_dim(context, dim);
+    context.declare(param.name, {Absent{param.name.text}});
+  }
   for (const syntax::Tune& tune : source.tunes) {
     context.declare(tune.name, {context.kernel.symbols.add({tune.name.text, tune.name.loc})});
   }
@@ -172,6 +180,7 @@ void declare_kernel(Context& context, const syntax::Kernel& source) {
   if (each_cut(declare_cut) == 0) each_cut(check_cut);
   for (const syntax::Name& name : source.invariants)
     Context::attempt([&] { context.kernel[look_up_dim(context, name)].invariant = true; });
+  empty_absent_dims(context, source);
   if (!source.is_program) leave_steps_to_derive(context, source);
 }
 

@@ -34,6 +34,9 @@ std::string describe(const Context& context, const Entity& entity) {
   if (const auto* tuple = entity.as<Entity::Tuple>()) {
     return tuple->empty() ? "a call that gives no value" : fmt::format("a tuple of {}", tuple->size());
   }
+  if (const auto* absent = entity.as<Absent>())
+    return absent->name == kNone ? "`none`"
+                                 : fmt::format("the optional tensor `{}`, which may be left out", absent->name);
   if (entity.as<std::string>() != nullptr) return "a string";
   if (entity.as<std::shared_ptr<const TensorRef>>() != nullptr) return "a tensor";
   return entity.as<const syntax::Function*>() != nullptr ? "a function" : "a value";
@@ -66,6 +69,7 @@ Entity evaluate_deferred(Context& context, Deferred& deferred, SourceLoc use) {
 }
 
 Entity evaluate_name(Context& context, const Expr& expr) {
+  if (expr.text == kNone && context.scope->find(kNone) == nullptr) return {Absent{expr.text}};
   const Entity& entity = look_up(context, {expr.text, expr.loc});
   if (const auto* variable = entity.as<std::shared_ptr<Variable>>()) {
     // A `var` is no constant, whatever it holds now. A `Bitcast` that changes nothing hides that, and is dropped later.
@@ -220,6 +224,8 @@ DimId look_up_dim(Context& context, const syntax::Name& name) {
 }
 
 void fail_kind(Context& context, const Entity& entity, std::string_view expected, std::string remedy) {
+  if (entity.as<Absent>() != nullptr)
+    remedy = "use it only where `given(…)` of it holds, as in `given(bias) ? bias : 0`";
   context.fail(Diag::WrongKind, entity.loc, fmt::format("expected {}, found {}", expected, describe(context, entity)),
                std::move(remedy));
 }

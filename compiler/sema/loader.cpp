@@ -11,6 +11,7 @@
 #include <set>
 #include <system_error>
 
+#include "compiler/sema/optionals.h"
 #include "compiler/sema/standard_library.h"
 #include "compiler/support/diagnostic_kinds.h"
 #include "compiler/support/limits.h"
@@ -51,8 +52,12 @@ std::vector<std::string_view> definable_names(const Parsed& parsed) {
     for (const auto& constant : file.constants) names.push_back(constant.name.text);
     for (const auto& function : file.functions) add_constants(function.body, names);
   }
-  for (const syntax::Kernel& kernel : parsed.files.front().kernels)
+  for (const syntax::Kernel& kernel : parsed.files.front().kernels) {
     std::ranges::copy(settable_names(kernel), std::back_inserter(names));
+    for (const syntax::Param& param : kernel.params) {
+      if (is_optional(param)) names.push_back(param.name.text);
+    }
+  }
   return names;
 }
 

@@ -163,6 +163,7 @@ Place evaluate_target(Context& context, const Expr& target) {
   }
   const Entity& entity = look_up(context, {base.text, base.loc});
   const auto* param = entity.as<ir::ParamId>();
+  if (entity.as<Absent>() != nullptr) fail_kind(context, {entity.meaning, base.loc}, "a tensor");
   if (entity.as<std::shared_ptr<Variable>>() != nullptr) {
     context.fail(Diag::NotAssignable, base.loc,
                  fmt::format("`{}` is a `var`, and only a tensor is written this way", base.text),

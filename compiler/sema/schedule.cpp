@@ -41,6 +41,7 @@ class ScheduleChecker {
         for (const syntax::Name& name : binding->names) written_.push_back(name.text);
       }
     });
+    for (const syntax::Param& param : source.absent) written_.push_back(param.name.text);
     for (const ir::Param& param : kernel_.params) {
       if (param.declared.is_tensor) tensors_.push_back(param.declared.name);
     }

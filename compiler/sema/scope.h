@@ -60,11 +60,17 @@ struct Deferred {
 /// Stands for what had an error, so that its uses report no more.
 struct Poison {};
 
+/// An optional tensor that is left out, or the word for one.
+struct Absent {
+  std::string name;
+};
+inline constexpr std::string_view kNone = "none";
+
 /// What an expression denotes. The last three are what only a name can: looking one up gives its value.
 struct Entity {
   using Tuple = std::vector<Entity>;
 
-  std::variant<Poison, Tile, ir::ParamId, DimId, Element, std::string, Tuple, const syntax::Function*,
+  std::variant<Poison, Absent, Tile, ir::ParamId, DimId, Element, std::string, Tuple, const syntax::Function*,
                std::shared_ptr<const TensorRef>, ir::SymbolId, std::shared_ptr<Variable>, std::shared_ptr<Deferred>>
       meaning;
   SourceLoc loc;

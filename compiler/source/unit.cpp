@@ -7,6 +7,7 @@
 #include "compiler/source/kernels.h"
 #include "compiler/source/programs.h"
 #include "compiler/source/words.h"
+#include "runtime/module/forms.h"
 
 namespace tkw::source {
 namespace {
@@ -75,10 +76,11 @@ std::string print(Unit unit) {
   Names names(/*avoids_builtins=*/false);
   for (const bool is_exported : {true, false}) {
     for (auto each = unit.programs.rbegin(); each != unit.programs.rend(); ++each) {
-      if (each->is_exported == is_exported) each->signature.name = names.fresh(each->signature.name);
+      if (each->is_exported == is_exported)
+        each->signature.name = names.fresh(as_identifier(each->signature.name, '_'));
     }
     for (size_t i = 0; is_exported && i < unit.kernels.size(); ++i)
-      unit.kernels[i].name = names.fresh(unit.kernels[i].name);
+      unit.kernels[i].name = names.fresh(as_identifier(unit.kernels[i].name, '_'));
   }
   Wrappers wrappers;
   std::string text;

@@ -16,6 +16,7 @@ inline constexpr int kFormulaNodes = 4096;
 inline constexpr int kDomainSize = 4096;
 inline constexpr int kKernels = 1024;
 inline constexpr int kParameters = 256;
+inline constexpr int kOptionals = 6;  ///< The optional tensors of an entry point that no `-D` settles.
 inline constexpr int kSymbols = 32;
 inline constexpr int kConditions = 256;  ///< Conjuncts of `assume`, and those of `require`.
 inline constexpr int kDirectives = 256;

@@ -173,6 +173,7 @@ struct Kernel {
   std::vector<Constant> constants;  ///< The `<…>` list,
   size_t settings = 0;              ///< which has this many, and then those among the constraints.
   std::vector<Param> params;
+  std::vector<Param> absent;  ///< The optional tensors that sema has taken out of those.
   std::vector<Cut> cuts;
   std::vector<Tune> tunes;
   std::vector<DimDefinition> dims;

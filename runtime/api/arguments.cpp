@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "runtime/launch/describe.h"
+#include "runtime/module/forms.h"
 
 namespace tkw::api {
 namespace {
@@ -46,6 +47,25 @@ int place_of(const Signature& signature, int index, DLDevice device) {
 }
 
 }  // namespace
+
+FormCall call_of_form(const tkw_kernel& kernel, const tkw_argument* given, size_t count) {
+  if (count > 0) required(given, "arguments");
+  const std::vector<Parameter>& parameters = kernel.signature.parameters;
+  // The message about too many should count the parameters that the caller knows of.
+  if (count > parameters.size()) return {kernel, {given, given + count}};
+  std::vector<tkw_argument> kept;
+  std::vector<std::string> absent;
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    const tkw_argument argument = i < count ? given[i] : tkw_argument{};
+    parameters[i].optional&& argument.kind == TKW_OMITTED ? absent.push_back(parameters[i].name)
+                                                          : kept.push_back(argument);
+  }
+  if (absent.empty()) return {kernel, std::move(kept)};
+  const auto form = kernel.forms.find(form_name(kernel.signature.name, absent));
+  if (form == kernel.forms.end())
+    throw Error("the module is damaged: it lacks " + form_name(kernel.signature.name, absent));
+  return {*form->second, std::move(kept)};
+}
 
 std::vector<Argument> read_arguments(const tkw_kernel& kernel, const tkw_argument* given, size_t count) {
   if (count > 0) required(given, "arguments");

@@ -10,6 +10,13 @@ namespace tkw::api {
 /// In place of a GPU's ordinal.
 inline constexpr int kHost = -1;
 
+/// A call of the form of a kernel that has just the optional tensors given.
+struct FormCall {
+  const tkw_kernel& kernel;
+  std::vector<tkw_argument> arguments;
+};
+FormCall call_of_form(const tkw_kernel& kernel, const tkw_argument* given, size_t count);
+
 /// Parameters past `count` are omitted.
 std::vector<Argument> read_arguments(const tkw_kernel& kernel, const tkw_argument* given, size_t count);
 

@@ -1,6 +1,8 @@
 #include "runtime/api/handles.h"
 
+#include <algorithm>
 #include <new>
+#include "runtime/module/forms.h"
 
 namespace tkw::api {
 namespace {
@@ -57,6 +59,11 @@ void add_kernel(tkw_module& module, Signature signature, program::Compile compil
   tkw_kernel& kernel = module.kernels.emplace_back();
   kernel.signature = std::move(signature);
   kernel.compile = std::move(compile);
+  const std::string& name = kernel.signature.name;
+  if (!is_form(name)) module.listed.push_back(&kernel);
+  for (tkw_kernel* full : module.listed) {
+    if (is_form(name) && full->signature.name == plain_name(name)) full->forms[name] = &kernel;
+  }
   for (const Parameter& parameter : kernel.signature.parameters) {
     std::vector<const char*>& dims = kernel.dim_names.emplace_back();
     for (const int dim : parameter.dims) dims.push_back(kernel.signature.dims[dim].name.c_str());
@@ -69,7 +76,8 @@ void add_kernel(tkw_module& module, Signature signature, program::Compile compil
          .rank = static_cast<int32_t>(dims.size()),
          .dims = dims.data(),
          .overwritten = parameter.overwritten ? 1 : 0,
-         .fallback = argument_of(parameter.value)});
+         .fallback = argument_of(parameter.value),
+         .optional = parameter.optional ? 1 : 0});
   }
 }
 

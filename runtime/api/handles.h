@@ -54,12 +54,14 @@ struct tkw_error {
 
 struct tkw_kernel {
   tkw::Signature signature;
-  tkw::program::Compile compile;                  ///< Of a kernel.
-  std::optional<tkw::program::Callable> program;  ///< Of a program.
-  mutable tkw::api::RecentLaunches recent;        ///< On GPUs.
-  std::shared_ptr<void> jit;                      ///< The `tkw::Jit` behind it, if it compiles just in time,
-  size_t index = 0;                               ///< and its place among that one's kernels.
-  std::shared_ptr<const void> origin;             ///< What it was compiled from, if that was source.
+  tkw::program::Compile compile;                   ///< Of a kernel.
+  std::optional<tkw::program::Callable> program;   ///< Of a program.
+  mutable tkw::api::RecentLaunches recent;         ///< On GPUs.
+  std::shared_ptr<void> jit;                       ///< The `tkw::Jit` behind it, if it compiles just in time,
+  size_t index = 0;                                ///< and its place among that one's kernels.
+  std::shared_ptr<const void> origin;              ///< What it was compiled from, if that was source.
+  std::map<std::string, const tkw_kernel*> forms;  ///< Those without some of its optional tensors, by name.
+
   // These two point into the signature.
   std::vector<tkw_parameter> parameters;
   std::deque<std::vector<const char*>> dim_names;
@@ -67,6 +69,7 @@ struct tkw_kernel {
 
 struct tkw_module {
   std::deque<tkw_kernel> kernels;
+  std::vector<tkw_kernel*> listed;              ///< Those that are no forms of others.
   std::shared_ptr<const tkw::Module> compiled;  ///< Unless it compiles just in time.
   std::shared_ptr<tkw::api::Warnings> warnings = std::make_shared<tkw::api::Warnings>();
 };

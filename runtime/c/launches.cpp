@@ -24,9 +24,10 @@ const std::shared_ptr<Device>& simulator() {
   return *device;
 }
 
-tkw_prepared prepare(const tkw_kernel& kernel, const tkw_argument* arguments, size_t count) {
-  Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments, count));
-  const int place = common_place(kernel.signature, {arguments, count});
+tkw_prepared prepare(const tkw_kernel& called, const tkw_argument* given, size_t count) {
+  const auto [kernel, arguments] = call_of_form(called, given, count);
+  Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments.data(), arguments.size()));
+  const int place = common_place(kernel.signature, arguments);
   tkw_prepared prepared{.gpu = place == kHost ? nullptr : cuda::Gpu::get(place)};
   const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
   program::Plan plan =
@@ -72,6 +73,14 @@ void run(const tkw_prepared& prepared, const tkw_launch_options* given) {
 
 using tkw::api::guarded;
 using tkw::api::required;
+
+tkw_error* tkw_kernel_form(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
+                           const tkw_kernel** form) {
+  return guarded([&] {
+    *required(form, "form") = nullptr;
+    *form = &tkw::api::call_of_form(*required(kernel, "kernel"), arguments, count).kernel;
+  });
+}
 
 tkw_error* tkw_kernel_shape(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count, size_t parameter,
                             int64_t* shape) {

@@ -67,15 +67,17 @@ const tkw_diagnostic* tkw_module_diagnostic(const tkw_module* module, size_t ind
   return module->warnings->at(index);
 }
 
-const tkw_kernel* tkw_module_kernel(const tkw_module* module, size_t index) { return item_at(module->kernels, index); }
+const tkw_kernel* tkw_module_kernel(const tkw_module* module, size_t index) {
+  return index < module->listed.size() ? module->listed[index] : nullptr;
+}
 
 tkw_error* tkw_module_find(const tkw_module* module, const char* name, const tkw_kernel** kernel) {
   return guarded([&] {
     *required(kernel, "kernel") = nullptr;
     std::vector<std::string_view> names;
-    for (const tkw_kernel& candidate : required(module, "module")->kernels) {
-      if (candidate.signature.name == required(name, "name")) *kernel = &candidate;
-      names.push_back(candidate.signature.name);
+    for (const tkw_kernel* candidate : required(module, "module")->listed) {
+      if (candidate->signature.name == required(name, "name")) *kernel = candidate;
+      names.push_back(candidate->signature.name);
     }
     if (*kernel != nullptr) return;
     throw tkw::ArgumentError(

@@ -34,8 +34,8 @@ std::string describe(const Signature& signature, const Parameter& parameter) {
   dims.reserve(parameter.dims.size());
   for (const int dim : parameter.dims) dims.push_back(signature.dims[dim].name);
   constexpr std::array kPrefixes = {"", "out ", "inout "};
-  return fmt::format("{}{}: {}[{}]", kPrefixes[static_cast<size_t>(parameter.access)], parameter.name,
-                     name_of(parameter.element), fmt::join(dims, ", "));
+  return fmt::format("{}{}: {}[{}]{}", kPrefixes[static_cast<size_t>(parameter.access)], parameter.name,
+                     name_of(parameter.element), fmt::join(dims, ", "), parameter.optional ? " = none" : "");
 }
 
 std::string describe(const Signature& signature, const Formula& formula) {

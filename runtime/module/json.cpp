@@ -32,6 +32,7 @@ Json encode_parameter(const Parameter& parameter) {
     json["access"] = kAccessNames[static_cast<size_t>(parameter.access)];
     json["subscripted"] = parameter.subscripted;
     json["overwritten"] = parameter.overwritten;
+    if (parameter.optional) json["optional"] = true;
   }
   return json;
 }
@@ -73,6 +74,7 @@ Parameter decode_parameter(const Json& json) {
     parameter.access = decode_enum<Access>(kAccessNames, json.at("access"));
     parameter.subscripted = json.at("subscripted");
     parameter.overwritten = json.at("overwritten");
+    parameter.optional = json.value("optional", false);
   }
   return parameter;
 }

@@ -21,6 +21,7 @@ struct Parameter {
   bool subscripted = false;     ///< The body subscripts it somewhere, so it may share no element with a written tensor.
   std::optional<Number> value;  ///< The default of a scalar.
   bool overwritten = false;     ///< Every launch is known to write every element.
+  bool optional = false;        ///< A launch may leave this tensor out, and then runs another form: see forms.h.
 };
 
 struct Dimension {

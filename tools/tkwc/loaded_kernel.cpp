@@ -8,23 +8,40 @@
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/steps.h"
 #include "runtime/module/files.h"
+#include "runtime/module/forms.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/output.h"
 
 namespace tkw::tool {
 namespace {
 
+/// `run` leaves out the optional tensors that its command line does not name. The other commands make data for all.
+std::string form_to_launch(const Signature& full, const Options& options) {
+  std::vector<std::string> absent;
+  for (const Parameter& each : full.parameters) {
+    const bool is_named = options.inputs.contains(each.name) || options.outputs.contains(each.name);
+    if (each.optional && options.command == Command::Run && !is_named) absent.push_back(each.name);
+  }
+  return form_name(full.name, absent);
+}
+
 /// An index into `kernels`, followed by `programs`.
-size_t choose(std::vector<std::string> kernels, const std::vector<program::Callable>& programs,
-              const sema::Input& input) {
-  if (const program::Callable* main = main_program(programs); main != nullptr && !input.kernel)
-    return kernels.size() + (main - programs.data());
-  std::vector<std::string> names = std::move(kernels);
-  for (const program::Callable& program : programs) names.push_back(program.definition().signature.name);
-  if (!input.kernel && names.size() == 1) return 0;
-  const auto found = std::ranges::find(names, input.kernel.value_or(""));
-  if (found != names.end()) return found - names.begin();
-  throw Error(fmt::format("choose one of the kernels in '{}' with --kernel: {}", input.path, fmt::join(names, ", ")));
+size_t choose(std::vector<Signature> kernels, const std::vector<program::Callable>& programs, const Options& options) {
+  std::vector<Signature> all = std::move(kernels);
+  for (const program::Callable& program : programs) all.push_back(program.definition().signature);
+  std::vector<std::string> names;
+  for (const Signature& each : all) {
+    if (!is_form(each.name)) names.push_back(each.name);
+  }
+  const program::Callable* main = main_program(programs);
+  const std::string name = options.input.kernel.value_or(main != nullptr     ? main->definition().signature.name
+                                                         : names.size() == 1 ? names[0]
+                                                                             : "");
+  auto found = std::ranges::find(all, name, &Signature::name);
+  if (found != all.end()) found = std::ranges::find(all, form_to_launch(*found, options), &Signature::name);
+  if (found != all.end()) return found - all.begin();
+  throw Error(
+      fmt::format("choose one of the kernels in '{}' with --kernel: {}", options.input.path, fmt::join(names, ", ")));
 }
 
 std::shared_ptr<const Module> read_module(const std::string& path) {
@@ -53,9 +70,10 @@ std::vector<std::string> output_paths(const Options& options) {
 
 const program::Callable* main_program(const std::vector<program::Callable>& programs) {
   const auto is_uncalled = [](const program::Callable& program) {
-    return std::ranges::none_of(program.library->programs, [&](const auto& other) {
-      return !other->is_exported && other->signature.name == program.definition().signature.name;
-    });
+    return !is_form(program.definition().signature.name) &&
+           std::ranges::none_of(program.library->programs, [&](const auto& other) {
+             return !other->is_exported && other->signature.name == program.definition().signature.name;
+           });
   };
   return std::ranges::count_if(programs, is_uncalled) == 1 ? &*std::ranges::find_if(programs, is_uncalled) : nullptr;
 }
@@ -73,12 +91,12 @@ void LoadedKernel::load_module(const Options& options) {
   if (options.tuning) throw Error(fmt::format("--tuning does not apply to '{}', which is compiled", path_));
   const std::shared_ptr<const Module> module = read_module(path_);
   std::vector<const KernelManifest*> kernels;
-  std::vector<std::string> names;
+  std::vector<Signature> signatures;
   for (const KernelManifest& kernel : module->manifest().kernels) {
-    if (!kernel.stage) names.push_back(kernels.emplace_back(&kernel)->signature.name);
+    if (!kernel.stage) signatures.push_back(kernels.emplace_back(&kernel)->signature);
   }
   const std::vector<program::Callable> programs = program::callables_of(module);
-  if (const size_t chosen = choose(names, programs, options.input); chosen < kernels.size()) {
+  if (const size_t chosen = choose(signatures, programs, options); chosen < kernels.size()) {
     compile_ = program::compile_as(for_target({module, kernels[chosen]}, options.target, path_));
     signature_ = kernels[chosen]->signature;
   } else {
@@ -98,15 +116,15 @@ void LoadedKernel::load_source(const Options& options) {
   const Compilation& compilation = jit_->compilation();
   print_diagnostics(compilation.diagnostics());
   check_outputs(output_paths(options), options, compilation.diagnostics().sources);
-  std::vector<std::string> names;
-  for (const ir::Kernel& kernel : compilation.own_kernels()) names.push_back(kernel.name);
+  std::vector<Signature> signatures;
+  for (const ir::Kernel& kernel : compilation.own_kernels()) signatures.push_back(pinned_signature(kernel));
   const std::vector<program::Callable> programs = callables_of(jit_);
-  index_ = choose(names, programs, options.input);
-  if (index_ < names.size()) {
-    signature_ = pinned_signature(compilation.kernels()[index_]);
+  index_ = choose(signatures, programs, options);
+  if (index_ < signatures.size()) {
+    signature_ = signatures[index_];
     compile_ = compile_with(jit_, index_);
   } else {
-    program_ = programs[index_ - names.size()];
+    program_ = programs[index_ - signatures.size()];
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/sema/kernels.h"
+#include "compiler/sema/optionals.h"
 #include "compiler/sema/programs/body.h"
 #include "compiler/support/limits.h"
 #include "compiler/support/spelling.h"
@@ -79,6 +80,12 @@ const syntax::Kernel& Callees::find(Context& caller, const syntax::Name& name) c
                                  : suggest(name.text, names);
   caller.fail(Diag::UnknownName, name.loc, fmt::format("there is no kernel or program `{}`", name.text),
               remedy.empty() ? "define it in this file, or `import` the file that does" : remedy);
+}
+
+const syntax::Kernel& Callees::form_of(const syntax::Kernel& source, const std::set<std::string>& absent) {
+  const auto [entry, is_new] = forms_.try_emplace({&source, absent});
+  if (is_new) entry->second = without(source, absent);
+  return entry->second;
 }
 
 const syntax::Kernel& Callees::assignment(size_t rank, bool from_tensor) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <set>
 #include "compiler/sema/context.h"
 
 namespace tkw::sema {
@@ -26,6 +27,8 @@ class Callees {
 
   /// One of the main file, or else the only one of that name among its imports. A file sees its own first.
   const syntax::Kernel& find(Context& caller, const syntax::Name& name) const;
+  /// What is called if a call of `source` leaves out those of its optional tensors.
+  const syntax::Kernel& form_of(const syntax::Kernel& source, const std::set<std::string>& absent);
   /// The kernel that an assignment to a view of that rank stands for. It takes `x` and writes `y`.
   const syntax::Kernel& assignment(size_t rank, bool from_tensor);
   /// Rejects the call if the callee has an error.
@@ -40,6 +43,7 @@ class Callees {
   Checked& checked_;
   std::map<std::pair<const syntax::Kernel*, std::string>, std::optional<Callee>> specialised_;
   std::map<std::pair<size_t, bool>, syntax::File> assignments_;
+  std::map<std::pair<const syntax::Kernel*, std::set<std::string>>, syntax::Kernel> forms_;
   std::vector<const syntax::Kernel*> in_progress_;
 };
 

@@ -8,6 +8,7 @@
 #include "compiler/sema/conversions.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/formulas.h"
+#include "compiler/sema/optionals.h"
 #include "compiler/sema/programs/callees.h"
 #include "compiler/sema/programs/extents.h"
 #include "compiler/sema/programs/views.h"
@@ -72,6 +73,10 @@ std::vector<const Expr*> match(Context& context, std::span<const Given> given,
       context.fail(Diag::ArgumentCount, value.loc, fmt::format("`{}` is given twice", names[place]));
   }
   return values;
+}
+
+bool is_none(Context& context, const Expr& argument) {
+  return !is_view(context, argument) && evaluate(context, argument).as<Absent>() != nullptr;
 }
 
 /// Whether it is all of what these loops have in hand, along the tensor's own dimensions, and nothing else.
@@ -219,19 +224,26 @@ void fill(Host& host, const TensorRef& target, const Tile& value, SourceLoc loc,
 
 void invoke(Host& host, const syntax::Invocation& call) {
   Context& context = host.context;
-  const syntax::Kernel& source = host.callees.find(context, call.callee);
+  const syntax::Kernel& declared = host.callees.find(context, call.callee);
+  std::vector<std::string_view> names;
+  for (const syntax::Param& param : declared.params) names.push_back(param.name.text);
+  const std::vector<const Expr*> given = match(context, call.arguments, names, names.size(), call.callee, "parameter");
+  std::vector<const Expr*> values;
+  std::set<std::string> absent;
+  for (size_t i = 0; i < given.size(); ++i) {
+    const bool is_left_out = is_optional(declared.params[i]) && (given[i] == nullptr || is_none(context, *given[i]));
+    is_left_out ? void(absent.emplace(names[i])) : values.push_back(given[i]);
+  }
+  const syntax::Kernel& source = host.callees.form_of(declared, absent);
   CallBuilder builder(host, source, call.callee.loc);
 
-  const std::vector<std::string_view> settable = settable_names(source);
+  const std::vector<std::string_view> settable = settable_names(declared);
   const std::vector<const Expr*> settings =
       match(context, call.settings, settable, source.settings, call.callee, "setting");
   for (size_t i = 0; i < settings.size(); ++i) {
     if (settings[i] != nullptr) builder.set(settable[i], evaluate_setting(context, *settings[i]));
   }
 
-  std::vector<std::string_view> names;
-  for (const syntax::Param& param : source.params) names.push_back(param.name.text);
-  const std::vector<const Expr*> values = match(context, call.arguments, names, names.size(), call.callee, "parameter");
   for (int i = 0; i < std::ssize(values); ++i) {
     const syntax::Param& param = source.params[i];
     if (values[i] == nullptr && !param.value) {

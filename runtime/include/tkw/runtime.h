@@ -64,7 +64,7 @@ typedef struct tkw_kernel tkw_kernel;
 typedef enum tkw_access { TKW_SCALAR = 0, TKW_IN = 1, TKW_OUT = 2, TKW_INOUT = 3 } tkw_access;
 
 typedef enum tkw_argument_kind {
-  TKW_OMITTED = 0, /* A scalar's default. */
+  TKW_OMITTED = 0, /* A scalar's default, or no tensor for an optional one. */
   TKW_TENSOR = 1,
   TKW_INTEGER = 2,
   TKW_REAL = 3
@@ -88,6 +88,7 @@ typedef struct tkw_parameter {
   const char* const* dims; /* The name of each axis. */
   int32_t overwritten;     /* Every launch writes every element, so a fresh tensor need not be cleared. */
   tkw_argument fallback;   /* The default of a scalar, or TKW_OMITTED. */
+  int32_t optional;        /* A tensor that a launch may omit. */
 } tkw_parameter;
 
 /* Reads what `tkwc` wrote. The text is copied. */
@@ -107,6 +108,11 @@ TKW_API tkw_error* tkw_module_find(const tkw_module* module, const char* name, c
 TKW_API const char* tkw_kernel_name(const tkw_kernel* kernel);
 /* NULL past the last. */
 TKW_API const tkw_parameter* tkw_kernel_parameter(const tkw_kernel* kernel, size_t index);
+/* The kernel that a launch with `arguments` runs, of which only the kinds are read. It lacks the parameters of the
+ * optional tensors that they omit. Launches find it by themselves; a derivative needs it. */
+TKW_API tkw_error* tkw_kernel_form(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
+                                   const tkw_kernel** form);
+
 /* Writes the `rank` extents that tensor `parameter` must have to go with `arguments`, of which any may be omitted.
  * Only the types and shapes of tensors are read. */
 TKW_API tkw_error* tkw_kernel_shape(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,

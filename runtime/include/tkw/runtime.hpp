@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "tkw/runtime.h"
 
 namespace tkw {
@@ -83,7 +84,8 @@ struct Tensor {
   Extents strides;
 };
 
-/// A number, a tensor, or `{}` for a scalar's default. It points into a tensor's shape, so make it within the call.
+/// A number, a tensor, or `{}` for a scalar's default or an optional tensor that is left out. It points into a tensor's
+/// shape, so make it within the call.
 class Argument {
  public:
   Argument() = default;
@@ -95,6 +97,9 @@ class Argument {
                           dtype_of<std::remove_const_t<T>>(), const_cast<int64_t*>(view.shape.data()),
                           const_cast<int64_t*>(view.strides.data()), 0}) {}
 
+  Argument(std::nullopt_t /*none*/) {}
+  template <typename T, size_t Rank>
+  Argument(const std::optional<Tensor<T, Rank>>& view) : Argument(view ? Argument(*view) : Argument()) {}
   template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T>>>
   Argument(T number) : argument_{std::is_integral_v<T> ? TKW_INTEGER : TKW_REAL, {}} {
     if constexpr (std::is_integral_v<T>) {
