@@ -111,6 +111,15 @@ class LoopSplitter {
     return worst && is_linear_in(kernel_, structure, id_, *worst) ? worst : std::nullopt;
   }
 
+  /// Then only the range of a type bounds it, so it would seldom be known to hold, and no step would be interior.
+  bool depends_on_data(ValueId comparison) {
+    const std::optional<Expr> slack = indexing_.slack(comparison);
+    return slack && slack->mentions([&](int variable) {
+      const ValueId unknown = Indexing::value_behind(variable);
+      return unknown && !kernel_.type(unknown).is_scalar();
+    });
+  }
+
   void note_edges(const Structure& structure, ValueId mask, Worth worth) {
     const int counter = Indexing::variable_of(counter_of(kernel_, kernel_[id_]));
     const std::vector<ValueId> conjuncts = conjuncts_of(kernel_, mask);
@@ -122,7 +131,7 @@ class LoopSplitter {
       if (!worst || (worth == Worth::Little && kernel_.type(conjunct).is_scalar())) continue;
       if (worst->coefficient_of(counter) != 0) {
         moving[conjunct] = *worst;
-      } else if (worst->range().max >= 0) {
+      } else if (worst->range().max >= 0 && !depends_on_data(conjunct)) {
         fixed[conjunct] = *worst;
       }
     }
