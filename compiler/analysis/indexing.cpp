@@ -40,7 +40,8 @@ bool is_loaded(const Kernel& kernel, ValueId value) {
 const Expr& Indexing::modular(ValueId value) {
   if (const auto found = exprs_.find(value); found != exprs_.end()) return found->second;
   const Element element = kernel_.type(value).element;
-  std::optional<Expr> expr = is_integer(element) ? analyse(value) : std::nullopt;
+  // A range cannot hold the upper half of a u64, so nothing is known of one.
+  std::optional<Expr> expr = is_integer(element) && element != Element::U64 ? analyse(value) : std::nullopt;
   if (!expr || !expr->valid()) {
     expr = opaque(value);
   } else if (element != Element::I64 && !fits(*expr, element)) {
@@ -219,16 +220,20 @@ std::optional<Expr> Indexing::highest(const Expr& expr) const {
   return bound ? std::optional(-*bound) : std::nullopt;
 }
 
+std::optional<Expr> Indexing::as_multiple(int variable) const {
+  if (variable >= 0 || band_of(variable) != Band::Extent) return std::nullopt;
+  const int64_t divisor = known_.extent_divisor(dim_of(variable));
+  const Range quotient = {0, known_.extent(dim_of(variable)).max / divisor};
+  if (divisor == 1) return std::nullopt;
+  return Expr::variable(variable_in(Band::ExtentQuotient, dim_of(variable).index), quotient) * divisor;
+}
+
 Expr Indexing::in_runs(const Expr& expr, DimId dim, int run, const Expr& within) const {
   return substitute(expr, [&](int variable) -> std::optional<Expr> {
     if (variable == variable_of(dim)) {
       return (Expr::variable(kRunNumber, {0, (kernel_[dim].padded / run) - 1}) * run) + within;
     }
-    if (variable >= 0 || band_of(variable) != Band::Extent) return std::nullopt;
-    const int64_t divisor = known_.extent_divisor(dim_of(variable));
-    const Range quotient = {0, known_.extent(dim_of(variable)).max / divisor};
-    if (divisor == 1) return std::nullopt;
-    return Expr::variable(variable_in(Band::ExtentQuotient, dim_of(variable).index), quotient) * divisor;
+    return as_multiple(variable);
   });
 }
 

@@ -49,6 +49,9 @@ class Indexing {
   /// An integer at the start of each run, with what is known of the divisibility of extents.
   Expr at_run_start(ValueId value, DimId dim, int run);
 
+  /// A variable that is an extent with a known divisor, as a multiple of that. It is of no use to `materialise`.
+  std::optional<Expr> as_multiple(int variable) const;
+
   /// Computes `expr`. If `element` is narrower than `I64`, it must hold the result.
   ValueId materialise(Builder& builder, const Expr& expr, Element element = Element::I64);
   /// Computes whether `expr` is at least zero.

@@ -50,7 +50,7 @@ Interval Intervals::of(ValueId value) {
 
 Interval Intervals::limits(ValueId value) {
   const Element element = kernel_.type(value).element;
-  const Range range = indexing_.range(value);
+  const Range range = element == Element::U64 ? Range{0, -1} : indexing_.range(value);
   return {b_.constant(element, range.min), b_.constant(element, range.max), std::nullopt,
           kernel_.def(value).code == Opcode::Iota};
 }
@@ -224,8 +224,11 @@ Interval Intervals::derive(ValueId value) {
     const ValueId same = indexing_.materialise(b_, expr);
     return as_result({same, same, 0});
   }
-  const auto is_real = [&](ValueId operand) { return is_float(kernel_.type(operand).element); };
-  if (!op.regions.empty() || op.operands.empty() || std::ranges::any_of(op.operands, is_real)) return limits(value);
+  const auto is_opaque = [&](ValueId x) {
+    return is_float(kernel_.type(x).element) || kernel_.type(x).element == Element::U64;
+  };
+  if (!op.regions.empty() || op.operands.empty() || is_opaque(value) || std::ranges::any_of(op.operands, is_opaque))
+    return limits(value);
   const ValueId x = op.operands[0];
   if (is_comparison(op.code)) return comparison(op);
   std::optional<Interval> found;

@@ -22,7 +22,7 @@ Formula extent_leaf(int dim) { return Formula::leaf(Kind::Extent, dim); }
 
 Range range_of(Element element) {
   if (element == Element::Bool) return {0, 1};
-  if (element == Element::I64 || is_float(element)) return {};
+  if (bits_of(element) == 64 || is_float(element)) return {};
   const int64_t count = int64_t{1} << bits_of(element);
   return is_unsigned(element) ? Range{0, count - 1} : Range{-count / 2, (count / 2) - 1};
 }

@@ -26,6 +26,7 @@ Weight weight_of(const Kernel& kernel, const Op& op) {
   // Before inference, expect the short forms that kernels with products usually get.
   const Accuracy accuracy = is_inferred(kernel) ? op.attributes.accuracy : Accuracy::Hardware;
   const bool is_full = accuracy == Accuracy::Full;
+  if (element == Element::F64 && has_trait(op.code, kInexact)) return {op.code == Opcode::Pow ? 300.0 : 120.0};
   switch (op.code) {
     case Opcode::Neg:
     case Opcode::Abs:
@@ -34,7 +35,7 @@ Weight weight_of(const Kernel& kernel, const Op& op) {
     case Opcode::Add:
     case Opcode::Sub:
     case Opcode::Mul: return {0.8};
-    case Opcode::Convert: return {bits_of(element) < 32 ? 0.5 : 1};
+    case Opcode::Convert: return {element == Element::E2M1 ? 9 : bits_of(element) < 32 ? 0.5 : 1};
     case Opcode::Ptx: return {1, 1};
     case Opcode::Exp2: return {accuracy == Accuracy::Hardware ? 1.0 : 4.0, 1};
     case Opcode::Exp: return {accuracy == Accuracy::Hardware ? 2.0 : is_full ? 9.0 : 3.0, 1};
@@ -54,6 +55,7 @@ Weight weight_of(const Kernel& kernel, const Op& op) {
     case Opcode::Mod:
     case Opcode::CeilDiv: return is_float(element) ? Weight{is_full ? 6.0 : 2.0} : Weight{8};
     case Opcode::Uniform: return {20};
+    case Opcode::RandomBits: return {1 + (bits_of(element) * 0.5)};
     default: return {};
   }
 }
@@ -69,7 +71,7 @@ double pass_over(const Kernel& kernel, DimSet dims, const Layout& layout) {
 /// Index arithmetic mostly folds away, but a random draw does not.
 double homeless_instructions(const Kernel& kernel, ValueId value, int depth) {
   const Op& op = kernel.def(value);
-  if (op.code == Opcode::Uniform) return weight_of(kernel, op).instructions;
+  if (is_draw(op.code)) return weight_of(kernel, op).instructions;
   double most = 1;
   for (const ValueId operand : op.operands) {
     if (depth > 0 && is_elementwise(op.code) && !kernel.type(operand).is_scalar())

@@ -68,20 +68,20 @@ std::set<int> parameters_to_vary(const Signature& signature, const std::optional
   const std::vector<Parameter>& all = signature.parameters;
   std::set<int> wrt;
   for (int i = 0; !names && i < std::ssize(all); ++i) {
-    if (all[i].is_tensor && all[i].access != Access::Out && is_float(all[i].element)) wrt.insert(i);
+    if (all[i].is_tensor && all[i].access != Access::Out && has_gradient(all[i].element)) wrt.insert(i);
   }
   for (const std::string& name : names.value_or(std::vector<std::string>())) {
     const auto found = std::ranges::find(all, name, &Parameter::name);
     if (found == all.end()) throw Error(fmt::format("{} has no parameter '{}'", signature.name, name));
-    if (!is_float(found->element))
-      throw Error(fmt::format("'{}' of {} is {}, and only floats have gradients", name, signature.name,
-                              name_of(found->element)));
+    if (!has_gradient(found->element))
+      throw Error(fmt::format("'{}' of {} is {}, and only floats {}have gradients", name, signature.name,
+                              name_of(found->element), is_float(found->element) ? "with finer steps " : ""));
     wrt.insert(static_cast<int>(found - all.begin()));
   }
   if (wrt.empty())
     throw Error(fmt::format("{} reads no tensor of floats, so there is nothing to differentiate by", signature.name));
-  if (std::ranges::none_of(all,
-                           [](const Parameter& each) { return each.access != Access::In && is_float(each.element); }))
+  if (std::ranges::none_of(
+          all, [](const Parameter& each) { return each.access != Access::In && has_gradient(each.element); }))
     throw Error(fmt::format("{} writes no floats, so there is nothing to differentiate", signature.name));
   return wrt;
 }
@@ -89,7 +89,7 @@ std::set<int> parameters_to_vary(const Signature& signature, const std::optional
 void check_results(const Signature& forward, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const auto found = std::ranges::find(forward.parameters, name, &Parameter::name);
-    if (found == forward.parameters.end() || found->access == Access::In || !is_float(found->element))
+    if (found == forward.parameters.end() || found->access == Access::In || !has_gradient(found->element))
       throw Error(fmt::format("{} writes no floats to '{}'", forward.name, name));
   }
 }

@@ -213,7 +213,7 @@ std::set<int> varied_tensors(const source::Unit& unit, const Definition& program
                 (view != nullptr && parameters[i].access != Access::Out && varied.contains(view->tensor));
       }
       for (size_t i = 0; reads && i < parameters.size(); ++i) {
-        if (parameters[i].access != Access::In && is_float(parameters[i].element))
+        if (parameters[i].access != Access::In && has_gradient(parameters[i].element))
           varied.insert(std::get<View>(call.operands[i]).tensor);
       }
     });

@@ -59,7 +59,7 @@ class Reverser {
     for (const ParamId param : forward_.params.ids()) {
       const Parameter& tensor = graph_[param];
       roles_[param] = {Role::Kind::Value, param.index};
-      if (tensor.access == Access::In || !is_float(tensor.element)) continue;
+      if (tensor.access == Access::In || !has_gradient(tensor.element)) continue;
       if (task.of ? !task.of->contains(tensor.name) : param.index >= own) continue;
       spares_.push_back(task_.incoming[param] = add_gradient(param, Role::Kind::Incoming));
     }

@@ -88,7 +88,7 @@ class ProgramReverser {
     }
     for (const Role::Kind kind : {Role::Kind::Incoming, Role::Kind::Result}) {
       for (int i = 0; i < own_; ++i) {
-        const bool comes_in = parameter(i).access != Access::In && is_float(parameter(i).element) &&
+        const bool comes_in = parameter(i).access != Access::In && has_gradient(parameter(i).element) &&
                               (!task_.of || task_.of->contains(parameter(i).name));
         if (kind == Role::Kind::Incoming ? !comes_in : !task_.wrt.contains(i)) continue;
         (kind == Role::Kind::Incoming ? incoming_ : results_)[i] =

@@ -189,6 +189,8 @@ ValueId varying_as(Algebra& b, ValueId y, ValueId model) {
 }
 
 Refusal refusal_of_atomic_extremum(const Op& atomic) {
+  if (atomic.attributes.combiner != Opcode::Max && atomic.attributes.combiner != Opcode::Min)
+    return {atomic.loc, "an `atomic` that replaces a float has no derivative", "write it with a plain assignment"};
   return {atomic.loc, "an `atomic` maximum or minimum has no derivative",
           "write `amax` or `amin`, or wrap the value in `stop_gradient`"};
 }

@@ -9,7 +9,7 @@ namespace tkw::gradient {
 /// Whether a tangent kernel or program has a tangent for this parameter: it is among `wrt`, or floats are written to
 /// it.
 inline bool has_tangent(const Parameter& parameter, bool is_wrt) {
-  return is_wrt || (parameter.access != Access::In && is_float(parameter.element));
+  return is_wrt || (parameter.access != Access::In && has_gradient(parameter.element));
 }
 
 /// Forward mode. The result does what `source` does, and the same to the tangents, which follow its parameters in their

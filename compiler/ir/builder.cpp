@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "compiler/ir/scalar.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::ir {
@@ -109,15 +110,13 @@ void Builder::when(ValueId condition, const std::function<void()>& then) {
 
 Number identity_of(Opcode combiner, Element element) {
   if (combiner != Opcode::Min && combiner != Opcode::Max) {
+    if (combiner == Opcode::And && is_integer(element)) return scalar::wrap(element, -1);
     const int64_t identity = combiner == Opcode::Mul || combiner == Opcode::And ? 1 : 0;
     return is_float(element) ? Number(static_cast<double>(identity)) : Number(identity);
   }
   const bool lowest = combiner == Opcode::Max;
-  if (is_float(element)) return (lowest ? -1 : 1) * std::numeric_limits<double>::infinity();
-  const int magnitude = bits_of(element) - (is_unsigned(element) ? 0 : 1);
-  const auto highest = static_cast<int64_t>((uint64_t{1} << magnitude) - 1);
-  if (!lowest) return highest;
-  return is_unsigned(element) ? 0 : -highest - 1;
+  const double extreme = (lowest ? -1 : 1) * std::numeric_limits<double>::infinity();
+  return is_float(element) ? Number(extreme) : Number(scalar::to_integer(element, extreme));
 }
 
 }  // namespace tkw::ir

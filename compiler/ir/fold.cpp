@@ -18,13 +18,14 @@ std::optional<Number> fold_bitcast(Element result, Element operand, const Number
 }
 
 template <typename T>
-Number fold_as(Opcode code, Element result, std::span<const Number> operands) {
+Number fold_as(Opcode code, Element result, Element operand, std::span<const Number> operands) {
   const auto at = [&](size_t i) { return i < operands.size() ? std::get<T>(operands[i]) : T{}; };
   if (code == Opcode::Convert) {
-    return is_float(result) ? Number(scalar::to_float(result, at(0))) : Number(scalar::to_integer(result, at(0)));
+    return is_float(result) ? Number(scalar::to_float(result, at(0), operand))
+                            : Number(scalar::to_integer(result, at(0)));
   }
   if (code == Opcode::IsNan) return truth(std::isnan(at(0)));
-  if (is_comparison(code)) return truth(scalar::compare(code, at(0), at(1)));
+  if (is_comparison(code)) return truth(scalar::compare(code, operand, at(0), at(1)));
   return scalar::compute(code, result, at(0), at(1), at(2));
 }
 
@@ -38,9 +39,12 @@ std::optional<Number> fold(Opcode code, Element result, Element operand, std::sp
     case Opcode::Broadcast: return operands[0];
     case Opcode::Select: return operands[std::get<int64_t>(operands[0]) != 0 ? 1 : 2];
     case Opcode::Bitcast: return fold_bitcast(result, operand, operands[0]);
+    case Opcode::RandomBits:
+      return scalar::random_bits(result, std::get<int64_t>(operands[0]), std::get<int64_t>(operands[1]));
     case Opcode::Uniform: return scalar::uniform(std::get<int64_t>(operands[0]), std::get<int64_t>(operands[1]));
     default:
-      return is_float(operand) ? fold_as<double>(code, result, operands) : fold_as<int64_t>(code, result, operands);
+      return is_float(operand) ? fold_as<double>(code, result, operand, operands)
+                               : fold_as<int64_t>(code, result, operand, operands);
   }
 }
 

@@ -121,6 +121,22 @@ struct Transfer {
   auto operator<=>(const Transfer&) const = default;
 };
 
+/// The registers of inline PTX.
+struct Assembly {
+  std::vector<Element>
+      results;   ///< If it has several. An operation gives one, and the others of a call share its text.
+  int pack = 1;  ///< How many elements of each operand and result it takes at once.
+
+  auto operator<=>(const Assembly&) const = default;
+};
+
+inline constexpr int kMostPacked = 16;
+constexpr bool is_pack(int64_t count) { return count >= 1 && count <= kMostPacked && (count & (count - 1)) == 0; }
+/// Whether `RandomBits` can give it.
+constexpr bool is_drawn_as(Element element) {
+  return element == Element::U32 || element == Element::U16 || element == Element::U8;
+}
+
 /// What an operation says besides its operands. The table of operations tells which fields each may set.
 struct Attributes {
   Number number = int64_t{0};
@@ -135,6 +151,7 @@ struct Attributes {
   bool unlikely = false;
   bool cold = false;  ///< Only the seldom chosen side of such a `Select` uses its result.
   std::string text;
+  Assembly assembly;
   Special special = Special::None;
   bool remote = false;
   bool combines = false;
@@ -182,8 +199,12 @@ constexpr bool is_copy(Opcode code) {
   return code == Opcode::CopyIn || code == Opcode::CopyOut || code == Opcode::Warm;
 }
 
+inline bool compares_and_swaps(const Op& op) {
+  return op.code == Opcode::Atomic && op.attributes.combiner == kCompareAndSwap;
+}
+
 inline std::span<const ValueId> indices_of(const Op& access) {
-  const size_t others = kFirstIndexOperand + (is_copy(access.code) ? 1 : 0);
+  const size_t others = kFirstIndexOperand + (is_copy(access.code) || compares_and_swaps(access) ? 1 : 0);
   return std::span(access.operands).subspan(kFirstIndexOperand, access.operands.size() - others);
 }
 

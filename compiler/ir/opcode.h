@@ -21,7 +21,7 @@ enum class Opcode : uint8_t {
   Group,     ///< The workgroup's i64 number along `dims[0]`.
 
   // Elementwise; the result has the dimensions of all operands. Arithmetic has one type throughout, among i32, u32,
-  // i64, f32 and f64. `And`, `Or`, `Xor`, `Not`, `Eq` and `Ne` also take booleans.
+  // i64, u64, f32 and f64. `And`, `Or`, `Xor`, `Not`, `Eq` and `Ne` also take booleans.
   Neg,
   Not,
   Abs,
@@ -42,10 +42,12 @@ enum class Opcode : uint8_t {
   Erf,
   Sigmoid,
   IsNan,
-  PopCount,  ///< The number of bits that are set. The language has no word for it.
+  PopCount,  ///< The number of bits that are set.
+  Clz,       ///< The number of zeros above the highest of them.
   Add,
   Sub,
   Mul,
+  MulHi,  ///< The high half of the whole product.
   Div,
   Mod,
   CeilDiv,
@@ -62,12 +64,13 @@ enum class Opcode : uint8_t {
   Lt,
   Le,
   Fma,
-  Select,     ///< (condition, if true, if false), of any type.
-  Convert,    ///< Between any two types.
-  Bitcast,    ///< Between types of one width.
-  Broadcast,  ///< Adds dimensions: those of the result.
-  Uniform,    ///< (i64 seed, i64 n) to f32.
-  Ptx,        ///< Inline assembly `text` on each element of the operands.
+  Select,      ///< (condition, if true, if false), of any type.
+  Convert,     ///< Between any two types.
+  Bitcast,     ///< Between types of one width.
+  Broadcast,   ///< Adds dimensions: those of the result.
+  Uniform,     ///< (i64 seed, i64 n) to f32.
+  RandomBits,  ///< (i64 seed, i64 n) to u32, u16 or u8: piece `n`, of that width, of the stream that `Uniform` reads.
+  Ptx,         ///< Result `number` of the inline assembly `text`, on each element of the operands; `assembly`.
   /// (y, then pairs of x and slope), all of one float type: `y`, whose derivative with respect to each `x` is taken to
   /// be its slope. Sema builds it only for a kernel that is to be differentiated, so no pass meets it.
   WithDerivative,
@@ -87,7 +90,8 @@ enum class Opcode : uint8_t {
   // whose index is out of bounds are not accessed. The access spans the dimensions of all its operands, and `dims`.
   Load,    ///< The data is what those elements give: a scalar or a tile, of the tensor's type.
   Store,   ///< The data has the tensor's type.
-  Atomic,  ///< By `combiner`: `Add`, `Min` or `Max`. With a result, the old values, it releases and acquires.
+  Atomic,  ///< By `combiner`: `Add`, `Min`, `Max`, `And`, `Or`, `Xor`, `kExchange` or `kCompareAndSwap`.
+           ///< With a result, the old values, it releases and acquires.
            ///< It updates a `buffer`, if it has one, in place of the tensor's first bytes.
 
   // Debugging.
@@ -141,6 +145,11 @@ enum class Opcode : uint8_t {
   Follow,       ///< Waits for the stream's earlier kernels, and lets the next one start.
   DrainStores,  ///< Waits until the wave's asynchronous copies out have read their tiles.
 };
+
+/// The combiners of an `Atomic` that replaces elements, and always has a result. The second has a last operand, and
+/// replaces only the elements that have the same bits as that.
+inline constexpr Opcode kExchange = Opcode::Store;
+inline constexpr Opcode kCompareAndSwap = Opcode::Select;
 
 inline constexpr size_t kOpcodeCount = static_cast<size_t>(Opcode::DrainStores) + 1;
 

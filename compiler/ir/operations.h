@@ -73,6 +73,7 @@ enum Fields : uint32_t {
   kChannel = 1 << 15,
   kRemote = 1 << 16,
   kCombines = 1 << 17,
+  kAssembly = 1 << 18,
 };
 
 /// The first and the last phase in which a kernel may have an operation.
@@ -133,10 +134,12 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::Erf, "erf", Elementwise, 1, kPure, kOnFloats | kInexact | kCostly, 0, kAlways},
     {Opcode::Sigmoid, "sigmoid", Elementwise, 1, kPure, kOnFloats | kInexact, 0, kAlways},
     {Opcode::IsNan, "isnan", Elementwise, 1, kPure, kOnFloats | kTests, 0, kAlways},
-    {Opcode::PopCount, "popcount", Elementwise, 1, kPure, kOnIntegers, 0, kFromIndices},
+    {Opcode::PopCount, "popcount", Elementwise, 1, kPure, kOnIntegers, 0, kAlways},
+    {Opcode::Clz, "clz", Elementwise, 1, kPure, kOnIntegers, 0, kAlways},
     {Opcode::Add, "add", Elementwise, 2, kPure, kCommutes, 0, kAlways},
     {Opcode::Sub, "sub", Elementwise, 2, kPure, 0, 0, kAlways},
     {Opcode::Mul, "mul", Elementwise, 2, kPure, kCommutes, 0, kAlways},
+    {Opcode::MulHi, "mulhi", Elementwise, 2, kPure, kOnIntegers | kCommutes, 0, kAlways},
     {Opcode::Div, "div", Elementwise, 2, kPure, 0, 0, kAlways},
     {Opcode::Mod, "mod", Elementwise, 2, kPure, 0, 0, kAlways},
     {Opcode::CeilDiv, "ceil_div", Elementwise, 2, kPure, kOnIntegers, 0, kAlways},
@@ -158,7 +161,8 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::Bitcast, "bitcast", Elementwise, 1, kPure, 0, 0, kAlways},
     {Opcode::Broadcast, "broadcast", Elementwise, 1, kPure, 0, 0, kAlways},
     {Opcode::Uniform, "uniform", Elementwise, 2, kPure, 0, 0, kAlways},
-    {Opcode::Ptx, "ptx", Elementwise, kAny, kPure, kCostly, kText, kAlways},
+    {Opcode::RandomBits, "random_bits", Elementwise, 2, kPure, 0, 0, kAlways},
+    {Opcode::Ptx, "ptx", Elementwise, kAny, kPure, kCostly, kText | kNumber | kAssembly, kAlways},
     {Opcode::WithDerivative, "with_derivative", Elementwise, kAny, kPure, kOnFloats, 0, kInSource},
     {Opcode::Reduce, "reduce", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
     {Opcode::ArgReduce, "arg_reduce", AcrossTile, 2, kPure, 0, kDims | kCombiner, kInSource},
@@ -237,6 +241,7 @@ constexpr bool has_effects(Opcode code, int effects) { return (operation_of(code
 constexpr bool has_trait(Opcode code, Traits trait) { return (operation_of(code).traits & trait) != 0; }
 
 constexpr bool is_comparison(Opcode code) { return has_trait(code, kTests) && operation_of(code).operands == 2; }
+constexpr bool is_draw(Opcode code) { return code == Opcode::Uniform || code == Opcode::RandomBits; }
 constexpr bool writes_global(Opcode code) { return has_effects(code, kWritesGlobal); }
 
 }  // namespace tkw::ir

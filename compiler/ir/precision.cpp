@@ -72,7 +72,8 @@ double tolerance_of(const Kernel& kernel, ParamId tensor) {
 
 Allowance allowance_of(const Kernel& kernel, ParamId tensor, double tolerance, double typical) {
   const Element element = kernel[tensor].element;
-  if (tolerance == 0) return {};
+  // 4-bit elements are compared as the bytes that hold them.
+  if (tolerance == 0 || bits_of(element) == 4) return {};
   if (!is_float(element)) return {.absolute = holds_rounded_floats(kernel, tensor) ? 1.0 : 0.0};
   return {.relative = tolerance + epsilon_of(element), .absolute = (tolerance * typical) + least_step_of(element)};
 }

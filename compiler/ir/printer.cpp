@@ -56,6 +56,7 @@ class Printer {
   static std::string text(const std::string& string) { return quoted_if_needed(string); }
   static std::string text(std::integral auto number) { return std::to_string(number); }
   static std::string text(Opcode code) { return std::string(name_of(code)); }
+  static std::string text(Element element) { return std::string(name_of(element)); }
   static std::string text(BufferId id) { return text(id.index); }
   static std::string text(ChannelId id) { return text(id.index); }
   static std::string text(const MmaShape& shape) { return fmt::format("{}, {}, {}", shape.m, shape.n, shape.k); }

@@ -68,6 +68,8 @@ void fields_of(Attributes& a, const Field& field) {
   field("unlikely", a.unlikely, false);
   field("cold", a.cold, false);
   field("text", a.text, {});
+  field("results", a.assembly.results, {});
+  field("pack", a.assembly.pack, 1);
   field("special", a.special, Special::None);
   field("argument", a.argument, 0);
   field("in_flight", a.in_flight, 0);

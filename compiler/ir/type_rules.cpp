@@ -30,7 +30,7 @@ int fields_in(const Attributes& a) {
          bit(&Attributes::reach, kReach) | bit(&Attributes::fenced, kFenced) | bit(&Attributes::product, kProduct) |
          bit(&Attributes::transfer, kTransfer) | bit(&Attributes::buffer, kBuffer) |
          bit(&Attributes::channel, kChannel) | bit(&Attributes::remote, kRemote) |
-         bit(&Attributes::combines, kCombines);
+         bit(&Attributes::combines, kCombines) | bit(&Attributes::assembly, kAssembly);
 }
 
 class Rules {
@@ -116,17 +116,27 @@ class Rules {
            "must have the dimensions of its operands");
     const Element element = result().element;
     switch (code) {
-      case Opcode::Ptx:
+      case Opcode::Ptx: return check_assembly();
       case Opcode::Convert: return;
       case Opcode::Bitcast: return expect(bits_of(element) == bits_of(operand(0).element), "must keep the width");
       case Opcode::Broadcast: return expect(all_are(operands(), element), "must have one type");
       case Opcode::Uniform:
         return expect(all_are(operands(), Element::I64) && element == Element::F32, "takes i64s to an f32");
+      case Opcode::RandomBits:
+        return expect(all_are(operands(), Element::I64) && is_drawn_as(element), "takes i64s to a u32, a u16 or a u8");
       case Opcode::Select:
         expect(operand(0).element == Element::Bool, "must have a boolean condition");
         return expect(all_are(operands(1), element), "must have one type");
       default: return check_arithmetic();
     }
+  }
+
+  void check_assembly() const {
+    const auto& [results, pack] = attributes_.assembly;
+    const auto which = static_cast<size_t>(attributes_.integer());
+    expect(results.empty() ? which == 0 : which < results.size() && results[which] == result().element,
+           "must give one of its results");
+    expect(is_pack(pack), "has an impossible `pack`");
   }
 
   void check_arithmetic() const {
@@ -147,6 +157,14 @@ class Rules {
                combiner == Opcode::Max,
            "has no such combiner");
     expect(is_logical ? !is_float(element) : element != Element::Bool, "cannot combine this type so");
+  }
+
+  void check_update(Element element) const {
+    const Opcode combiner = attributes_.combiner;
+    if (combiner == Opcode::Xor) return expect(is_integer(element), "cannot combine this type so");
+    if (combiner != kExchange && combiner != kCompareAndSwap) return check_combiner(element);
+    expect(!op_.results.empty(), "must give what it replaces");
+    expect(combiner == kExchange || all_are(operands().last(1), element), "must compare with the tensor's type");
   }
 
   void check_reduction() const {
@@ -194,12 +212,13 @@ class Rules {
     const bool reads = op_.code == Opcode::Load || op_.code == Opcode::CopyIn || op_.code == Opcode::Warm;
     expect(reads || tensor.access != Access::In, "writes a read-only tensor");
     const bool has_result = op_.code == Opcode::Load || (op_.code == Opcode::Atomic && !op_.results.empty());
-    arity(kFirstIndexOperand + tensor.dims.size() + (is_copy(op_.code) ? 1 : 0), has_result ? 1 : 0);
+    arity(kFirstIndexOperand + tensor.dims.size() + (is_copy(op_.code) || compares_and_swaps(op_) ? 1 : 0),
+          has_result ? 1 : 0);
     expect(operand(kDataOperand).element == tensor.element, "must have data of the tensor's type");
     expect(operand(kMaskOperand).element == Element::Bool, "must have a boolean mask");
     for (const ValueId index : indices_of(op_))
       expect(is_integer(kernel_.type(index).element), "must have integer indices");
-    if (op_.code == Opcode::Atomic) check_combiner(tensor.element);
+    if (op_.code == Opcode::Atomic) check_update(tensor.element);
     if (has_result)
       expect(result() == Type{tensor.element, span_of(kernel_, op_)}, "must give the elements that it spans");
   }

@@ -1,6 +1,7 @@
 #include "compiler/ir/variation.h"
 
 #include "compiler/ir/aliasing.h"
+#include "compiler/ir/structure.h"
 
 namespace tkw::ir {
 
@@ -94,9 +95,14 @@ void Variations::propagate_control(const Op& op) {
 }
 
 void Variations::find_writes(BlockId block, const Variation& guard) {
+  Variation locked;
   for (const OpId id : kernel_[block].ops) {
     const Op& op = kernel_[id];
+    // What follows a wait on an atomic's result is as much under that condition as what is inside it.
     Variation inner = guard;
+    inner.join(locked);
+    if (op.code == Opcode::While && control_of(op).varies == grid_ && holds_any(kernel_, id, is_ordering))
+      locked = {grid_};
     if (op.code == Opcode::Store) {
       inner.join(of(op.operands[kMaskOperand]));
       writes_.push_back({id, inner, grid_ - of(indices_of(op)).varies - inner.varies});

@@ -11,9 +11,13 @@ namespace {
 
 /// As in "add.noftz.f16", if one instruction does it.
 std::optional<std::string> native_operation(const Target& target, Opcode combiner, Element element) {
-  const std::string_view name = name_of(combiner);
+  const std::string_view name = combiner == kExchange         ? "exch"
+                                : combiner == kCompareAndSwap ? "cas"
+                                                              : name_of(combiner);
+  if (combiner != Opcode::Add && combiner != Opcode::Min && combiner != Opcode::Max)
+    return bits_of(element) >= 32 ? std::optional(fmt::format("{}.b{}", name, bits_of(element))) : std::nullopt;
   if (element == Element::I32) return fmt::format("{}.s32", name);
-  if (element == Element::U32) return fmt::format("{}.u32", name);
+  if (element == Element::U32 || element == Element::U64) return fmt::format("{}.{}", name, name_of(element));
   if (element == Element::I64) return fmt::format("{}.{}", name, combiner == Opcode::Add ? "u64" : "s64");
   if (combiner != Opcode::Add) return std::nullopt;
   if (element == Element::F32 || element == Element::F64) return fmt::format("add.{}", name_of(element));
@@ -101,10 +105,15 @@ class AtomicWriter {
     Word zero = llvm::Constant::getNullValue(llvm_type(code_.getContext(), element_));
     const Address to = access_.address(point);
     Word value = data(point);
+    Word expected = compares_and_swaps(op_) ? e_.values.at(op_.operands.back(), {origin_, point}) : nullptr;
     if (!native_) {
-      return code_.when(active,
-                        [&] { return Words{compare_and_swap(code_.CreateAdd(to.base, code_.i64(to.offset)), value)}; },
-                        {zero})[0];
+      const auto change = [&](Word old) { return combine(old, value, expected); };
+      return code_.when(active, [&] { return Words{update_by_swapping(e_, to, element_, change)}; }, {zero})[0];
+    }
+    if (expected != nullptr) {
+      return predicated(code_, active,
+                        fmt::format("atom.relaxed.gpu.global.{} $0, {}, $2, $3;", *native_, to.operand(1)),
+                        {to.base, expected, value}, {&zero, 1})[0];
     }
     if (const BufferId copy = op_.attributes.buffer) {
       Word offset = code_.CreateSub(code_.CreateAdd(to.base, code_.i64(to.offset)), start_of(e_, op_));
@@ -123,35 +132,13 @@ class AtomicWriter {
                       {to.base, value}, {&zero, 1})[0];
   }
 
-  Word combine(Word old, Word value) {
+  Word combine(Word old, Word value, Word expected) {
+    if (op_.attributes.combiner == kExchange) return value;
+    if (expected != nullptr) return code_.CreateSelect(code_.CreateICmpEQ(old, expected), value, old);
     const Arithmetic& arithmetic = e_.arithmetic;
     const Element wide = bits_of(element_) >= 32 ? element_ : is_float(element_) ? Element::F32 : Element::I32;
     const Words operands = {arithmetic.convert(old, element_, wide), arithmetic.convert(value, element_, wide)};
     return arithmetic.convert(arithmetic.apply(op_.attributes.combiner, wide, operands), wide, element_);
-  }
-
-  /// A byte is updated within the aligned word that holds it. Gives the old value.
-  Word compare_and_swap(Word address, Word value) {
-    const int bits = bits_of(element_) == 8 ? 32 : bits_of(element_);
-    llvm::Type* type = code_.getIntNTy(bits);
-    Word shift = llvm::ConstantInt::get(type, 0);
-    if (bits != bits_of(element_)) {
-      shift = code_.CreateShl(code_.CreateTrunc(code_.CreateAnd(address, 3), type), 3);
-      address = code_.CreateAnd(address, code_.i64(-4));
-    }
-    const auto element_in = [&](Word word) { return e_.arithmetic.unpack(code_.CreateLShr(word, shift), element_, 0); };
-    Word first = code_.ptx(fmt::format("ld.relaxed.gpu.global.b{} $0, [$1];", bits), {&address, 1}, {&type, 1})[0];
-    const auto attempt = [&](const Words& state) {
-      Word old = element_in(state[0]);
-      Word updated = combine(old, value);
-      Word old_bits = e_.arithmetic.pack({&old, 1}, element_);
-      Word change = code_.CreateZExt(code_.CreateXor(old_bits, e_.arithmetic.pack({&updated, 1}, element_)), type);
-      const Words operands = {address, state[0], code_.CreateXor(state[0], code_.CreateShl(change, shift))};
-      Word seen =
-          code_.ptx(fmt::format("atom.relaxed.gpu.global.cas.b{} $0, [$1], $2, $3;", bits), operands, {&type, 1})[0];
-      return Words{seen, code_.CreateICmpNE(seen, state[0])};
-    };
-    return element_in(code_.loop({first, code_.getTrue()}, [](const Words& state) { return state[1]; }, attempt)[0]);
   }
 
   Emitter& e_;
@@ -165,6 +152,33 @@ class AtomicWriter {
 };
 
 }  // namespace
+
+Word update_by_swapping(Emitter& e, const Address& to, Element element, const std::function<Word(Word)>& change) {
+  Code& code = e.code;
+  const int bits = bits_of(element) <= 8 ? 32 : bits_of(element);
+  llvm::Type* type = code.getIntNTy(bits);
+  Word address = code.CreateAdd(to.base, code.i64(to.offset));
+  Word shift = llvm::ConstantInt::get(type, 0);
+  if (bits != bits_of(element)) {
+    shift = code.CreateShl(code.CreateTrunc(code.CreateAnd(address, 3), type), 3);
+    if (to.high_nibble != nullptr)
+      shift = code.CreateOr(shift, code.CreateSelect(to.high_nibble, code.i32(4), code.i32(0)));
+    address = code.CreateAnd(address, code.i64(-4));
+  }
+  const auto element_in = [&](Word word) { return e.arithmetic.unpack(code.CreateLShr(word, shift), element, 0); };
+  Word first = code.ptx(fmt::format("ld.relaxed.gpu.global.b{} $0, [$1];", bits), {&address, 1}, {&type, 1})[0];
+  const auto attempt = [&](const Words& state) {
+    Word old = element_in(state[0]);
+    Word updated = change(old);
+    Word old_bits = e.arithmetic.pack({&old, 1}, element);
+    Word flips = code.CreateZExt(code.CreateXor(old_bits, e.arithmetic.pack({&updated, 1}, element)), type);
+    const Words operands = {address, state[0], code.CreateXor(state[0], code.CreateShl(flips, shift))};
+    Word seen =
+        code.ptx(fmt::format("atom.relaxed.gpu.global.cas.b{} $0, [$1], $2, $3;", bits), operands, {&type, 1})[0];
+    return Words{seen, code.CreateICmpNE(seen, state[0])};
+  };
+  return element_in(code.loop({first, code.getTrue()}, [](const Words& state) { return state[1]; }, attempt)[0]);
+}
 
 void emit_atomic(Emitter& e, const Op& op) { AtomicWriter(e, op).write(); }
 

@@ -32,6 +32,9 @@ class Code : public llvm::IRBuilder<> {
   void keep_order() { ptx("pmevent 0;", {}); }
   /// Inline PTX that is a function of its operands.
   Word pure_ptx(const std::string& text, std::span<const Word> operands, llvm::Type* result);
+  Words pure_ptx(const std::string& text, std::span<const Word> operands, std::span<llvm::Type* const> results) {
+    return call_assembly(text, operands, results, {}, false);
+  }
   /// Reads an i32 special register, such as "tid.x", that stays below `limit`.
   Word special_register(const std::string& name, uint32_t limit);
 

@@ -1,7 +1,6 @@
 // Conversions. Each rounds once: on the way to a narrow float, a wide value passes through `f32` rounded to odd, which
 // keeps all that the second rounding needs to know.
 
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <algorithm>
@@ -9,6 +8,8 @@
 
 #include "compiler/lower/bit_field.h"
 #include "compiler/lower/elementwise.h"
+#include "compiler/lower/microscaling.h"
+#include "compiler/lower/pure_instruction.h"
 
 namespace tkw::lower {
 namespace {
@@ -88,6 +89,8 @@ Value* widen(const Arithmetic& arithmetic, Value* x, Element from) {
   Builder& b = arithmetic.builder;
   if (is_fp8(from) && arithmetic.native_fp8) return f16_to_f32(b, fp8_to_f16(b, x, from));
   switch (from) {
+    case Element::E2M1: return e2m1_to_f32(b, x);
+    case Element::E8M0: return e8m0_to_f32(b, x);
     case Element::E4M3: return e4m3_to_f32_in_software(b, x);
     case Element::E5M2: return f16_to_f32(b, b.CreateShl(b.CreateZExt(x, b.getInt16Ty()), 8));
     case Element::F16: return f16_to_f32(b, x);
@@ -106,6 +109,8 @@ Value* narrow_pair(Builder& b, Value* first, Value* second, Element to) {
 
 Value* narrow(const Arithmetic& arithmetic, Value* x, Element to) {
   Builder& b = arithmetic.builder;
+  if (to == Element::E2M1) return f32_to_e2m1(b, x);
+  if (to == Element::E8M0) return f32_to_e8m0(b, x);
   if (!is_fp8(to)) {
     return b.CreateBitCast(b.CreateFPTrunc(x, to == Element::F16 ? b.getHalfTy() : b.getBFloatTy()), b.getInt16Ty());
   }
@@ -119,14 +124,7 @@ uint32_t excess_of(Element integer) { return is_signed(integer) ? 1U << (bits_of
 /// `(word & kept) ^ flipped`. Left to itself, `ptxas` takes an instruction for each constant.
 Value* keep_and_flip(Builder& b, Value* word, uint32_t kept, uint32_t flipped) {
   if (llvm::isa<llvm::Constant>(word)) return b.CreateXor(b.CreateAnd(word, kept), flipped);
-  llvm::Type* type = b.getInt32Ty();
-  llvm::CallInst* call = b.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(type, {type, type, type}, false),
-                                                           "lop3.b32 $0, $1, $2, $3, 0x6a;", "=r,r,r,r", false),
-                                      {word, b.getInt32(kept), b.getInt32(flipped)});
-  call->setDoesNotAccessMemory();
-  call->setDoesNotThrow();
-  call->addFnAttr(llvm::Attribute::WillReturn);
-  return call;
+  return pure_instruction(b, "lop3.b32 $0, $1, $2, $3, 0x6a;", {word, b.getInt32(kept), b.getInt32(flipped)});
 }
 
 /// Conversion instructions run at an eighth of the adder's rate for these types. So the bits become the end of a
@@ -177,6 +175,7 @@ Value* round_to_odd(Builder& b, Value* x, Element from) {
   }
   const intrinsic::ID toward_zero = from == Element::F64   ? intrinsic::nvvm_d2f_rz
                                     : from == Element::I64 ? intrinsic::nvvm_ll2f_rz
+                                    : from == Element::U64 ? intrinsic::nvvm_ull2f_rz
                                     : from == Element::I32 ? intrinsic::nvvm_i2f_rz
                                                            : intrinsic::nvvm_ui2f_rz;
   Value* truncated = b.CreateIntrinsic(toward_zero, {x});
@@ -194,8 +193,9 @@ Value* round_to_odd(Builder& b, Value* x, Element from) {
 /// An `f32` that rounds to the narrow float `to` as `x` itself would.
 Value* stand_in(const Arithmetic& arithmetic, Value* x, Element from, Element to) {
   Builder& b = arithmetic.builder;
-  // An integer that `f32` must round is past the range of every narrow float but one.
-  if (from == Element::F64 || (is_integer(from) && bits_of(from) >= 32 && to == Element::BF16)) {
+  // An integer that `f32` must round is past the range of every narrow float but two.
+  if (from == Element::F64 ||
+      (is_integer(from) && bits_of(from) >= 32 && (to == Element::BF16 || to == Element::E8M0))) {
     return round_to_odd(b, x, from);
   }
   return is_float(from) ? widen(arithmetic, x, from) : integer_to_float(b, x, from, b.getFloatTy());
@@ -203,7 +203,7 @@ Value* stand_in(const Arithmetic& arithmetic, Value* x, Element from, Element to
 
 Value* float_to_integer(Builder& b, Value* x, Element to) {
   const int bits = bits_of(to);
-  const bool unsigned_word = to == Element::U32;
+  const bool unsigned_word = to == Element::U32 || to == Element::U64;
   // Only from 32 bits to 32 bits does the instruction turn NaN into 0.
   Value* word = x->getType()->isFloatTy() && bits <= 32
                     ? b.CreateIntrinsic(unsigned_word ? intrinsic::nvvm_f2ui_rz : intrinsic::nvvm_f2i_rz, {x})
@@ -235,7 +235,7 @@ Value* Arithmetic::convert(Value* x, Element from, Element to) const {
 }
 
 bool Arithmetic::converts_in_pairs(Element from, Element to) const {
-  return from != to && is_narrow_float(to) && (native_fp8 || !is_fp8(to));
+  return from != to && (to == Element::F16 || to == Element::BF16 || (native_fp8 && is_fp8(to)));
 }
 
 std::array<Value*, 2> Arithmetic::convert_pair(Value* first, Value* second, Element from, Element to) const {
@@ -243,6 +243,8 @@ std::array<Value*, 2> Arithmetic::convert_pair(Value* first, Value* second, Elem
   Value* word = nullptr;
   if (is_fp8(from) && to == Element::F16 && native_fp8) {
     word = fp8_pair_to_f16(builder, pack(std::array{first, second}, from), from);
+  } else if (from == Element::E2M1 && bits_of(to) == 16) {
+    word = e2m1_pair_to_halves(builder, pack(std::array{first, second}, from), to);
   } else if (is_integer(from) && bits_of(to) == 16 && bits_of(from) <= mantissa_of(to)) {
     word = short_integers_to_halves(*this, first, second, from, to);
   } else {
@@ -253,7 +255,9 @@ std::array<Value*, 2> Arithmetic::convert_pair(Value* first, Value* second, Elem
 }
 
 bool Arithmetic::multiplies_in_pairs(Element factor, Element half) {
-  return is_float(half) && bits_of(half) == 16 && (factor == half || (is_integer(factor) && bits_of(factor) <= 8));
+  const bool is_short = bits_of(factor) <= 8 && (factor != Element::E8M0 || half == Element::BF16) && !is_fp8(factor) &&
+                        factor != Element::Bool;
+  return is_float(half) && bits_of(half) == 16 && (factor == half || is_short);
 }
 
 std::array<Value*, 2> Arithmetic::multiply_pair(std::array<Value*, 2> x, std::array<Value*, 2> y, Element half) const {

@@ -29,6 +29,7 @@ std::string format_of(const Kernel& kernel, const Op& op) {
     format += element == Element::Bool  ? " %s"
               : element == Element::F64 ? " %.17g"
               : is_float(element)       ? " %.9g"
+              : element == Element::U64 ? " %llu"
                                         : " %lld";
   }
   return format + "\n";

@@ -103,6 +103,13 @@ Division floor_divide(Builder& builder, Value* a, Value* b, bool is_signed) {
   return is_signed ? divide_signed(builder, a, b) : divide_unsigned(builder, a, b);
 }
 
+Value* high_product(Builder& builder, Value* a, Value* b, bool is_signed) {
+  const unsigned bits = a->getType()->getIntegerBitWidth();
+  Value* left = builder.CreateIntCast(a, builder.getIntNTy(2 * bits), is_signed);
+  Value* whole = builder.CreateMul(left, builder.CreateIntCast(b, left->getType(), is_signed));
+  return builder.CreateTrunc(builder.CreateLShr(whole, bits), a->getType());
+}
+
 Value* floor_remainder(Builder& builder, Value* a, Value* b) {
   const auto magnitude = [&](Value* x) {
     return builder.CreateFPExt(builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), builder.getDoubleTy());

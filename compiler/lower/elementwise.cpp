@@ -39,6 +39,8 @@ Value* apply_to_integers(Builder& b, Opcode code, bool is_signed, Operands opera
     case Opcode::Round: return x;
     case Opcode::IsNan: return b.getFalse();
     case Opcode::PopCount: return b.CreateUnaryIntrinsic(intrinsic::ctpop, x);
+    case Opcode::Clz: return b.CreateBinaryIntrinsic(intrinsic::ctlz, x, b.getFalse());
+    case Opcode::MulHi: return high_product(b, x, y, is_signed);
     case Opcode::Add: return b.CreateAdd(x, y);
     case Opcode::Sub: return b.CreateSub(x, y);
     case Opcode::Mul: return b.CreateMul(x, y);
@@ -70,7 +72,7 @@ Value* fusable(Value* value) {
 int quarters_of(Opcode code) { return code == Opcode::Cos ? 1 : 0; }
 
 Value* apply_function(const Floats& f, Opcode code, Accuracy accuracy, Value* x, Value* y) {
-  ensure(x->getType()->isFloatTy(), "inexact functions take f32");
+  if (x->getType()->isDoubleTy()) return maths::on_doubles(f.b, code, x, y);
   switch (code) {
     case Opcode::Rsqrt: return f.call(intrinsic::nvvm_rsqrt_approx_f, x);
     case Opcode::Exp: return maths::exp(f, x, accuracy);
@@ -143,9 +145,7 @@ Value* Arithmetic::constant(Element element, Number number) const {
 
 Value* Arithmetic::apply(Opcode code, Element element, std::span<Value* const> operands, Accuracy accuracy) const {
   if (code == Opcode::Select) return builder.CreateSelect(operands[0], operands[1], operands[2]);
-  if (code == Opcode::Uniform)
-    return uniform_from(builder, philox(builder, operands[0], operands[1]),
-                        builder.CreateTrunc(operands[1], builder.getInt32Ty()));
+  if (code == Opcode::Uniform) return uniform_from(builder, draw_alone(builder, operands[0], operands[1], 32));
   if (is_float(element)) return apply_to_floats(builder, code, accuracy, operands);
   return apply_to_integers(builder, code, is_integer(element) && !is_unsigned(element), operands);
 }

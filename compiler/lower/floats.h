@@ -19,7 +19,7 @@ struct Attempt {
   llvm::Value* fails = nullptr;
 };
 
-/// Writes `f32` arithmetic in which each operation rounds once, and none fuses with another.
+/// Writes arithmetic on `f32`, or on the type given, in which each operation rounds once, and none fuses with another.
 ///
 /// C++ leaves open the order of a call's arguments, so at most one of them should write an instruction.
 class Floats {
@@ -35,11 +35,10 @@ class Floats {
     double number = 0;
   };
 
-  explicit Floats(llvm::IRBuilder<>& builder) : b(builder) {}
+  explicit Floats(llvm::IRBuilder<>& builder) : Floats(builder, builder.getFloatTy()) {}
+  Floats(llvm::IRBuilder<>& builder, llvm::Type* type) : b(builder), type(type) {}
 
-  Value* real(Operand x) const {
-    return x.value != nullptr ? x.value : llvm::ConstantFP::get(b.getFloatTy(), x.number);
-  }
+  Value* real(Operand x) const { return x.value != nullptr ? x.value : llvm::ConstantFP::get(type, x.number); }
   Value* add(Operand x, Operand y) const { return b.CreateFAdd(real(x), real(y)); }
   Value* sub(Operand x, Operand y) const { return b.CreateFSub(real(x), real(y)); }
   Value* mul(Operand x, Operand y) const { return b.CreateFMul(real(x), real(y)); }
@@ -57,10 +56,10 @@ class Floats {
   Value* clamp(Value* x, double low, double high) const {
     return b.CreateMinimum(b.CreateMaximum(x, real(low)), real(high));
   }
-  Value* bits(Value* x) const { return b.CreateBitCast(x, b.getInt32Ty()); }
-  Value* from_bits(Value* word) const { return b.CreateBitCast(word, b.getFloatTy()); }
+  Value* bits(Value* x) const { return b.CreateBitCast(x, b.getIntNTy(type->getScalarSizeInBits())); }
+  Value* from_bits(Value* word) const { return b.CreateBitCast(word, type); }
 
-  Value* call(llvm::Intrinsic::ID id, Value* x) const { return b.CreateIntrinsic(b.getFloatTy(), id, {x}); }
+  Value* call(llvm::Intrinsic::ID id, Value* x) const { return b.CreateIntrinsic(type, id, {x}); }
   // The special function unit's, within 1 and 2 ulps. They flush subnormal operands and results to zero.
   Value* hardware_reciprocal(Value* x) const { return call(llvm::Intrinsic::nvvm_rcp_approx_ftz_f, x); }
   Value* hardware_exp2(Value* x) const { return call(llvm::Intrinsic::nvvm_ex2_approx_ftz, x); }
@@ -73,6 +72,7 @@ class Floats {
   }
 
   llvm::IRBuilder<>& b;
+  llvm::Type* type;
 };
 
 }  // namespace tkw::lower

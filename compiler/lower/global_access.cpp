@@ -4,6 +4,7 @@
 
 #include "compiler/ir/aliasing.h"
 
+#include "compiler/lower/atomics.h"
 #include "compiler/lower/neighbourhood.h"
 
 namespace tkw::lower {
@@ -214,9 +215,14 @@ std::vector<Words> GlobalAccess::load(std::span<const Point> firsts, const Vecto
 void GlobalAccess::store_if(Word condition, const Point& first, const Vector& vector) {
   if (is_always(condition, false)) return;
   const Address to = next_address(first);
+  if (to.high_nibble != nullptr && vector.count() == 1) {
+    // Another thread may be writing the rest of the byte.
+    Word nibble = e_.values.at(op_.operands[kDataOperand], {origin_, first});
+    return e_.code.when(condition, [&] { update_by_swapping(e_, to, element_, [&](Word) { return nibble; }); });
+  }
   Words operands = vector.gather(op_.operands[kDataOperand], {origin_, first}, dim_);
-  // Scattered writes may collide, which is a race unless they are at least relaxed.
-  const char* order = e_.kernel[op_.attributes.param].subscripted ? ".relaxed.gpu" : "";
+  // Scattered writes may collide, which is a race unless they are at least relaxed. So may those swaps.
+  const char* order = e_.kernel[op_.attributes.param].subscripted || to.high_nibble != nullptr ? ".relaxed.gpu" : "";
   const std::string text =
       fmt::format("st{}.global{} {}, {};", order, vector.suffix(), to.operand(operands.size()), vector.operands(0));
   operands.push_back(to.base);

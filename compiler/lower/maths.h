@@ -36,6 +36,10 @@ inline constexpr double kLargeAngle = 0x1p16;
 Value* sine(const Floats& f, Value* x, int quarters);
 Attempt attempt_sine(const Floats& f, Value* x, int quarters);
 
+// doubles.cpp
+/// Any of these functions, on `f64`.
+Value* on_doubles(llvm::IRBuilder<>& builder, ir::Opcode code, Value* x, Value* y);
+
 // quotients.cpp: for a divisor that many elements share. What depends on it alone is the same for each, so LLVM merges
 // it.
 /// Correctly rounded where it does not fail.

@@ -26,6 +26,7 @@ Value* from_bits(Builder& b, Value* bits, Element element) {
   switch (element) {
     case Element::Bool: return b.CreateIsNotNull(bits);
     case Element::I4: return b.CreateSExt(bits, b.getInt8Ty());
+    case Element::E2M1:
     case Element::U4: return b.CreateZExt(bits, b.getInt8Ty());
     default: return b.CreateBitCast(bits, llvm_type(b.getContext(), element));
   }

@@ -1,6 +1,7 @@
 #include "compiler/lower/philox.h"
 
 #include <array>
+#include <bit>
 
 namespace tkw::lower {
 namespace {
@@ -30,10 +31,10 @@ Value* mix(Builder& b, Value* x, Value* y, Value* key) { return b.CreateXor(b.Cr
 
 }  // namespace
 
-std::array<Value*, 4> philox(Builder& builder, Value* seed, Value* n) {
+RandomBlock block_with(Builder& builder, Value* seed, Value* n, int bits) {
   Builder& b = builder;
   Halves key = split(b, seed);
-  const Halves counter = split(b, b.CreateAShr(n, 2));
+  const Halves counter = split(b, b.CreateAShr(n, std::countr_zero<unsigned>(pieces_in_block(bits))));
   std::array<Value*, 4> state = {counter.low, counter.high, b.getInt32(0), b.getInt32(0)};
   for (int round = 0; round < kRounds; ++round) {
     const Halves first = multiply(b, state[0], kMultipliers[0]);
@@ -44,12 +45,19 @@ std::array<Value*, 4> philox(Builder& builder, Value* seed, Value* n) {
   return state;
 }
 
-Value* uniform_from(Builder& builder, std::span<Value* const, 4> words, Value* index) {
+Value* draw_alone(Builder& builder, Value* seed, Value* n, int bits) {
   Builder& b = builder;
-  Value* odd = b.CreateIsNotNull(b.CreateAnd(index, 1));
+  const RandomBlock words = block_with(b, seed, n, bits);
+  Value* first_bit = b.CreateMul(b.CreateTrunc(n, b.getInt32Ty()), b.getInt32(bits));
+  Value* odd = b.CreateIsNotNull(b.CreateAnd(first_bit, 32));
   Value* lower = b.CreateSelect(odd, words[1], words[0]);
   Value* upper = b.CreateSelect(odd, words[3], words[2]);
-  Value* word = b.CreateSelect(b.CreateIsNotNull(b.CreateAnd(index, 2)), upper, lower);
+  Value* word = b.CreateSelect(b.CreateIsNotNull(b.CreateAnd(first_bit, 64)), upper, lower);
+  return b.CreateLShr(word, b.CreateAnd(first_bit, 31));
+}
+
+Value* uniform_from(Builder& builder, Value* word) {
+  Builder& b = builder;
   Value* top_bits = b.CreateUIToFP(b.CreateLShr(word, 8), b.getFloatTy());
   return b.CreateFMul(top_bits, llvm::ConstantFP::get(b.getFloatTy(), 0x1p-24));
 }

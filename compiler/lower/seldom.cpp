@@ -42,10 +42,11 @@ bool is_near_quotient(const Op& op) { return op.code == Opcode::Div && op.attrib
 }  // namespace
 
 bool Values::has_short_form(const Op& op) const {
+  if (kernel_.type(op.result()).element != Element::F32) return false;
   if (op.code == Opcode::Sin || op.code == Opcode::Cos) return true;
   if (op.code == Opcode::Tanh)
     return op.attributes.accuracy == Accuracy::Full && kernel_[op.result()].layout.size(Axis::Register) > 1;
-  if (op.code != Opcode::Div || kernel_.type(op.result()).element != Element::F32) return false;
+  if (op.code != Opcode::Div) return false;
   const Layout& layout = kernel_[op.result()].layout;
   return layout.size(Axis::Register) >=
          kLeastSharers * project(layout, kernel_.type(op.operands[1]).dims).size(Axis::Register);

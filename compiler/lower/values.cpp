@@ -132,6 +132,11 @@ Word Values::in_register(ValueId value, const Site& site) {
     selects ? select_unlikely(op.operands[0]) : attempt_registers(value, site);
     return slot(site.offset);
   }
+  if (op.code == Opcode::Ptx) {
+    const auto back = locate_for_now(op);
+    pack_registers(value, site);
+    return slot(site.offset);
+  }
   const Element from = kernel_.type(op.operands[0]).element;
   const Element to = kernel_.type(value).element;
   const DimId pairs =
@@ -173,7 +178,9 @@ Word Values::compute(ValueId value, const Site& site) {
   if (const std::optional<bool> outcome = decide(value, site)) return code_.getInt1(*outcome);
 
   if (Word outcome = compare_with_constant(value, site)) return outcome;
-  if (Word drawn = op.code == Opcode::Uniform ? draw_in_run(op, site) : nullptr) return drawn;
+  if (is_draw(op.code)) return draw(op, site);
+  if (op.code == Opcode::Ptx)
+    return inline_ptx(op, site.origin, std::vector(op.attributes.assembly.pack, site.offset))[0];
 
   Words operands;
   for (const ValueId operand : op.operands) {
@@ -182,7 +189,7 @@ Word Values::compute(ValueId value, const Site& site) {
     if (selects && llvm::isa<llvm::ConstantInt>(operands[0]))
       return at(op.operands[is_always(operands[0], true) ? 1 : 2], site);
   }
-  if (op.code == Opcode::Ptx) return inline_ptx(op, std::move(operands));
+
   if (has_short_form(op)) return attempt_together(op, {operands})[0];
   const Element last = kernel_.type(op.operands.back()).element;
   if (op.code == Opcode::And && element == Element::Bool) return code_.both(operands[0], operands[1]);
@@ -193,19 +200,6 @@ Word Values::compute(ValueId value, const Site& site) {
     case Opcode::Bitcast: return arithmetic_.bitcast(operands[0], last, element);
     default: return arithmetic_.apply(op.code, last, operands, op.attributes.accuracy);
   }
-}
-
-/// PTX has no 8-bit registers.
-Word Values::inline_ptx(const Op& op, Words operands) {
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const Element element = kernel_.type(op.operands[i]).element;
-    const bool is_signed = is_integer(element) && !is_unsigned(element);
-    if (operands[i]->getType()->isIntegerTy(8))
-      operands[i] = code_.CreateIntCast(operands[i], code_.getInt16Ty(), is_signed);
-  }
-  llvm::Type* type = llvm_type(code_.getContext(), kernel_.type(op.result()).element);
-  if (!type->isIntegerTy(8)) return code_.pure_ptx(op.attributes.text, operands, type);
-  return code_.CreateTrunc(code_.pure_ptx(op.attributes.text, operands, code_.getInt16Ty()), type);
 }
 
 Words Values::all(ValueId value, ValueId model) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include <list>
 #include "compiler/analysis/indexing.h"
 #include "compiler/lower/elementwise.h"
 #include "compiler/lower/threads.h"
@@ -81,6 +82,16 @@ class Values {
     std::vector<ValueId> others;  ///< Any that are worked out for each element.
   };
 
+  /// The random draws of a thread whose numbers differ from `start` by constants.
+  struct Series {
+    Word seed;
+    int bits;
+    symbolic::Expr start;
+    std::map<DimId, Word> thread;                    ///< The coordinates that `start` is in terms of.
+    Word first = nullptr;                            ///< The value of `start`.
+    std::map<uint64_t, std::array<Word, 4>> blocks;  ///< By how far past that the number of one of their pieces is.
+  };
+
   auto locate_for_now(const Op& op);
   Word compute(ValueId value, const Site& site);
   /// What `make` gives, once for each element along `dims`.
@@ -110,9 +121,19 @@ class Values {
   Word selector(const Op& select, const Site& site);
   Word over_run(ValueId mask, const Site& first, DimId dim, int count, bool every);
 
-  Word inline_ptx(const Op& op, Words operands);
-  /// Nothing, unless the numbers drawn run consecutively along some dimension.
-  Word draw_in_run(const Op& op, const Site& site);
+  // inline_ptx.cpp
+  /// The result at each of as many points as the operation packs.
+  Words inline_ptx(const Op& op, const Origin& origin, std::span<const Point> points);
+  /// Computes the registers that are packed with the one at `site`.
+  void pack_registers(ValueId value, const Site& site);
+
+  // draws.cpp
+  Word draw(const Op& op, const Site& site);
+  /// An integer at `site` in terms of scalars and of which thread this is, unless other data decides it.
+  std::optional<symbolic::Expr> in_thread(ValueId integer, const Site& site);
+  Series& series_of(const Op& draw, const Site& site, const symbolic::Expr& number, int bits);
+  Word piece_in_series(const Op& draw, const Site& site, const symbolic::Expr& number, int bits);
+
   std::vector<std::vector<int>> word_groups(ValueId value) const;
 
   const Kernel& kernel_;
@@ -121,7 +142,7 @@ class Values {
   const Arithmetic& arithmetic_;
   std::vector<Words> words_;
   std::map<Key, Word> computed_;
-  std::map<std::tuple<Word, Word, int>, std::array<Word, 4>> draws_;  ///< By seed, first number, and offset from it.
+  std::list<Series> series_;
   std::map<ValueId, std::optional<Linear>> linear_;
   std::map<ValueId, std::optional<Band>> bands_;  ///< By the result of each `Select`.
   std::multimap<ValueId, ValueId> unlikely_;      ///< The `unlikely` selections defined so far, by their condition.

@@ -24,6 +24,7 @@ std::string describe_element(const Frame& frame, const Order& order, size_t inde
 
 std::string describe_value(Element element, Cell value) {
   if (element == Element::Bool) return value.integer != 0 ? "true" : "false";
+  if (element == Element::U64) return std::to_string(static_cast<uint64_t>(value.integer));
   if (!is_float(element)) return std::to_string(value.integer);
   return element == Element::F64 ? fmt::format("{}", value.real) : fmt::format("{}", static_cast<float>(value.real));
 }

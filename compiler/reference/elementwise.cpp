@@ -39,15 +39,15 @@ Cell bitcast(Cell x, Element from, Element to) {
 
 /// The operations that read their operands as `T`.
 template <typename T>
-void map_typed(Mapper& mapper, Opcode code, Element result) {
+void map_typed(Mapper& mapper, Opcode code, Element operand, Element result) {
   if (code == Opcode::Convert && is_float(result)) {
-    mapper.map([=](Cell x, Cell, Cell) { return cell(scalar::to_float(result, x.as<T>())); });
+    mapper.map([=](Cell x, Cell, Cell) { return cell(scalar::to_float(result, x.as<T>(), operand)); });
   } else if (code == Opcode::Convert) {
     mapper.map([=](Cell x, Cell, Cell) { return cell(scalar::to_integer(result, x.as<T>())); });
   } else if (code == Opcode::IsNan) {
     mapper.map([](Cell x, Cell, Cell) { return cell(std::isnan(x.as<T>())); });
   } else if (is_comparison(code)) {
-    mapper.map([=](Cell a, Cell b, Cell) { return cell(scalar::compare(code, a.as<T>(), b.as<T>())); });
+    mapper.map([=](Cell a, Cell b, Cell) { return cell(scalar::compare(code, operand, a.as<T>(), b.as<T>())); });
   } else {
     mapper.map(
         [=](Cell a, Cell b, Cell c) { return cell(scalar::compute(code, result, a.as<T>(), b.as<T>(), c.as<T>())); });
@@ -67,10 +67,14 @@ void run_elementwise(Frame& frame, const ir::Op& op) {
     case Opcode::Broadcast: break;
     case Opcode::Select: mapper.map([](Cell c, Cell a, Cell b) { return c.integer != 0 ? a : b; }); break;
     case Opcode::Bitcast: mapper.map([&](Cell x, Cell, Cell) { return bitcast(x, operand, type.element); }); break;
+    case Opcode::RandomBits:
+      mapper.map(
+          [&](Cell seed, Cell n, Cell) { return cell(scalar::random_bits(type.element, seed.integer, n.integer)); });
+      break;
     case Opcode::Uniform:
       mapper.map([](Cell seed, Cell n, Cell) { return cell(scalar::uniform(seed.integer, n.integer)); });
       break;
-    default: with_type(operand, [&]<typename T>(T) { map_typed<T>(mapper, op.code, type.element); });
+    default: with_type(operand, [&]<typename T>(T) { map_typed<T>(mapper, op.code, operand, type.element); });
   }
   frame[op.result()] = {std::move(order), mapper.take()};
 }

@@ -20,18 +20,30 @@ class Storage {
       : element_(element), bytes_(std::max(bits_of(element) / 8, 1)), data_(static_cast<std::byte*>(data)) {}
 
   Cell load(int64_t offset, bool high_nibble) const {
-    uint64_t bits = 0;
-    std::memcpy(&bits, data_ + (offset * bytes_), bytes_);
+    const uint64_t bits = unit_at(offset) >> (high_nibble ? 4 : 0) & mask();
     if (is_float(element_)) return cell(scalar::float_of_bits(element_, bits));
-    return cell(scalar::to_integer(element_, static_cast<int64_t>(high_nibble ? bits >> 4 : bits)));
+    return cell(scalar::to_integer(element_, static_cast<int64_t>(bits)));
   }
 
-  void store(int64_t offset, Cell value) const {
-    const uint64_t bits = is_float(element_) ? scalar::bits_of_float(element_, value.real) : value.integer;
+  void store(int64_t offset, bool high_nibble, Cell value) const {
+    const int shift = high_nibble ? 4 : 0;
+    const uint64_t bits = (unit_at(offset) & ~(mask() << shift)) | encoded(value) << shift;
     std::memcpy(data_ + (offset * bytes_), &bits, bytes_);
   }
 
+  uint64_t encoded(Cell value) const {
+    return is_float(element_) ? scalar::bits_of_float(element_, value.real) : value.integer & mask();
+  }
+
  private:
+  uint64_t mask() const { return ~uint64_t{0} >> (64 - bits_of(element_)); }
+
+  uint64_t unit_at(int64_t offset) const {
+    uint64_t bits = 0;
+    std::memcpy(&bits, data_ + (offset * bytes_), bytes_);
+    return bits;
+  }
+
   Element element_;
   int64_t bytes_;
   std::byte* data_;
@@ -65,6 +77,7 @@ std::vector<Address> addresses_of(const Frame& frame, const ir::Op& op, const Or
 }
 
 Cell combine(Opcode combiner, Element element, Cell a, Cell b) {
+  if (combiner == ir::kExchange || combiner == ir::kCompareAndSwap) return b;
   return with_type(element,
                    [&]<typename T>(T) { return cell(scalar::compute(combiner, element, a.as<T>(), b.as<T>(), T{})); });
 }
@@ -77,17 +90,20 @@ void run_access(Frame& frame, const ir::Op& op) {
   Order order = order_of({span_of(frame.kernel, op)});
   const std::vector<Address> addresses = addresses_of(frame, op, order);
   std::vector<Cell> data = frame.arrange(op.operands[ir::kDataOperand], order);
+  const std::vector<Cell> expected =
+      compares_and_swaps(op) ? frame.arrange(op.operands.back(), order) : std::vector<Cell>();
   const Cell zero = is_float(element) ? cell(0.0) : cell(int64_t{0});
   for (size_t i = 0; i < data.size(); ++i) {
     const auto [offset, high_nibble, accessed] = addresses[i];
     if (op.code == Opcode::Atomic) {
       const Cell old = accessed ? storage.load(offset, false) : zero;
-      if (accessed) storage.store(offset, combine(op.attributes.combiner, element, old, data[i]));
+      if (accessed && (expected.empty() || storage.encoded(expected[i]) == storage.encoded(old)))
+        storage.store(offset, false, combine(op.attributes.combiner, element, old, data[i]));
       data[i] = old;
     } else if (accessed && op.code == Opcode::Load) {
       data[i] = storage.load(offset, high_nibble);
     } else if (accessed) {
-      storage.store(offset, data[i]);
+      storage.store(offset, high_nibble, data[i]);
     }
   }
   if (!op.results.empty()) frame[op.result()] = {std::move(order), std::move(data)};

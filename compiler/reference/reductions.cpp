@@ -35,12 +35,12 @@ struct Candidate {
 
 /// NaN wins, then the value, then the lowest position.
 template <typename T>
-bool ranks_before(const Candidate& first, const Candidate& second, bool largest_first) {
+bool ranks_before(Element element, const Candidate& first, const Candidate& second, bool largest_first) {
   const T a = first.value.as<T>();
   const T b = second.value.as<T>();
   const bool is_earlier = first.position < second.position;
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) && (!std::isnan(b) || is_earlier);
-  return a == b ? is_earlier : (a > b) == largest_first;
+  return a == b ? is_earlier : scalar::compare(Opcode::Lt, element, b, a) == largest_first;
 }
 
 }  // namespace
@@ -106,7 +106,7 @@ void run_ranking(Frame& frame, const ir::Op& op) {
     }
     const size_t found = std::min(wanted, all.size());
     std::ranges::partial_sort(all, all.begin() + static_cast<ptrdiff_t>(found), [&](const auto& a, const auto& b) {
-      return with_type(element, [&]<typename T>(T) { return ranks_before<T>(a, b, largest_first); });
+      return with_type(element, [&]<typename T>(T) { return ranks_before<T>(element, a, b, largest_first); });
     });
     for (size_t rank = 0; rank < found; ++rank) {
       values.cells[(row * wanted) + rank] = all[rank].value;

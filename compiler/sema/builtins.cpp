@@ -3,16 +3,18 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
+
 #include <limits>
 
 #include "compiler/ir/fold.h"
 #include "compiler/sema/conversions.h"
 #include "compiler/sema/dimensions.h"
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/inline_ptx.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/sema/products.h"
+#include "compiler/sema/random.h"
 #include "compiler/sema/reductions.h"
 
 namespace tkw::sema {
@@ -60,17 +62,26 @@ Entity call_inexact(Context& context, const Builtin& builtin, Arguments argument
   const auto is_number = [&](const Tile& x) { return !x.is_typed() && ir::constant_of(context.kernel, x.value); };
   if (std::ranges::all_of(tiles, is_number)) return {compute(context, builtin.code, tiles, Element::F64)};
   const bool is_double = common == Element::F64 && std::ranges::any_of(tiles, &Tile::is_typed);
-  if (is_double && builtin.code != Opcode::Sqrt && builtin.code != Opcode::IsNan) {
-    context.fail(Diag::BadOperands, context.builder.loc, fmt::format("there is no `{}` for `f64`", builtin.name),
-                 "of the inexact functions `f64` has only `sqrt`; convert with `f32(x)`");
-  }
   return {compute(context, builtin.code, tiles, is_double ? Element::F64 : Element::F32)};
 }
 
-Entity call_ceil_div(Context& context, const Builtin& builtin, Arguments arguments) {
+Entity call_on_integers(Context& context, const Builtin& builtin, Arguments arguments) {
   const std::vector<Tile> tiles = tiles_of(context, arguments);
-  for (const Tile& tile : tiles) expect_integer(context, tile, "an argument of `ceil_div`");
+  for (const Tile& tile : tiles) expect_integer(context, tile, "an argument of " + builtin.quoted());
   return {compute(context, builtin.code, tiles, common_type(context, tiles, builtin.quoted()))};
+}
+
+/// It counts among the bits of the argument's own type, however narrow.
+Entity call_count_bits(Context& context, const Builtin& builtin, Arguments arguments) {
+  const Tile x = as_tile(context, arguments[0]);
+  expect_integer(context, x, "the argument of " + builtin.quoted());
+  const int bits = bits_of(context.element(x));
+  if (bits >= 32) return {compute(context, builtin.code, {&x, 1}, context.element(x))};
+  const ValueId own = convert(context, convert(context, x, bits == 8 ? Element::U8 : Element::U16), Element::I32);
+  const ValueId count = apply(context, builtin.code, {own});
+  return {typed(context, builtin.code == Opcode::Clz
+                             ? apply(context, Opcode::Sub, {count, context.builder.i32(32 - bits)})
+                             : count)};
 }
 
 /// Whether it is a float that may vary, in a kernel that is to be differentiated.
@@ -157,39 +168,12 @@ Entity call_bitcast(Context& context, const Builtin& /*builtin*/, Arguments argu
   return {typed(context, context.builder.value(Opcode::Bitcast, {value}, {to, context.dims(value)}))};
 }
 
-Entity call_uniform(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
-  const ValueId seed = as_index(context, as_tile(context, arguments[0]), "a seed");
-  const ValueId n = as_index(context, as_tile(context, arguments[1]), "the number of a draw");
-  return {typed(context, apply(context, Opcode::Uniform, {seed, n}))};
-}
-
 Entity call_given(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
   return {typed(context, context.builder.boolean(arguments[0].as<Absent>() == nullptr))};
 }
 
 Entity call_group(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
   return {typed(context, group_of(context, as_dim(context, arguments[0]), arguments[0].loc))};
-}
-
-void check_placeholders(Context& context, std::string_view text, size_t inputs, SourceLoc loc) {
-  for (size_t at = text.find('$'); at != std::string_view::npos; at = text.find('$', at + 2)) {
-    if (text.substr(at).starts_with("$$")) continue;
-    size_t number = 0;
-    const auto parsed = std::from_chars(text.data() + at + 1, text.data() + text.size(), number);
-    if (parsed.ec == std::errc() && number <= inputs) continue;
-    context.fail(
-        Diag::BadInlinePtx, loc, fmt::format("`{}` names no operand", text.substr(at, parsed.ptr - (text.data() + at))),
-        fmt::format("`$0` is the result, `$1` the first input, and this has {}; `$$` is a dollar sign", inputs));
-  }
-}
-
-Entity call_ptx(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
-  Type type{as_value_type(context, arguments[0])};
-  const std::string& text = as_string(context, arguments[1]);
-  std::vector<ValueId> inputs = settled_values(context, arguments.subspan(2));
-  check_placeholders(context, text, inputs.size(), arguments[1].loc);
-  for (const ValueId input : inputs) type.dims |= context.dims(input);
-  return {typed(context, context.builder.value(Opcode::Ptx, std::move(inputs), type, {.text = text}))};
 }
 
 Entity call_print(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
@@ -214,7 +198,10 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"max", "a, b", 2, 2, call_exact, Opcode::Max},
     {"clamp", "x, low, high", 3, 3, call_clamp},
     {"fma", "a, b, c", 3, 3, call_fma},
-    {"ceil_div", "a, b", 2, 2, call_ceil_div, Opcode::CeilDiv},
+    {"ceil_div", "a, b", 2, 2, call_on_integers, Opcode::CeilDiv},
+    {"mulhi", "a, b", 2, 2, call_on_integers, Opcode::MulHi},
+    {"popcount", "x", 1, 1, call_count_bits, Opcode::PopCount},
+    {"clz", "x", 1, 1, call_count_bits, Opcode::Clz},
     {"floor", "x", 1, 1, call_rounding, Opcode::Floor},
     {"ceil", "x", 1, 1, call_rounding, Opcode::Ceil},
     {"round", "x", 1, 1, call_rounding, Opcode::Round},
@@ -249,6 +236,9 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"mma", "a, b, acc", 3, 3, call_mma},
     {"dot", "a, b, K", 3, kAny, call_dot},
     {"uniform", "seed, n", 2, 2, call_uniform},
+    {"normal", "seed, n", 2, 2, call_normal},
+    {"random_bits", "seed, n, u32", 2, 3, call_random_bits},
+    {"round_stochastic", "x, bf16, uniform(seed, n)", 3, 3, call_round_stochastic},
     {"group", "N", 1, 1, call_group},
     {"given", "bias", 1, 1, call_given},
     {"ptx", "f32, \"tanh.approx.f32 $0, $1;\", x", 2, kAny, call_ptx},

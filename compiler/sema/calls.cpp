@@ -46,15 +46,19 @@ Entity inline_call(Context& context, const syntax::Function& function, const syn
   std::string usage;
   for (const syntax::Name& param : function.params) usage += (usage.empty() ? "" : ", ") + param.text;
   const size_t count = function.params.size();
+  const size_t least = count - function.defaults.size();
   const std::vector<Entity> arguments =
-      arguments_of(context, expr, count, count, fmt::format("it is `fn {}({})`", function.name.text, usage));
+      arguments_of(context, expr, least, count, fmt::format("it is `fn {}({})`", function.name.text, usage));
   check_depth(context, function, expr.loc);
 
   Call call{&function, expr.loc, context.call, context.builder.block};
   Scope params{&context.session.globals};
   const Scoped frame(context.call, &call);
   const Scoped scope(context.scope, &params);
-  for (size_t i = 0; i < count; ++i) context.declare(function.params[i], arguments[i]);
+  const Scoped exits(context.exits, Exits{});
+  for (size_t i = 0; i < count; ++i)
+    context.declare(function.params[i],
+                    i < arguments.size() ? arguments[i] : evaluate(context, function.defaults[i - least]));
   execute_block(context, function.body);
   if (call.result && call.result->as<Poison>() != nullptr) context.reject();
   return call.result.value_or(Entity{Entity::Tuple{}});
@@ -75,9 +79,9 @@ Entity evaluate_call(Context& context, const syntax::Expr& call) {
     fail_kind(context, entity, "a function",
               builtin == nullptr ? "" : fmt::format("this `{}` shadows the built-in function; rename it", callee.text));
   }
-  const Element element = as_value_type(context, entity);
+  const Element element = as_type(context, entity);
   const Tile x = as_tile(context, arguments_of(context, call, 1, 1, {})[0]);
-  return {typed(context, keep_wrapped(context, convert(context, x, element)))};
+  return {typed(context, unpacked(context, keep_wrapped(context, convert(context, x, element))))};
 }
 
 }  // namespace tkw::sema

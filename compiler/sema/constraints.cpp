@@ -113,10 +113,11 @@ class Extents {
 
 void evaluate_element(Context& context, const syntax::Param& param, Parameter& declared) {
   declared.element = as_type(context, evaluate(context, param.type.element));
-  if (bits_of(declared.element) < 8 && (declared.dims.empty() || declared.access != Access::In)) {
+  if (bits_of(declared.element) < 8 && declared.is_tensor &&
+      (declared.dims.empty() || declared.access == Access::InOut)) {
     context.fail(Diag::BadParameter, param.type.element.loc,
-                 fmt::format("`{}` is only for read-only tensors that have a dimension", name_of(declared.element)),
-                 "use `i8` or `u8`");
+                 fmt::format("a tensor of `{}` needs a dimension, and cannot be `inout`", name_of(declared.element)),
+                 "two elements share a byte; read one tensor and write another, or use a wider type");
   }
 }
 

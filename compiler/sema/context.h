@@ -59,6 +59,13 @@ struct Call {
   std::optional<Entity> result;
 };
 
+/// Hidden `var`s that say whether a `break` has left the innermost loop, and a `return` the kernel. Each is null where
+/// there is no such statement. While a statement is checked, both hold a constant false.
+struct Exits {
+  Variable* loop = nullptr;
+  Variable* kernel = nullptr;
+};
+
 /// The state of checking one kernel and building its IR. Both happen in one walk, since the values of constants
 /// decide what there is to check.
 struct Context {
@@ -107,6 +114,7 @@ struct Context {
   std::function<void(DimId, SourceLoc)> resolve = [](DimId, SourceLoc) {};
   DimSet loops;  ///< What the enclosing `for`s step through.
   std::vector<Conjunct> conjuncts;
+  Exits exits;
   std::map<std::string, ValueId> bound;  ///< A value for each `let` and `var` so far, for the schedule.
   /// The operations behind the constants that wrapped at 32 bits as they were folded, and behind those made of them.
   /// One may prove to be an offset, which must not wrap.

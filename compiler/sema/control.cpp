@@ -3,11 +3,16 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/ir/structure.h"
 #include "compiler/sema/conversions.h"
+#include "compiler/sema/exits.h"
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/formulas.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/sema/statements.h"
+#include "compiler/sema/written_loops.h"
+#include "compiler/support/arithmetic.h"
 #include "compiler/support/limits.h"
 
 namespace tkw::sema {
@@ -15,14 +20,19 @@ namespace {
 
 using Values = std::span<const ValueId>;
 
-constexpr size_t kVisitsPerStep = 32;
+using Statements = std::span<const syntax::Statement>;
 
-/// The `var`s in scope that some blocks may assign.
+constexpr size_t kVisitsPerStep = 32;
+/// A counted loop with constant bounds is written out if that takes no more operations than this.
+constexpr int64_t kMostUnrolled = 4096;
+
+/// The `var`s in scope that some blocks may assign, and any `hidden` ones.
 class Carried {
  public:
-  Carried(Context& context, std::initializer_list<const syntax::Block*> blocks) : context_(context) {
-    for (const syntax::Block* block : blocks) {
-      walk(*block, [&](const syntax::Statement& statement) {
+  Carried(Context& context, std::initializer_list<Statements> blocks, std::vector<Variable*> hidden = {})
+      : context_(context), variables_(std::move(hidden)) {
+    for (const Statements block : blocks) {
+      syntax::walk(block, [&](const syntax::Statement& statement) {
         ++visits_;
         if (const auto* assignment = std::get_if<syntax::Assignment>(&statement.node)) add(assignment->target);
       });
@@ -80,18 +90,55 @@ ValueId evaluate_scalar_condition(Context& context, const syntax::Expr& expr, st
                            context.kernel[*dims.begin()].name));
 }
 
-void branch_on(Context& context, ValueId condition, const syntax::Block& then, const syntax::Block& otherwise) {
-  const Carried carried(context, {&then, &otherwise});
+bool does_anything(const ir::Kernel& kernel, ir::BlockId block) {
+  return std::ranges::any_of(kernel[block].ops,
+                             [&](ir::OpId id) { return has_effect(kernel[id]) || is_control(kernel[id].code); });
+}
+
+/// `condition` holds only if no exit has been taken.
+void branch_on(Context& context, ValueId condition, Statements then, Statements otherwise) {
+  ir::Kernel& kernel = context.kernel;
+  const Carried carried(context, {then, otherwise});
   const std::vector<ValueId> before = carried.values();
-  const auto arm = [&](const syntax::Block& block) {
-    return [&](Values) {
+  const std::vector<Variable*> flags = flags_of(context.exits);
+  std::vector<std::vector<ValueId>> history(flags.size());  // Before the branch, and after each arm.
+  const auto note_flags = [&] {
+    for (size_t i = 0; i < flags.size(); ++i) {
+      history[i].push_back(flags[i]->current);
+      flags[i]->current = history[i].front();
+    }
+  };
+  const auto arm = [&](Statements block) {
+    return [&, block](Values) {
       carried.set(before);
+      if (!block.empty()) clear_flags(context);
       execute_block(context, block);
+      note_flags();
       return carried.values();
     };
   };
-  carried.set(context.kernel[context.builder.branch(condition, arm(then), arm(otherwise))].results);
+  note_flags();
+  const ir::OpId op = context.builder.branch(condition, arm(then), arm(otherwise));
+  carried.set(kernel[op].results);
+  for (size_t i = 0; i < flags.size(); ++i)
+    flags[i]->current = flag_after(context, op, history[i][0], history[i][1], history[i][2]);
+  const bool only_exits = !flags.empty() && kernel[op].results.empty() &&
+                          !does_anything(kernel, kernel[op].regions[0]) &&
+                          !does_anything(kernel, kernel[op].regions[1]);
+  if (only_exits) std::erase(kernel[context.builder.block].ops, op);
 }
+
+/// While it lives, the context has the flags that the body of a loop can set.
+class LoopExits {
+ public:
+  LoopExits(Context& context, Statements body)
+      : done_(breaks(body) ? std::optional(new_flag(context, "done")) : std::nullopt),
+        exits_(context.exits, Exits{done_ ? &*done_ : nullptr, returns(body) ? context.exits.kernel : nullptr}) {}
+
+ private:
+  std::optional<Variable> done_;
+  Scoped<Exits> exits_;
+};
 
 std::vector<DimId> stepped_dims(Context& context, const syntax::For& loop, DimSet& set) {
   std::vector<DimId> dims;
@@ -159,13 +206,14 @@ void check_where_is_invariant(Context& context, size_t count, const std::map<Val
 }
 
 void execute_step(Context& context, const syntax::For& loop, DimSet dims, const Carried& carried) {
-  if (!loop.where) return execute_block(context, loop.body);
+  if (!loop.where) return execute_unless_left(context, loop.body);
   const Scoped conjuncts(context.conjuncts, context.conjuncts);
   ValueId runs = context.builder.boolean(true);
   Context::attempt([&] { runs = open_where(context, *loop.where, dims); });
   const size_t condition_ops = context.kernel[context.builder.block].ops.size();
   const std::vector<ValueId> arguments = carried.values();
   const std::vector<int> assignments = carried.assignments();
+  runs = combine(context, Opcode::And, runs, goes_on(context));
   if (truth_of(context, runs) == true) {
     execute_block(context, loop.body);
   } else {
@@ -178,13 +226,82 @@ void execute_step(Context& context, const syntax::For& loop, DimSet dims, const 
   check_where_is_invariant(context, condition_ops, changed);
 }
 
+/// A loop that runs `step` while `test` gives true and no exit has been taken. Gives that test, without the exits.
+ValueId repeat(Context& context, Statements body, std::vector<Variable*> hidden, const std::function<ValueId()>& test,
+               const std::function<void()>& step) {
+  const LoopExits exits(context, body);
+  const std::vector<Variable*> flags = flags_of(context.exits);
+  hidden.insert(hidden.end(), flags.begin(), flags.end());
+  const Carried carried(context, {body}, std::move(hidden));
+  const std::vector<ValueId> before = carried.values();
+  const ir::OpId op = context.builder.add(Opcode::While, before, carried.types());
+  ValueId condition;
+  const ir::BlockId heading = context.builder.add_region(op, carried.types(), [&](Values arguments) {
+    carried.set(arguments);
+    condition = test();
+    return std::vector{flags.empty() ? condition : combine(context, Opcode::And, goes_on(context), condition)};
+  });
+  if (truth_of(context, condition) == false) {
+    context.kernel[context.builder.block].ops.pop_back();
+    carried.set(before);
+    return condition;
+  }
+  if (!flags.empty() && does_anything(context.kernel, heading)) {
+    context.report(Diag::BadLoop, context.builder.loc,
+                   "this loop can be left early, so its condition cannot write, branch or loop",
+                   "write `while true`, and test the condition in the body");
+  }
+  context.builder.add_region(op, carried.types(), [&](Values arguments) {
+    carried.set(arguments);
+    clear_flags(context);
+    step();
+    return carried.values();
+  });
+  carried.set(context.kernel[op].results);
+  return condition;
+}
+
+void execute_turn(Context& context, const syntax::Counted& loop, ValueId count) {
+  Scope inner{context.scope};
+  const Scoped scope(context.scope, &inner);
+  // Whether the loop is written out must not show, so the count is hidden as a `var`'s value is.
+  const bool is_known = ir::constant_of(context.kernel, count).has_value();
+  context.declare(loop.name,
+                  {Tile{is_known ? context.builder.value(Opcode::Bitcast, {count}, {Element::I64}) : count}});
+  execute_block(context, loop.body);
+}
+
+/// Writes out the turns of a short loop, which then hinders neither a derived cut nor a derivative. Gives the count
+/// at which a loop has to go on, if any has to.
+ValueId unroll(Context& context, const syntax::Counted& loop, ValueId start, ValueId end, int64_t step) {
+  const auto modest = [&](ValueId bound) {
+    const std::optional<Number> number = ir::constant_of(context.kernel, bound);
+    return number && std::abs(to_real(*number)) < 0x1p48 ? std::optional(std::get<int64_t>(*number)) : std::nullopt;
+  };
+  const std::optional<int64_t> first = modest(start);
+  const std::optional<int64_t> last = modest(end);
+  if (!first || !last || breaks(loop.body) || returns(loop.body) || has_written_loop(context.session.parsed, loop.body))
+    return start;
+  const int64_t turns = step > 0 ? ceil_div(*last - *first, step) : ceil_div(*first - *last, -step);
+  if (turns > kMostUnrolled) return start;
+  for (int64_t turn = 0; turn < turns; ++turn) {
+    const int64_t before = context.kernel.ops.size();
+    execute_turn(context, loop, context.builder.i64(*first + (turn * step)));
+    if (context.has_failed) break;
+    if (turn == 0 && turns > 1 && (context.kernel.ops.size() - before) * turns > kMostUnrolled)
+      return context.builder.i64(*first + step);
+  }
+  return {};
+}
+
 }  // namespace
 
 void execute(Context& context, const syntax::For& loop) {
   DimSet dims;
   ir::Attributes attributes{.dims = stepped_dims(context, loop, dims), .reversed = loop.reversed};
   const Scoped loops(context.loops, context.loops | dims);
-  const Carried carried(context, {&loop.body});
+  const LoopExits exits(context, loop.body);
+  const Carried carried(context, {loop.body}, flags_of(context.exits));
   const ir::OpId op = context.builder.add(Opcode::For, carried.values(), carried.types(), std::move(attributes));
   context.builder.add_region(op, carried.types(), [&](Values arguments) {
     carried.set(arguments);
@@ -202,28 +319,48 @@ void execute(Context& context, const syntax::If& branch) {
 }
 
 void execute(Context& context, const syntax::While& loop) {
-  const Carried carried(context, {&loop.body});
-  const std::vector<ValueId> before = carried.values();
-  const ir::OpId op = context.builder.add(Opcode::While, before, carried.types());
-  ValueId condition;
-  context.builder.add_region(op, carried.types(), [&](Values arguments) {
-    carried.set(arguments);
-    return std::vector{condition = evaluate_scalar_condition(context, loop.condition, "while")};
-  });
-  if (truth_of(context, condition) == false) {
-    context.kernel[context.builder.block].ops.pop_back();
-    return carried.set(before);
-  }
-  if (truth_of(context, condition) == true) {
+  const ValueId condition = repeat(
+      context, loop.body, {}, [&] { return evaluate_scalar_condition(context, loop.condition, "while"); },
+      [&] { execute_block(context, loop.body); });
+  if (truth_of(context, condition) == true && !breaks(loop.body) && !returns(loop.body)) {
     context.report(Diag::BadLoop, loop.condition.loc, "this loop would never end",
-                   "TKW has no `break`; test a `var` that the body changes");
+                   "leave it with `break`, or test a `var` that the body changes");
   }
-  context.builder.add_region(op, carried.types(), [&](Values arguments) {
-    carried.set(arguments);
-    execute_block(context, loop.body);
-    return carried.values();
+}
+
+void execute(Context& context, const syntax::Counted& loop) {
+  std::vector<ValueId> bounds;
+  for (const syntax::Expr& expr : loop.bounds) {
+    const DimSet dims = context.dims(bounds.emplace_back(as_index(context, evaluate_tile(context, expr), "a bound")));
+    if (dims.empty()) continue;
+    context.fail(Diag::NotScalar, expr.loc,
+                 fmt::format("a bound must be a scalar, and this has {}", context.spell(dims)),
+                 fmt::format("reduce it, as in `amax(n, {})`", context.kernel[*dims.begin()].name));
+  }
+  if (bounds.size() == 1) bounds.insert(bounds.begin(), context.builder.i64(0));
+  if (bounds.size() == 2) bounds.push_back(context.builder.i64(1));
+  const int64_t step = std::get<int64_t>(ir::constant_of(context.kernel, bounds[2]).value_or(int64_t{0}));
+  if (step == 0 || step < -INT32_MAX || step > INT32_MAX) {
+    context.fail(Diag::BadLoop, loop.bounds.back().loc, "the step of a range must be a constant `i32` other than 0",
+                 "count the turns, and multiply in the body");
+  }
+  Variable counter{loop.name.text, {Element::I64}, unroll(context, loop, bounds[0], bounds[1], step)};
+  if (!counter.current) return;
+  const auto test = [&] {
+    return context.builder.apply(Opcode::Lt,
+                                 {step > 0 ? counter.current : bounds[1], step > 0 ? bounds[1] : counter.current});
+  };
+  repeat(context, loop.body, {&counter}, test, [&] {
+    execute_turn(context, loop, counter.current);
+    counter.current = context.builder.apply(Opcode::Add, {counter.current, bounds[2]});
   });
-  carried.set(context.kernel[op].results);
+}
+
+void execute_unless_left(Context& context, std::span<const syntax::Statement> statements) {
+  const ValueId runs = goes_on(context);
+  const std::optional<bool> truth = truth_of(context, runs);
+  if (truth == true) execute_block(context, statements);
+  if (!truth) branch_on(context, runs, statements, {});
 }
 
 }  // namespace tkw::sema

@@ -12,6 +12,8 @@ namespace {
 /// The significant bits of a number.
 int precision(Element element) {
   switch (element) {
+    case Element::E8M0: return 1;
+    case Element::E2M1: return 2;
     case Element::E5M2: return 3;
     case Element::E4M3: return 4;
     case Element::BF16: return 8;
@@ -26,6 +28,7 @@ int precision(Element element) {
 /// Of two promoted types.
 Element wider(Element a, Element b) {
   if (is_float(a) || is_float(b)) return a == Element::F64 || b == Element::F64 ? Element::F64 : Element::F32;
+  if (a == Element::U64 || b == Element::U64) return Element::U64;
   return a == b ? a : Element::I64;
 }
 
@@ -59,8 +62,8 @@ ValueId apply(Context& context, Opcode code, std::vector<ValueId> operands) {
   const std::optional<Number> folded = is_constant ? ir::fold(code, result, operand, numbers) : std::nullopt;
   if (folded) {
     ir::Op& op = kernel[kernel[value].def];
-    const bool wraps =
-        is_integer(result) && is_integer(operand) && folded != ir::fold(code, Element::I64, Element::I64, numbers);
+    const bool wraps = is_integer(result) && is_integer(operand) && bits_of(result) < 64 &&
+                       folded != ir::fold(code, Element::I64, Element::I64, numbers);
     const auto has_wrapped = [&](ValueId x) { return context.unfolded.contains(x); };
     if (!is_float(result) && (wraps || std::ranges::any_of(op.operands, has_wrapped))) context.unfolded[value] = op;
     op.code = Opcode::Constant;
@@ -79,6 +82,7 @@ Element promoted(Element element) {
 bool holds_all(Element wide, Element narrow) {
   if (wide == narrow) return true;
   if (wide == Element::Bool || narrow == Element::Bool || wide == Element::TF32) return false;
+  if (narrow == Element::E8M0) return wide >= Element::BF16;
   if (is_float(narrow)) return is_float(wide) && (bits_of(wide) > bits_of(narrow) || promoted(narrow) == wide);
   return precision(wide) >= precision(narrow) && (is_unsigned(narrow) || !is_unsigned(wide));
 }
@@ -89,6 +93,7 @@ bool holds_literal(Context& context, Element element, const Tile& literal) {
   return own == element || for_all_values(context, literal.value, [&](const Number& number) {
            if (std::holds_alternative<double>(number) != is_float(own)) return false;
            if (is_float(own) && std::isnan(std::get<double>(number))) return true;
+           if (element == Element::E8M0 && to_real(number) == 0) return false;
            return converted(converted(number, own, element), element, own) == number;
          });
 }
@@ -146,6 +151,12 @@ ValueId convert(Context& context, ValueId value, Element element) {
 ValueId convert(Context& context, const Tile& tile, Element element) {
   if (tile.in_f64 && element == Element::F64) return tile.in_f64;
   return tile.is_typed() ? convert(context, tile.value, element) : convert_arms(context, tile.value, element);
+}
+
+ValueId unpacked(Context& context, ValueId value) {
+  const Element element = context.kernel.type(value).element;
+  if (bits_of(element) >= 8) return value;
+  return convert(context, value, is_float(element) ? Element::F32 : is_unsigned(element) ? Element::U8 : Element::I8);
 }
 
 ValueId convert_implicitly(Context& context, const Tile& tile, Element element) {

@@ -28,6 +28,8 @@ Element common_type(Context& context, std::span<const Tile> tiles, std::string_v
 /// As `f16(x)` does.
 ValueId convert(Context& context, ValueId value, Element element);
 ValueId convert(Context& context, const Tile& tile, Element element);
+/// No value stays in a 4-bit type: it goes on as an `i8`, a `u8` or an `f32`.
+ValueId unpacked(Context& context, ValueId value);
 /// As an assignment does.
 ValueId convert_implicitly(Context& context, const Tile& tile, Element element);
 /// The same, then broadcast. `what` is as in "`acc`".

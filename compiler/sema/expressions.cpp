@@ -69,7 +69,10 @@ Entity evaluate_deferred(Context& context, Deferred& deferred, SourceLoc use) {
 }
 
 Entity evaluate_name(Context& context, const Expr& expr) {
-  if (expr.text == kNone && context.scope->find(kNone) == nullptr) return {Absent{expr.text}};
+  if (context.scope->find(expr.text) == nullptr) {
+    if (expr.text == kNone) return {Absent{expr.text}};
+    if (const std::optional<Element> element = parse_element(expr.text)) return {*element};
+  }
   const Entity& entity = look_up(context, {expr.text, expr.loc});
   if (const auto* variable = entity.as<std::shared_ptr<Variable>>()) {
     // A `var` is no constant, whatever it holds now. A `Bitcast` that changes nothing hides that, and is dropped later.
@@ -255,8 +258,9 @@ Element as_type(Context& context, const Entity& entity) {
 Element as_value_type(Context& context, const Entity& entity) {
   const Element element = as_type(context, entity);
   if (bits_of(element) < 8) {
-    context.fail(Diag::TypeMismatch, entity.loc, fmt::format("`{}` is only for read-only tensors", name_of(element)),
-                 "use `i8` or `u8`");
+    context.fail(Diag::TypeMismatch, entity.loc,
+                 fmt::format("`{}` is only for tensors and conversions", name_of(element)),
+                 "hold the value as an `i8`, a `u8` or an `f32`");
   }
   return element;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "compiler/ir/scalar.h"
 #include "compiler/sema/conversions.h"
 #include "compiler/support/limits.h"
 
@@ -106,6 +107,7 @@ class Reader {
 
     const Element element = kernel_.type(value).element;
     if (op.code == Opcode::Bitcast && kernel_.type(op.operands[0]).element == element) return read(op.operands[0]);
+    if (needs_unsigned_64(op)) return std::nullopt;
     const std::optional<Kind> kind = kind_of(op.code, element == Element::Bool);
     if (!kind && op.code != Opcode::Convert && !(context_.is_on_host && is_elementwise(op.code))) return std::nullopt;
     std::vector<Formula> operands;
@@ -126,6 +128,17 @@ class Reader {
   }
 
  private:
+  /// The host's integers are signed.
+  bool needs_unsigned_64(const ir::Op& op) const {
+    const auto is_u64 = [&](ValueId x) { return kernel_.type(x).element == Element::U64; };
+    if (op.code == Opcode::Convert)
+      return (is_u64(op.operands[0]) && is_float(kernel_.type(op.result()).element)) ||
+             (is_u64(op.result()) && is_float(kernel_.type(op.operands[0]).element));
+    const bool sees_sign =
+        op.code == Opcode::Lt || op.code == Opcode::Le || ir::scalar::compute_unsigned(op.code, 0, 0);
+    return sees_sign && is_u64(op.operands[0]);
+  }
+
   std::optional<Formula> read_extent(DimId id) const {
     const ir::Dim& dim = kernel_[id];
     if (dim.ragged) return std::nullopt;

@@ -3,6 +3,7 @@
 #include "compiler/sema/constraints.h"
 #include "compiler/sema/coverage.h"
 #include "compiler/sema/declarations.h"
+#include "compiler/sema/exits.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/invariance.h"
 #include "compiler/sema/offsets.h"
@@ -18,6 +19,12 @@ namespace {
 
 bool succeeds(Context& context, const std::function<void()>& work) {
   return Context::attempt(work) && !context.has_failed;
+}
+
+void execute_body(Context& context, const syntax::Block& body) {
+  Variable returned = new_flag(context, "returned");
+  const Scoped exits(context.exits, Exits{.kernel = returns(body) ? &returned : nullptr});
+  execute_block(context, body);
 }
 
 void assume_what_the_caller_knows(Context& context) {
@@ -45,7 +52,7 @@ std::optional<ir::Kernel> check_kernel(Session& session, const syntax::Kernel& s
   Scope scope{&session.globals};
   context.scope = &scope;
   context.specialisation = specialisation;
-  if (!check_heading(context, source) || !succeeds(context, [&] { execute_block(context, source.body); }))
+  if (!check_heading(context, source) || !succeeds(context, [&] { execute_body(context, source.body); }))
     return std::nullopt;
   check_schedule(context, source);
   widen_offsets(context);

@@ -73,27 +73,38 @@ std::vector<ValueId> access_operands(const Place& place, ValueId data, ValueId m
   return operands;
 }
 
+void expect_within(Context& context, const Place& place, const Tile& tile, std::string_view what) {
+  const DimSet extra = context.dims(tile.value) - place.dims;
+  if (extra.empty()) return;
+  context.fail(
+      Diag::DimensionMismatch, tile.loc,
+      fmt::format("this {} has {}, which the target lacks: it is {}", what, context.spell(extra),
+                  context.spell({context.kernel[place.param].element, place.dims})),
+      fmt::format("reduce over `{0}`, or subscript the target with `@{0}`", context.kernel[*extra.begin()].name));
+}
+
+ValueId as_data(Context& context, const Place& place, const Tile& value) {
+  expect_within(context, place, value, "value");
+  return convert_implicitly(context, value, context.kernel[place.param].element);
+}
+
 /// Those of a `Store` or an `Atomic`. `along` is where a conjunct must not be cut across.
 std::vector<ValueId> update_operands(Context& context, const Place& place, const Tile& value,
                                      const std::optional<Tile>& condition, DimSet along) {
-  const Parameter& tensor = context.kernel[place.param];
-  const auto within_target = [&](const Tile& tile, std::string_view what) {
-    const DimSet extra = context.dims(tile.value) - place.dims;
-    if (extra.empty()) return;
-    context.fail(
-        Diag::DimensionMismatch, tile.loc,
-        fmt::format("this {} has {}, which the target lacks: it is {}", what, context.spell(extra),
-                    context.spell({tensor.element, place.dims})),
-        fmt::format("reduce over `{0}`, or subscript the target with `@{0}`", context.kernel[*extra.begin()].name));
-  };
-  within_target(value, "value");
-  const ValueId data = convert_implicitly(context, value, tensor.element);
+  const ValueId data = as_data(context, place, value);
   ValueId mask = presence(context, place.dims, along, "write along");
   if (condition) {
-    within_target(*condition, "condition");
+    expect_within(context, place, *condition, "condition");
     mask = combine(context, Opcode::And, mask, as_condition(context, *condition));
   }
   return access_operands(place, data, mask);
+}
+
+Opcode combiner_of(const Expr& atomic) {
+  static const std::map<std::string_view, Opcode> kCombiners = {
+      {"+", Opcode::Add}, {"max", Opcode::Max}, {"min", Opcode::Min}, {"&", Opcode::And},
+      {"|", Opcode::Or},  {"^", Opcode::Xor},   {"", ir::kExchange},  {"expecting", ir::kCompareAndSwap}};
+  return kCombiners.at(atomic.text);
 }
 
 ValueId gather(Context& context, const Tile& tile, const Expr& subscript) {
@@ -134,13 +145,13 @@ ValueId read(Context& context, const Place& place, const std::optional<Tile>& ot
   const ValueId value =
       context.builder.value(Opcode::Load, access_operands(place, fill, context.builder.boolean(true)),
                             {tensor.element, place.dims | context.dims(fill)}, {.param = place.param});
-  if (bits_of(tensor.element) >= 8) return value;
-  return context.builder.convert(value, is_unsigned(tensor.element) ? Element::U8 : Element::I8);
+  return unpacked(context, value);
 }
 
 ValueId read_parameter(Context& context, ir::ParamId param) {
   const Parameter& declared = context.kernel[param];
-  if (!declared.is_tensor) return context.builder.value(Opcode::Scalar, {}, {declared.element}, {.param = param});
+  if (!declared.is_tensor)
+    return unpacked(context, context.builder.value(Opcode::Scalar, {}, {declared.element}, {.param = param}));
   return read(context, place_of(context, param, nullptr, context.builder.loc));
 }
 
@@ -201,13 +212,22 @@ ValueId update_atomically(Context& context, const Expr& atomic, bool wanted) {
     context.fail(Diag::BadOperands, place.loc,
                  fmt::format("`atomic` combines numbers, and `{}` is `bool`", tensor.name), "use an integer tensor");
   }
-  const Tile value = evaluate_tile(context, atomic.operands[1]);
-  std::optional<Tile> condition;
-  if (atomic.operands.size() > 2) condition = evaluate_tile(context, atomic.operands[2]);
-
-  const Opcode combiner = atomic.text == "+" ? Opcode::Add : atomic.text == "max" ? Opcode::Max : Opcode::Min;
+  const Opcode combiner = combiner_of(atomic);
+  if (has_trait(combiner, ir::kOnIntegers) && is_float(tensor.element)) {
+    context.fail(
+        Diag::BadOperands, place.loc,
+        fmt::format("`atomic {}=` takes integers, and `{}` is `{}`", atomic.text, tensor.name, name_of(tensor.element)),
+        "use an integer tensor");
+  }
+  std::vector<Tile> tiles;
+  for (const Expr& operand : std::span(atomic.operands).subspan(1)) tiles.push_back(evaluate_tile(context, operand));
+  const bool compares = combiner == ir::kCompareAndSwap;
+  const std::optional<Tile> condition = tiles.size() > (compares ? 2 : 1) ? std::optional(tiles.back()) : std::nullopt;
   std::vector<ValueId> operands =
-      update_operands(context, place, value, condition, combiner == Opcode::Add ? DimSet{} : place.dims);
+      update_operands(context, place, tiles[0], condition, combiner == Opcode::Add ? DimSet{} : place.dims);
+  if (compares) operands.push_back(as_data(context, place, tiles[1]));
+  // One that replaces is what locks and flags are made of, so it orders the accesses round it even if it has no name.
+  wanted = wanted || compares || combiner == ir::kExchange;
   const Type old{tensor.element, place.dims};
   const ir::OpId op = context.builder.add(Opcode::Atomic, std::move(operands), {&old, wanted ? 1U : 0U},
                                           {.param = place.param, .combiner = combiner});

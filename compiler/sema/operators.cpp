@@ -42,7 +42,7 @@ bool adapts_to_f64(const Context& context, const Tile& x) {
   return !x.is_typed() || x.in_f64 || is_integer(context.element(x));
 }
 
-/// `code` done in f64, if no operand is a float of its own and f64 has that operation.
+/// `code` done in f64, if no operand is a float of its own.
 ValueId compute_in_f64(Context& context, Opcode code, std::span<const Tile> operands) {
   if (!std::ranges::all_of(operands, [&](const Tile& x) { return adapts_to_f64(context, x); })) return {};
   std::vector<ValueId> values;
@@ -51,9 +51,7 @@ ValueId compute_in_f64(Context& context, Opcode code, std::span<const Tile> oper
     const ValueId root = apply(context, Opcode::Sqrt, std::move(values));
     return apply(context, Opcode::Div, {context.builder.constant(Element::F64, 1.0), root});
   }
-  const ValueId result = apply(context, code, std::move(values));
-  const bool exists = !has_trait(code, ir::kInexact) && code != Opcode::IsNan;
-  return exists || ir::constant_of(context.kernel, result) ? result : ValueId();
+  return apply(context, code, std::move(values));
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ struct Factors {
   Element result;
 };
 
-bool is_fp8(Element element) { return is_float(element) && bits_of(element) == 8; }
+bool is_fp8(Element element) { return element == Element::E4M3 || element == Element::E5M2; }
 
 Factors read_factors(Context& context, const Builtin& builtin, Arguments arguments) {
   const Tile a = as_tile(context, arguments[0]);
@@ -29,6 +29,11 @@ Factors read_factors(Context& context, const Builtin& builtin, Arguments argumen
         fmt::format("the operands of `{}` are `{}` and `{}`, but must have one type", builtin.name, name_of(left),
                     name_of(right)),
         fmt::format("convert one, as in `{}(x)`; arithmetic on narrow types gives 32 bits", name_of(narrower)));
+  }
+  if (left == Element::E8M0) {
+    context.fail(Diag::BadOperands, context.builder.loc,
+                 fmt::format("`{}` takes no `e8m0`, which has no zero", builtin.name),
+                 "convert the operands, as in `bf16(x)`");
   }
   if (!is_float(left) && left != Element::I8 && left != Element::U8) {
     context.fail(Diag::BadOperands, context.builder.loc,

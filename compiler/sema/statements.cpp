@@ -3,11 +3,13 @@
 #include "compiler/sema/control.h"
 #include "compiler/sema/conversions.h"
 #include "compiler/sema/dimensions.h"
+#include "compiler/sema/exits.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/memory.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/support/internal_error.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::sema {
 namespace {
@@ -151,11 +153,23 @@ void execute(Context& /*context*/, const syntax::Invocation& /*call*/) {
   throw InternalError("only a program's calls are parsed as invocations");
 }
 
+void execute(Context& context, const syntax::Break& /*exit*/) {
+  if (context.exits.loop == nullptr) {
+    context.fail(
+        Diag::MisplacedConstruct, context.builder.loc, "this `break` is in no loop",
+        context.call != nullptr ? "a `fn` cannot leave its caller's loop" : "end the workgroup with `return;`");
+  }
+  context.exits.loop->current = context.builder.boolean(true);
+}
+
 void execute(Context& context, const syntax::Return& statement) {
   Call* call = context.call;
+  if (call == nullptr && statement.value)
+    context.fail(Diag::MisplacedConstruct, context.builder.loc, "a kernel returns no value",
+                 "write results to `out` tensors");
   if (call == nullptr) {
-    context.fail(Diag::MisplacedConstruct, context.builder.loc, "a kernel has no `return`",
-                 "write results to `out` tensors, and skip work with `if`");
+    context.exits.kernel->current = context.builder.boolean(true);
+    return;
   }
   call->result = Entity{};
   if (call->block != context.builder.block) {
@@ -172,13 +186,18 @@ void execute_statement(Context& context, const syntax::Statement& statement) {
   std::visit([&](const auto& node) { execute(context, node); }, statement.node);
 }
 
-void execute_block(Context& context, const syntax::Block& block) {
+void execute_block(Context& context, std::span<const syntax::Statement> block) {
   Scope inner{context.scope};
   const Scoped scope(context.scope, &inner);
   for (const syntax::Statement& statement : block) {
     if (context.call != nullptr && context.call->result) return;
     const auto level = context.descend(statement.loc);
     const Scoped loc(context.builder.loc, statement.loc);
+    const auto may_be_set = [&](const Variable* flag) { return truth_of(context, flag->current) != false; };
+    if (std::ranges::any_of(flags_of(context.exits), may_be_set)) {
+      const Scoped nesting(context.depth, context.depth + (limits::kExpressionDepth / limits::kNesting));
+      return execute_unless_left(context, block.subspan(&statement - block.data()));
+    }
     // A rejection may leave the builder in a region.
     const Scoped region(context.builder.block, context.builder.block);
     Context::attempt([&] { execute_statement(context, statement); });

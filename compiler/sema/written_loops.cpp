@@ -20,6 +20,9 @@ std::vector<const Expr*> expressions_of(const syntax::Statement& statement) {
   if (const auto* binding = std::get_if<syntax::Binding>(&statement.node)) all = {&binding->value};
   if (const auto* branch = std::get_if<syntax::If>(&statement.node)) all = {&branch->condition};
   if (const auto* loop = std::get_if<syntax::While>(&statement.node)) all = {&loop->condition};
+  if (const auto* loop = std::get_if<syntax::Counted>(&statement.node)) {
+    for (const Expr& bound : loop->bounds) all.push_back(&bound);
+  }
   if (const auto* exit = std::get_if<syntax::Return>(&statement.node)) add(exit->value);
   if (const auto* assignment = std::get_if<syntax::Assignment>(&statement.node)) {
     all = {&assignment->target, &assignment->value};

@@ -142,7 +142,11 @@ Expression Speller::conversion(const Op& op) const {
   const ValueId x = op.operands[0];
   const Element from = kernel_.type(x).element;
   const Element to = kernel_.type(op.result()).element;
-  if (bits_of(to) < 8) return (*this)[x];
+  // Source has no 4-bit value, so it makes this conversion by itself.
+  if (bits_of(from) < 8 && (to == Element::F32 ? is_float(from)
+                                               : bits_of(to) == 8 && is_integer(from) && is_integer(to) &&
+                                                     is_unsigned(from) == is_unsigned(to)))
+    return (*this)[x];
   // Arithmetic that is still in 32 bits has to wrap, and as a part of an offset it would be widened.
   const Opcode source = kernel_.def(x).code;
   const bool wraps = to == Element::I64 && (from == Element::I32 || from == Element::U32) && !is_leaf(source) &&
@@ -162,6 +166,19 @@ Expression Speller::selection(const Op& op) const {
   return choice((*this)[op.operands[0]], first, is_literal(if_false) ? assigned(if_false) : (*this)[if_false]);
 }
 
+Expression Speller::assembly(const Op& op) {
+  const auto& [results, pack] = op.attributes.assembly;
+  std::vector<std::string> types;
+  for (const Element element : results) types.emplace_back(name_of(element));
+  std::vector<std::string> arguments = {types.empty() ? std::string(name_of(kernel_.type(op.result()).element))
+                                                      : "(" + listed(types) + ")"};
+  if (pack > 1) arguments.push_back(std::to_string(pack));
+  arguments.push_back(quoted(op.attributes.text));
+  std::ranges::copy(texts(op.operands), std::back_inserter(arguments));
+  const Expression all = call("ptx", arguments);
+  return types.empty() ? all : call(wrappers_.part(op.attributes.integer(), types.size()), {all.text});
+}
+
 Expression Speller::elementwise(const Op& op) {
   const Type type = kernel_.type(op.result());
   switch (op.code) {
@@ -179,14 +196,16 @@ Expression Speller::elementwise(const Op& op) {
         x = choice({"@" + kernel_[dim].name + " >= 0"}, x, x);
       return x;
     }
-    case Opcode::Ptx: {
+    case Opcode::Ptx: return assembly(op);
+    case Opcode::RandomBits: {
       std::vector<std::string> arguments = texts(op.operands);
-      arguments.insert(arguments.begin(), {std::string(name_of(type.element)), quoted(op.attributes.text)});
-      return call("ptx", arguments);
+      arguments.emplace_back(name_of(type.element));
+      return call("random_bits", arguments);
     }
     case Opcode::WithDerivative:
       return call(op.operands.size() == 1 ? "stop_gradient" : "with_derivative", texts(op.operands));
-    case Opcode::PopCount: refuse(kernel_, op);
+    case Opcode::PopCount:
+    case Opcode::Clz: return call(std::string(name_of(op.code)), texts(op.operands));
     default: break;
   }
   std::vector<Expression> operands = arithmetic(op.operands);
@@ -263,13 +282,14 @@ Expression Speller::access(const Op& op) const {
   const Expression place = subscripted(tensor.name, dims, indices_of(op), op.code == Opcode::Load ? data : ValueId());
   if (op.code == Opcode::Load) return is_masked ? choice((*this)[mask], place, (*this)[data]) : place;
   const Opcode combiner = op.attributes.combiner;
-  const char* sign = op.code == Opcode::Store  ? ""
-                     : combiner == Opcode::Add ? "+"
-                     : combiner == Opcode::Max ? "max"
-                                               : "min";
-  return {fmt::format("{}{} {}= {}{}", op.code == Opcode::Atomic ? "atomic " : "", place.text, sign,
-                      assigned(data).text, is_masked ? " if " + (*this)[mask].text : ""),
-          Expression::kLoosest};
+  const bool replaces = op.code == Opcode::Store || combiner == kExchange || combiner == kCompareAndSwap;
+  const std::string sign =
+      replaces ? "" : operator_of(combiner, false).value_or(Expression{std::string(name_of(combiner))}).text;
+  return {
+      fmt::format("{}{} {}= {}{}{}", op.code == Opcode::Atomic ? "atomic " : "", place.text, sign, assigned(data).text,
+                  compares_and_swaps(op) ? " expecting " + assigned(op.operands.back()).text : "",
+                  is_masked ? " if " + (*this)[mask].text : ""),
+      Expression::kLoosest};
 }
 
 Expression Speller::spell(const Op& op) {

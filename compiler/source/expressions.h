@@ -59,6 +59,7 @@ class Speller {
   std::vector<std::string> texts(std::span<const ir::ValueId> values) const;
   Expression leaf(const ir::Op& op);
   Expression elementwise(const ir::Op& op);
+  Expression assembly(const ir::Op& op);
   Expression conversion(const ir::Op& op) const;
   Expression selection(const ir::Op& op) const;
   Expression product(const ir::Op& op);

@@ -49,7 +49,8 @@ std::string Names::fresh(const std::string& wanted) {
   const std::string stem = wanted.substr(wanted.rfind('.') + 1);
   std::string name = stem;
   const auto is_reserved = [&] {
-    return avoids_builtins_ && (sema::is_builtin(name) || std::ranges::count(kContextualWords, name) > 0);
+    return avoids_builtins_ &&
+           (sema::is_builtin(name) || parse_element(name) || std::ranges::count(kContextualWords, name) > 0);
   };
   for (int number = 2; is_reserved() || !taken_.insert(name).second; ++number) name = stem + std::to_string(number);
   return name;
@@ -60,6 +61,14 @@ std::string Wrappers::of(const std::string& builtin, size_t arguments) {
   while (names.size() < arguments) names.push_back(fmt::format("x{}", names.size()));
   std::string name = fmt::format("builtin_{}_{}", builtin, arguments);
   definitions_[name] = fmt::format("fn {0}({2}) {{ return {1}({2}); }}\n", name, builtin, listed(names));
+  return name;
+}
+
+std::string Wrappers::part(size_t index, size_t parts) {
+  std::vector<std::string> names(parts, "_");
+  names[index] = "part";
+  std::string name = fmt::format("part_{}_of_{}", index, parts);
+  definitions_[name] = fmt::format("fn {}(all) {{ let ({}) = all; return part; }}\n", name, listed(names));
   return name;
 }
 

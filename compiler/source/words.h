@@ -32,6 +32,8 @@ class Wrappers {
  public:
   /// The name of a `fn` that passes so many arguments to `builtin`.
   std::string of(const std::string& builtin, size_t arguments);
+  /// The name of one that gives a part of a tuple.
+  std::string part(size_t index, size_t parts);
   std::string definitions() const;
 
  private:

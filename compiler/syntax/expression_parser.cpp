@@ -159,15 +159,18 @@ Expr parse_binary(Cursor& cursor, int loosest) {
 Expr parse_atomic(Cursor& cursor) {
   Expr atomic = node(Kind::Atomic, cursor.next());
   attach(cursor, atomic, parse_postfix(cursor));
+  const bool names_update = cursor.at("max") || cursor.at("min") || cursor.at("&") || cursor.at("|") || cursor.at("^");
   if (cursor.accept("+=")) {
     atomic.text = "+";
-  } else if ((cursor.at("max") || cursor.at("min")) && cursor.at("=", 1)) {
-    atomic.text = cursor.next().text;
-    cursor.next();
   } else {
-    cursor.fail_expected("`+=`, `max=` or `min=`");
+    atomic.text = names_update && cursor.at("=", 1) ? cursor.next().text : "";
+    if (!cursor.accept("=")) cursor.fail_expected("`+=`, `max=`, `min=`, `&=`, `|=`, `^=` or `=`");
   }
   attach(cursor, atomic, parse_expression(cursor));
+  if (atomic.text.empty() && cursor.at("expecting")) {
+    atomic.text = cursor.next().text;
+    attach(cursor, atomic, parse_expression(cursor));
+  }
   if (cursor.accept("if")) attach(cursor, atomic, parse_expression(cursor));
   return atomic;
 }

@@ -21,6 +21,8 @@ using namespace std::string_view_literals;
 
 constexpr std::array kKeywords = {"kernel"sv, "fn"sv,   "const"sv,  "import"sv, "let"sv,  "var"sv,   "for"sv, "while"sv,
                                   "if"sv,     "else"sv, "return"sv, "atomic"sv, "true"sv, "false"sv, "inf"sv, "nan"sv};
+// Like the built-in functions, these are names that a declaration may hide.
+constexpr std::array kUnreservedTypes = {"u16"sv, "u64"sv, "e2m1"sv, "e8m0"sv};
 // `**` and `/=` are no operators, but the parser has advice for them.
 constexpr std::array kPairs = {"<<"sv, ">>"sv, "<="sv, ">="sv, "=="sv, "!="sv, "&&"sv,
                                "||"sv, "+="sv, "-="sv, "*="sv, ".."sv, "**"sv, "/="sv};
@@ -126,7 +128,8 @@ class Lexer {
     token.text = take(end_of_word(0));
     token.kind = Token::Kind::Identifier;
     if (std::ranges::count(kKeywords, token.text) != 0) token.kind = Token::Kind::Keyword;
-    if (parse_element(token.text)) token.kind = Token::Kind::Type;
+    if (parse_element(token.text) && std::ranges::count(kUnreservedTypes, token.text) == 0)
+      token.kind = Token::Kind::Type;
     if (token.text.size() > limits::kNameBytes) {
       reject(token, Diag::LimitExceeded, fmt::format("this name is longer than {} characters", limits::kNameBytes));
     }

@@ -118,6 +118,11 @@ Function parse_function(Cursor& cursor) {
   cursor.list(")", [&] {
     function.params.push_back(cursor.name("a parameter"));
     if (cursor.at(":")) cursor.fail_expected("`,` or `)`", "a `fn` is generic, so its parameters have no types");
+    if (cursor.accept("=")) {
+      function.defaults.push_back(parse_expression(cursor));
+    } else if (!function.defaults.empty()) {
+      cursor.fail_expected("`=`", "the parameters that have defaults come last");
+    }
   });
   function.body = parse_block(cursor);
   return function;

@@ -31,11 +31,27 @@ Binding parse_binding(Cursor& cursor) {
   return binding;
 }
 
+Counted parse_counted(Cursor& cursor) {
+  constexpr const char* kUsage =
+      "write `range(end)`, `range(start, end)` or `range(start, end, step)`; none reaches `end`";
+  Counted loop{cursor.name("a name")};
+  cursor.expect("in");
+  if (!cursor.accept("range")) cursor.fail_expected("`range`", kUsage);
+  cursor.expect("(");
+  if (cursor.at(")")) cursor.fail_expected("a bound", kUsage);
+  cursor.list(")", [&] {
+    if (loop.bounds.size() == 3) cursor.fail_expected("`)`", kUsage);
+    loop.bounds.push_back(parse_expression(cursor));
+  });
+  loop.body = parse_block(cursor);
+  return loop;
+}
+
 For parse_for(Cursor& cursor) {
   For loop;
-  if (cursor.at("(") || cursor.at("in", 1)) {
-    cursor.fail(Diag::ForeignSyntax, cursor.peek().loc, "a `for` steps through a dimension, not a range",
-                "add `tile K by 64;`, write `for K { … }`, and use `@K` for the positions");
+  if (cursor.at("(")) {
+    cursor.fail(Diag::ForeignSyntax, cursor.peek().loc, "a `for` steps through a dimension or a range",
+                "add `tile K by 64;` and write `for K { … }`, or write `for i in range(n) { … }`");
   }
   do {
     loop.dims.push_back(cursor.name("a dimension"));
@@ -115,7 +131,7 @@ void refuse_foreign_statement(Cursor& cursor, const Expr& opener) {
     cursor.fail(Diag::ForeignSyntax, opener.loc, fmt::format("TKW has no `{}`", opener.text), std::move(remedy));
   };
   if (opener.text == "elif") refuse("write `else if`");
-  if (opener.text == "break") refuse("end a `while` by its condition, or shorten a `for` with `where`");
+
   if (opener.text == "continue") refuse("put the rest of the step under an `if`");
 }
 
@@ -178,7 +194,13 @@ Statement parse_statement(Cursor& cursor) {
   }
   if (cursor.at("let") || cursor.at("var")) return {loc, parse_binding(cursor)};
   if (cursor.accept("const")) return {loc, parse_constant(cursor)};
-  if (cursor.accept("for")) return {loc, parse_for(cursor)};
+  if (cursor.accept("for"))
+    return cursor.at("in", 1) ? Statement{loc, parse_counted(cursor)} : Statement{loc, parse_for(cursor)};
+  if (cursor.at("break") && (cursor.at(";", 1) || cursor.at("}", 1))) {
+    cursor.next();
+    cursor.expect(";");
+    return {loc, Break{}};
+  }
   if (cursor.accept("if")) return {loc, parse_if(cursor)};
   if (cursor.accept("return")) return {loc, parse_return(cursor)};
   if (cursor.accept("while")) return {loc, While{parse_expression(cursor), parse_block(cursor)}};

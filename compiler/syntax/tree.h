@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include <span>
 #include "compiler/support/source_loc.h"
 #include "runtime/module/manifest.h"
 
@@ -31,7 +32,10 @@ struct Expr {
     Call,         ///< (callee, arguments...)
     Subscript,    ///< (base, a position for each of `dims`, perhaps the `else` value)
     Tuple,
-    Atomic,  ///< (target, value, perhaps a condition); `text` is "+", "max" or "min".
+    /// (target, value, perhaps a condition); `text` is what precedes the `=`. If it is "expecting", the value is
+    /// followed
+    /// by what is expected.
+    Atomic,
   };
 
   Kind kind = Kind::Number;
@@ -81,6 +85,13 @@ struct For {
   Block body;
 };
 
+/// `for name in range(…)`.
+struct Counted {
+  Name name;
+  std::vector<Expr> bounds;  ///< The end; or the start and the end; or those and the step.
+  Block body;
+};
+
 struct If {
   Expr condition;
   Block then;
@@ -91,6 +102,8 @@ struct While {
   Expr condition;
   Block body;
 };
+
+struct Break {};
 
 struct Return {
   std::optional<Expr> value;
@@ -122,7 +135,7 @@ struct Invocation {
 
 struct Statement {
   SourceLoc loc;
-  std::variant<Effect, Constant, Binding, Assignment, For, If, While, Return, Temp, Invocation> node;
+  std::variant<Effect, Constant, Binding, Assignment, For, Counted, If, While, Break, Return, Temp, Invocation> node;
 };
 
 /// One item of `workgroup`, `tile` or `wave`.
@@ -188,6 +201,7 @@ struct Function {
   Name name;
   std::vector<Name> params;
   Block body;
+  std::vector<Expr> defaults;  ///< Of the last parameters.
 };
 
 struct File {
@@ -199,10 +213,11 @@ struct File {
 
 /// Calls `visit(const Statement&)` on every statement in and under `block`.
 template <typename Visit>
-void walk(const Block& block, const Visit& visit) {
+void walk(std::span<const Statement> block, const Visit& visit) {
   for (const Statement& statement : block) {
     visit(statement);
     if (const auto* loop = std::get_if<For>(&statement.node)) walk(loop->body, visit);
+    if (const auto* loop = std::get_if<Counted>(&statement.node)) walk(loop->body, visit);
     if (const auto* loop = std::get_if<While>(&statement.node)) walk(loop->body, visit);
     if (const auto* branch = std::get_if<If>(&statement.node)) {
       walk(branch->then, visit);

@@ -19,6 +19,7 @@ std::string name_of(DLDataType dtype) {
 Element element_of(const tkw_kernel& kernel, int index, DLDataType dtype) {
   const Parameter& parameter = kernel.signature.parameters[index];
   if (dtype == kernel.parameters[index].dtype) return parameter.element;
+  if (dtype == DLDataType{TKW_DLPACK_E2M1, 4, 2} && parameter.element == Element::E2M1) return parameter.element;
   for (int i = 0; i <= static_cast<int>(Element::F64); ++i) {
     if (const Element stored = storage_of(static_cast<Element>(i)); dtype == dtype_of(stored)) return stored;
   }

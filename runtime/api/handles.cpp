@@ -101,6 +101,7 @@ DLDataType dtype_of(Element element) {
   };
   switch (stored) {
     case Element::Bool: return with_code(TKW_DLPACK_BOOL);
+    case Element::E8M0: return with_code(TKW_DLPACK_E8M0);
     case Element::E4M3: return with_code(TKW_DLPACK_E4M3);
     case Element::E5M2: return with_code(TKW_DLPACK_E5M2);
     case Element::BF16: return with_code(kDLBfloat);

@@ -29,6 +29,7 @@ int64_t stored_extent(const Parameter& parameter, int axis, int64_t extent) {
 bool fits(Element element, int64_t value) {
   if (element == Element::Bool) return value == 0 || value == 1;
   const int bits = bits_of(element);
+  if (bits == 64) return true;
   return is_unsigned(element) ? value >> bits == 0 : value >> (bits - 1) == value >> 63;
 }
 
@@ -68,7 +69,7 @@ class Binder {
       return;
     }
     if (const auto* real = std::get_if<double>(number);
-        real && std::trunc(*real) == *real && std::abs(*real) < 0x1p63) {
+        real && std::trunc(*real) == *real && std::abs(*real) < 0x1p63 && (*real >= 0 || !is_unsigned(element))) {
       *number = static_cast<int64_t>(*real);
     }
     const auto* integer = std::get_if<int64_t>(number);

@@ -9,8 +9,10 @@
 namespace tkw {
 namespace {
 
-constexpr std::array<std::string_view, 16> kNames = {"bool", "i4",   "u4",   "i8",  "u8",   "i16",  "i32", "u32",
-                                                     "i64",  "e4m3", "e5m2", "f16", "bf16", "tf32", "f32", "f64"};
+constexpr auto kNames =
+    std::to_array<std::string_view>({"bool", "i4",   "u4",   "i8",   "u8",   "i16", "u16",  "i32",  "u32", "i64",
+                                     "u64",  "e2m1", "e8m0", "e4m3", "e5m2", "f16", "bf16", "tf32", "f32", "f64"});
+static_assert(kNames.size() == static_cast<size_t>(Element::F64) + 1);
 
 /// A float narrower than `f32`. The last three are magnitudes, as bits.
 struct Format {
@@ -23,6 +25,8 @@ struct Format {
 
 constexpr Format format_of(Element element) {
   switch (element) {
+    case Element::E2M1: return {.fraction_bits = 1, .bias = 1, .largest = 7, .overflow = 7, .nan = 7};
+    case Element::E8M0: return {.fraction_bits = 0, .bias = 127, .largest = 0xfe, .overflow = 0xfe, .nan = 0xff};
     case Element::E4M3: return {.fraction_bits = 3, .bias = 7, .largest = 0x7e, .overflow = 0x7e, .nan = 0x7f};
     case Element::E5M2: return {.fraction_bits = 2, .bias = 15, .largest = 0x7b, .overflow = 0x7b, .nan = 0x7f};
     case Element::F16: return {.fraction_bits = 10, .bias = 15, .largest = 0x7bff, .overflow = 0x7c00, .nan = 0x7fff};
@@ -58,6 +62,10 @@ uint64_t encode_float(Element element, double value) {
   const auto bits = std::bit_cast<uint64_t>(value);
   const uint64_t one = uint64_t{1} << kDoubleFractionBits;
   const int exponent = static_cast<int>(bits >> kDoubleFractionBits & 0x7ff) - kDoubleBias + format.bias;
+  if (element == Element::E8M0) {
+    const int nearest = exponent + static_cast<int>(bits >> (kDoubleFractionBits - 1) & 1);
+    return std::min<uint64_t>(std::max(nearest, 0), format.largest);
+  }
   // A subnormal has the exponent of the smallest normal. The leading one, and any carry, add to the exponent's field.
   const int stored = std::max(exponent, 1);
   const uint64_t significand =
@@ -71,6 +79,11 @@ double decode_float(Element element, uint64_t bits) {
   if (bits_of(element) == 32) return std::bit_cast<float>(static_cast<uint32_t>(bits));
 
   const Format format = format_of(element);
+  if (element == Element::E8M0) {
+    const uint64_t exponent = bits & format.nan;
+    return exponent == format.nan ? std::numeric_limits<double>::quiet_NaN()
+                                  : std::ldexp(1.0, static_cast<int>(exponent) - format.bias);
+  }
   const uint64_t sign_bit = uint64_t{1} << (bits_of(element) - 1);
   const uint64_t magnitude = bits & (sign_bit - 1);
   const double sign = (bits & sign_bit) != 0 ? -1.0 : 1.0;

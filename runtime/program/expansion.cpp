@@ -121,6 +121,7 @@ class Expander {
     std::vector<int64_t> extents;
     for (const Formula& extent : declare.extents)
       extents.push_back(std::clamp<int64_t>(frame.integer(extent), 0, kExtentLimit));
+    if (bits_of(temp.element) == 4 && !extents.empty()) extents.back() = (extents.back() + 1) / 2;
     const bool pads = !temp.is_dense && extents.size() > 1 && extents.back() * storage_bytes(temp.element) > kLongRow;
     const TensorView view = expansion_.add_temp(temp, extents, pads ? kRowAlignment : 1);
     frame.tensors[frame.program.signature.parameters.size() + declare.temp] = {view, add_blank(temp.name, view)};

@@ -10,6 +10,7 @@ from scope import Request, Scope
 from values import Dim, Dims, Family, Value, family_of, union, without
 
 INPUT_BOUND = 4
+WIDER = {"i4": "i8", "u4": "u8", "e2m1": "e4m3"}
 
 
 @dataclass
@@ -35,8 +36,8 @@ class Place:
         """The tensor, and the text that names this place in it."""
         case = self.scope.case
         axes = tuple(c.shuffled(self.axes))
-        if element in ("i4", "u4") and (not axes or axes[-1].extent % 2):
-            element = element[0] + "8"  # A file of packed bytes cannot say that its extent is odd.
+        if element in WIDER and (not axes or axes[-1].extent % 2):
+            element = WIDER[element]  # A file of packed bytes cannot say that its extent is odd.
         low, high = (0, 1) if element == "bool" else (0 if element.startswith("u") else -bound, bound)
         tensor = Tensor(case.fresh({"": "x", "out": "y", "inout": "z"}[access]), access, element, axes, low, high)
         case.tensors.append(tensor)

@@ -44,11 +44,23 @@ def write(c: Choices, scope: Scope) -> bool:
     return store(c, scope, x, dims)
 
 
+def write_nibbles(c: Choices, scope: Scope) -> bool | None:
+    dims = scope.some_dims(c, _required_dims(scope))
+    element = c.pick(["i4", "u4", "e2m1"])
+    x = tame(expression(c, scope, family_of(element), dims, 2), EXACT)
+    condition = _condition(c, scope, dims)
+    tensor, place = own_place(c, scope, dims).make(c, "out", element)
+    # The sign of a zero is not promised, and here it would show.
+    scope.lines.append(f"{place} = {x}{' + 0.25' if tensor.type == 'e2m1' else ''}{condition};")
+    return True
+
+
 def write_inexact(c: Choices, scope: Scope) -> bool:
     """An inexact function of exact operands, whose result nothing else uses."""
     dims = scope.some_dims(c, _required_dims(scope))
     form = c.pick(_INEXACT)
-    operands = [convert(tame(expression(c, scope, Family.FLOAT, dims, 2), 16), "f32") for _ in range(form.count("{"))]
+    element = c.weighted({"f32": 4, "f64": 1})
+    operands = [convert(tame(expression(c, scope, Family.FLOAT, dims, 2), 16), element) for _ in range(form.count("{"))]
     tensor, place = own_place(c, scope, dims).make(c, "out", "f32")
     tensor.inexact = True
     scope.lines.append(f"{place} = {form.format(*operands)};")
@@ -85,11 +97,13 @@ def atomic(c: Choices, scope: Scope) -> bool:
             place.along(dim)
         else:
             place.subscripted(3, expression(c, scope, Family.INT, (dim,), 1).text)
-    element = c.pick(["f32", "i32", "i64", "u32", "f64"])
+    element = c.pick(["f32", "i32", "i64", "u32", "f64", "u64"])
     x = expression(c, scope, family_of(element), tuple(dim for dim in dims if c.chance(0.9)), 2)
     # A tuned tile may be half the size, with twice the workgroups.
     updates = 2 * volume(dims) * scope.repeats * prod(dim.groups or 1 for dim in scope.case.dims)
     operator = c.pick(["+=", "max=", "min="]) if updates < EXACT // 2 else "max="
+    if x.family is Family.INT and c.chance(0.4):
+        operator = c.pick(["&=", "|=", "^="])
     if x.family is Family.FLOAT:
         x = tame(x, (EXACT - INPUT_BOUND) // updates if operator == "+=" else EXACT, finite=False)
     condition = _condition(c, scope, dims)
@@ -104,7 +118,8 @@ def atomic_with_result(c: Choices, scope: Scope) -> bool:
     condition = _condition(c, scope, dims)
     tensor, place = own_place(c, scope, dims).make(c, "inout", c.pick(["i32", "i64"]))
     old = Value(scope.case.fresh("t"), tensor.type, dims, INPUT_BOUND + 100 * scope.repeats)
-    scope.lines.append(f"let {old} = atomic {place} {c.pick(['+=', 'max=', 'min='])} {x}{condition};")
+    update = c.pick(["+= {}", "max= {}", "min= {}", "= {}", "= {} expecting 1"]).format(x)
+    scope.lines.append(f"let {old} = atomic {place} {update}{condition};")
     scope.values.append(old)
     return True
 

@@ -112,6 +112,28 @@ def integer(c: Choices, request: Request) -> Value | None:
     )
 
 
+def bit_function(c: Choices, request: Request) -> Value | None:
+    if request.family is not Family.INT:
+        return None
+    if c.chance(0.6):
+        x = request.operand(c)
+        return computed(f"{c.pick(['popcount', 'clz'])}({x.type}({x}))", promoted(x.type), [x], 64)
+    a, b = request.operands(c, 2)
+    element = promoted(a.type, b.type)
+    return computed(f"mulhi({element}({a}), {element}({b}) * 1234567891)", element, [a, b], CAPACITY[element])
+
+
+def coarse_rounding(c: Choices, request: Request) -> Value | None:
+    """To a type that no name can have, or one of whose values is not an integer."""
+    if request.family is not Family.FLOAT:
+        return None
+    x = tame(request.operand(c), 100)
+    draw = f"uniform(5, {request.operand(c, Family.INT)})"
+    forms = ["(e2m1({0} * 0.25) * 2)", "f32(i4({0}))", "f32(e8m0(abs({0}) + 1))"]
+    forms += [f"f32(round_stochastic(f32({{0}}), {element}, {{1}}))" for element in ("e4m3", "e5m2")]
+    return computed(c.pick(forms).format(x, draw), "f32", [x], 128)
+
+
 def comparison(c: Choices, request: Request) -> Value | None:
     if request.family is not Family.BOOL:
         return None
@@ -155,3 +177,11 @@ def uniform(c: Choices, request: Request) -> Value | None:
         return None
     seed, n = request.operand(c, Family.INT, ()), request.operand(c, Family.INT)
     return Value(f"(uniform({seed}, {n}) * {EXACT})", "f32", request.dims, EXACT)
+
+
+def random_bits(c: Choices, request: Request) -> Value | None:
+    if request.family is not Family.INT:
+        return None
+    seed, element = request.operand(c, Family.INT, ()), c.pick(["u8", "u16", "u32"])
+    n = position(c, request) if c.chance(0.7) else request.operand(c)
+    return Value(f"random_bits({seed}, {n}, {element})", element, request.dims, CAPACITY[element])

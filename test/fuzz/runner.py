@@ -47,7 +47,7 @@ def _data(tensor: Tensor, random: np.random.Generator) -> NDArray[np.generic]:
     if tensor.non_finite:
         replaced = random.random(stored) < tensor.non_finite_share
         data = np.where(replaced, random.choice([np.inf, -np.inf, np.nan], stored), data)
-    if tensor.type in ("i4", "u4"):
+    if tensor.type in ("i4", "u4", "e2m1"):
         nibbles = data.astype(np.uint8) & 15
         return (nibbles[..., ::2] | nibbles[..., 1::2] << 4).astype(np.uint8)
     return np.broadcast_to(data, tensor.shape).copy()

@@ -111,12 +111,27 @@ def _while(c: Choices, scope: Scope) -> bool | None:
     if scope.nesting >= _MAX_NESTING or scope.repeats * 3 > _MAX_REPEATS:
         return None
     limit = scope.let(tame(expression(c, scope, Family.INT, (), 2), 2))
-    counter = _declare(scope, Value(scope.case.fresh("v"), "i32", (), 3), -1)
+    is_counted = c.chance(0.5)
+    counter = Value(scope.case.fresh("v"), "i64" if is_counted else "i32", (), 3)
     body = scope.inner(repeats=3)
     body.values.append(counter)
+    if c.chance(0.3):
+        body.lines.append(f"if {expression(c, body, Family.BOOL, (), 1)} {{ break; }}")
     block(c.child("block"), body, 1, 2)
-    body.lines.append(f"{counter} += 1;")
-    scope.emit_block(f"while {counter} < {limit}", body)
+    if is_counted:
+        bounds = c.pick([f"-1, {limit}", f"{limit}, -1, -1", "2", "3, 0, -2"])
+        scope.emit_block(f"for {counter} in range({bounds})", body)
+    else:
+        body.lines.append(f"{_declare(scope, counter, -1)} += 1;")
+        scope.emit_block(f"while {counter} < {limit}", body)
+    return True
+
+
+def _return(c: Choices, scope: Scope) -> bool | None:
+    """Not in a loop whose steps the compiler sizes, nor on a condition that may be constant."""
+    if any(dim.tuned for dim in scope.entered):
+        return None
+    scope.lines.append(f"if {read(c, scope, 'i32', ())} > 2 {{ return; }}")
     return True
 
 
@@ -236,7 +251,9 @@ _ALL: Forms = {
     _ranking: 0.5,
     _assignment: 8,
     _if: 1.2,
-    _while: 0.6,
+    _while: 1,
+    _return: 0.4,
+    effects.write_nibbles: 0.4,
     effects.write_inexact: 0.7,
     effects.atomic: 1.2,
     effects.atomic_with_result: 0.4,

@@ -16,7 +16,7 @@ EXACT = 2**24
 
 class Family(Enum):
     FLOAT = ("f32", "bf16", "f16", "f64", "e4m3", "e5m2")
-    INT = ("i32", "i64", "u32", "i8", "u8", "i16")
+    INT = ("i32", "i64", "u32", "i8", "u8", "i16", "u16", "u64")
     BOOL = ("bool",)
 
     @property
@@ -27,9 +27,10 @@ class Family(Enum):
 # The largest magnitude of an integer type; and of a float type, that up to which it holds every integer.
 CAPACITY = {
     **{"bool": 1, "i4": 8, "u4": 15, "i8": 2**7, "u8": 255, "i16": 2**15, "i32": 2**31, "u32": 2**32, "i64": 2**63},
+    **{"u16": 2**16, "u64": 2**64, "e2m1": 4, "e8m0": 2},
     **{"e5m2": 8, "e4m3": 16, "bf16": 256, "f16": 2048, "tf32": 2048, "f32": EXACT, "f64": 2**53},
 }
-_SATURATION = {"e4m3": 448, "e5m2": 57344}
+_SATURATION = {"e2m1": 6, "e4m3": 448, "e5m2": 57344}
 _LARGEST_F16 = 65504
 
 
@@ -41,6 +42,8 @@ def promoted(*elements: str) -> str:
     """The type of arithmetic on these."""
     if any(family_of(element) is Family.FLOAT for element in elements):
         return "f64" if "f64" in elements else "f32"
+    if "u64" in elements:
+        return "u64"
     if all(element == "u32" for element in elements):
         return "u32"
     return "i64" if {"i64", "u32"} & set(elements) else "i32"
@@ -113,7 +116,7 @@ def computed(text: str, element: str, operands: Iterable[Value], bound: int) -> 
     dims = union(*(operand.dims for operand in operands))
     if family_of(element) is Family.FLOAT:
         return Value(text, element, dims, bound, all(operand.finite for operand in operands))
-    return Value(text, element, dims, CAPACITY[element] if element == "u32" else min(bound, CAPACITY[element]))
+    return Value(text, element, dims, CAPACITY[element] if element[0] == "u" else min(bound, CAPACITY[element]))
 
 
 def convert(x: Value, element: str) -> Value:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from harness import KernelError, round_to_bf16
 from numpy.testing import assert_allclose, assert_array_equal
+from philox import random_bits
 
 
 def mapped(expression, given="f32", giving="f32"):
@@ -103,22 +104,12 @@ def test_contextual_words_are_names(device):
     assert_array_equal(device.run(source, tile=x, out=2, order=x, outputs=["order"]), 3 * x)
 
 
-def philox(seed, n):
-    mask = 2**32 - 1
-    counter, key = [n // 4 & mask, n // 4 >> 32 & mask, 0, 0], [seed & mask, seed >> 32 & mask]
-    for _ in range(10):
-        (high0, low0), (high1, low1) = divmod(0xD2511F53 * counter[0], 2**32), divmod(0xCD9E8D57 * counter[2], 2**32)
-        counter = [high1 ^ counter[1] ^ key[0], low1, high0 ^ counter[3] ^ key[1], low0]
-        key = [key[0] + 0x9E3779B9 & mask, key[1] + 0xBB67AE85 & mask]
-    return counter[n % 4]
-
-
 def test_uniform_is_philox(device):
-    assert philox(0, 0) == 0x6627E8D5  # Random123's known answer for a zero key and counter.
+    assert random_bits(0, 0) == 0x6627E8D5  # Random123's known answer for a zero key and counter.
     n = [0, 1, 2, 3, 4, 2**40 + 5, -3]
     seed = 2**35 + 7
     y = device.run(mapped(f"uniform({seed}, x)", "i64"), x=np.array(n))
-    assert_array_equal(y, [(philox(seed, i) >> 8) / 2**24 for i in n])
+    assert_array_equal(y, (random_bits(seed, n) >> 8) / 2**24)
 
 
 @pytest.mark.parametrize("start", ["0", "@M * 64", "@M * N", "offset - @M"])
@@ -128,7 +119,7 @@ def test_neighbours_share_a_run_of_philox(device, start):
       y = uniform(9, {start} + @N);
     }}"""
     starts = [eval(start.replace("@", ""), {"M": m, "N": 524, "offset": -6}) for m in range(3)]
-    expected = [[(philox(9, first + n) >> 8) / 2**24 for n in range(524)] for first in starts]
+    expected = [(random_bits(9, first + np.arange(524)) >> 8) / 2**24 for first in starts]
     assert_array_equal(device.run(source, sizes={"M": 3, "N": 524}, offset=-6), expected)
 
 

@@ -77,10 +77,11 @@ class GradientChecker {
       if (parameter.is_tensor) value.tensor = workload.tensors.at(i);
       if (parameter.access == Access::Out) value.tensor->fill(int64_t{0});
       const std::optional<std::vector<std::string>>& wrt = options.gradient.wrt;
-      const bool is_wrt = wrt ? std::ranges::count(*wrt, parameter.name) > 0
-                              : parameter.is_tensor && parameter.access != Access::Out && is_float(parameter.element);
+      const bool is_wrt =
+          wrt ? std::ranges::count(*wrt, parameter.name) > 0
+              : parameter.is_tensor && parameter.access != Access::Out && has_gradient(parameter.element);
       if (is_wrt) directions_[i] = drawn_like(i);
-      if (parameter.access != Access::In && is_float(parameter.element)) incoming_[i] = drawn_like(i);
+      if (parameter.access != Access::In && has_gradient(parameter.element)) incoming_[i] = drawn_like(i);
       tolerance_ = std::max(tolerance_, tolerance_of(parameter.element));
     }
     tolerance_ = options.tolerance.value_or(tolerance_);

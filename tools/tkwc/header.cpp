@@ -31,7 +31,7 @@ std::string type_of(Element element) {
   if (element == Element::Bool) return "bool";
   if (element >= Element::TF32) return element == Element::F64 ? "double" : "float";
   if (is_float(element)) return fmt::format("::tkw::{}", name_of(element));
-  return fmt::format("{}int{}_t", is_unsigned(element) ? "u" : "", bits_of(element));
+  return fmt::format("{}int{}_t", is_unsigned(element) ? "u" : "", 8 * storage_bytes(element));
 }
 
 std::string type_of(const Parameter& parameter) {

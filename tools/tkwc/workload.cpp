@@ -47,6 +47,7 @@ Number parse_scalar(const Signature& signature, int parameter, const std::string
   const Element element = signature.parameters[parameter].element;
   if (text == "true" || text == "false") return int64_t{text == "true"};
   if (const auto integer = parse_all<int64_t>(text); integer && !is_float(element)) return *integer;
+  if (const auto bits = parse_all<uint64_t>(text); bits && element == Element::U64) return static_cast<int64_t>(*bits);
   if (const auto real = parse_all<double>(text)) return *real;
   if (text.ends_with(".npy")) {
     const NpyFile file(text);

@@ -101,6 +101,13 @@ ValueId fold_truth_test(Builder& b, Opcode code, Operands operands) {
   return {};
 }
 
+/// Whether it is a few operations on a random draw.
+bool is_drawn(const Kernel& kernel, ValueId value, int depth = 4) {
+  const Op& op = kernel.def(value);
+  const auto leads_there = [&](ValueId operand) { return is_drawn(kernel, operand, depth - 1); };
+  return is_draw(op.code) || (depth > 0 && is_elementwise(op.code) && std::ranges::any_of(op.operands, leads_there));
+}
+
 /// A mask keeps its tile in the first arm, and has its constant in the second.
 ValueId fold_select(Builder& b, Operands operands) {
   const Kernel& kernel = b.kernel;
@@ -116,6 +123,13 @@ ValueId fold_select(Builder& b, Operands operands) {
     return b.apply(Opcode::Select, {opposite, operands[2], operands[1]});
   const Op& inner = kernel.def(operands[1]);
   if (inner.code == Opcode::Select && inner.operands[2] == operands[2] && kernel[operands[1]].home == Home::None) {
+    // A random mask stays apart and goes last, so that the tile's other uses can share the rest.
+    if (is_drawn(kernel, operands[0])) return {};
+    if (is_drawn(kernel, inner.operands[0])) {
+      const ValueId drawn = inner.operands[0];
+      return b.apply(Opcode::Select,
+                     {drawn, b.apply(Opcode::Select, {operands[0], inner.operands[1], operands[2]}), operands[2]});
+    }
     return b.apply(Opcode::Select,
                    {b.apply(Opcode::And, {inner.operands[0], operands[0]}), inner.operands[1], operands[2]});
   }
@@ -126,6 +140,7 @@ ValueId fold_select(Builder& b, Operands operands) {
 bool widens(Element from, Element to) {
   if (is_float(from) != is_float(to) || from == Element::TF32 || to == Element::TF32) return false;
   if (is_float(from)) return bits_of(to) >= 32 && bits_of(to) > bits_of(from);
+  if (from == Element::U64 || to == Element::U64) return to == Element::U64 && is_unsigned(from);
   return to != Element::Bool && range_of(to).contains(range_of(from));
 }
 

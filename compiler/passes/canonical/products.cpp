@@ -64,7 +64,7 @@ class ProductFinder {
     if (is_masked(op)) return source_type(op.operands[1]);
     if (op.code != Opcode::Convert) return element;
     const Element from = kernel_.type(op.operands[0]).element;
-    const bool is_exact = element == Element::F32 ? is_float(from) && from < element
+    const bool is_exact = element == Element::F32 ? is_float(from) && from < element && from != Element::E8M0
                                                   : element == Element::I32 && bits_of(from) == 8 && is_integer(from);
     return is_exact ? from : element;
   }
@@ -80,6 +80,8 @@ class ProductFinder {
   void narrow_operands(ValueId& a, ValueId& b) {
     const auto narrowest = [&](ValueId value) {
       const Element element = source_type(value);
+      if (element == Element::E2M1)
+        return source_type(value == a ? b : a) == Element::BF16 ? Element::BF16 : Element::F16;
       const bool stops = is_float(element) && bits_of(element) == 8 && element != kernel_.type(value).element;
       return stops ? Element::F16 : element;
     };

@@ -20,7 +20,7 @@ ValueId unwidened(const Kernel& kernel, ValueId x) {
   const Op& op = kernel.def(x);
   if (op.code != Opcode::Convert || kernel.type(x).element != Element::F32) return x;
   const Element from = kernel.type(op.operands[0]).element;
-  return is_float(from) && bits_of(from) < kKeyBits ? op.operands[0] : x;
+  return is_float(from) && bits_of(from) >= 8 && bits_of(from) < kKeyBits ? op.operands[0] : x;
 }
 
 /// How many of the leading bits of its key tell one element from another: for a float, an f32's sign and exponent, and

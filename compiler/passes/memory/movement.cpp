@@ -151,6 +151,7 @@ class Mover {
                           element == Element::I32 || element == Element::U32;
     if (op.code == Opcode::Atomic && (op.attributes.combiner != Opcode::Add || !summable))
       return Obstacle{"TMA cannot combine its type that way"};
+    if (bits_of(element) < 8) return Obstacle{"its elements have 4 bits"};
     if (kernel_[op.attributes.param].dims.size() < 2)
       return Obstacle{"it has one axis, which may not end on a multiple of 16 bytes"};
     if (!can_write_late(id))

@@ -36,9 +36,11 @@ TensorRef make_temp(Host& host, const syntax::Temp& temp) {
     context.fail(Diag::TypeMismatch, temp.name.loc, "a temp is a tensor",
                  "one of a single element has brackets, as in `f32[]`");
   }
+  const Entity type = evaluate(context, temp.type.element);
+  std::vector<TensorRef::Axis> axes = axes_named(host, *temp.type.dims);
   const TensorRef tensor{.view = {static_cast<int>(host.tensors.size())},
-                         .element = as_value_type(context, evaluate(context, temp.type.element)),
-                         .axes = axes_named(host, *temp.type.dims)};
+                         .element = axes.empty() ? as_value_type(context, type) : as_type(context, type),
+                         .axes = std::move(axes)};
   program::Declare declare{static_cast<int>(host.definition.temps.size())};
   for (const TensorRef::Axis& axis : tensor.axes) declare.extents.push_back(axis.extent);
   host.block->push_back({std::move(declare)});
@@ -174,6 +176,14 @@ void execute(Host& host, const syntax::Constant& /*constant*/, const syntax::Sta
 
 void execute(Host& host, const syntax::While& /*loop*/, const syntax::Statement& /*statement*/) {
   refuse(host, "`while`", "it cannot see its tensors' values, so step through a dimension with `for`");
+}
+
+void execute(Host& host, const syntax::Counted& /*loop*/, const syntax::Statement& /*statement*/) {
+  refuse(host, "`range`", "write `dim S = n;` and `for S`");
+}
+
+void execute(Host& host, const syntax::Break& /*exit*/, const syntax::Statement& /*statement*/) {
+  refuse(host, "`break`", "skip calls with `if`");
 }
 
 void execute(Host& host, const syntax::Return& /*result*/, const syntax::Statement& /*statement*/) {

@@ -22,7 +22,7 @@ extern "C" {
 #endif
 
 /* DLPack's type codes that its older headers lack. */
-enum { TKW_DLPACK_BOOL = 6, TKW_DLPACK_E4M3 = 10, TKW_DLPACK_E5M2 = 12 };
+enum { TKW_DLPACK_BOOL = 6, TKW_DLPACK_E4M3 = 10, TKW_DLPACK_E5M2 = 12, TKW_DLPACK_E8M0 = 14, TKW_DLPACK_E2M1 = 17 };
 
 /* As in "0.1.0". */
 TKW_API const char* tkw_version(void);
@@ -74,7 +74,7 @@ typedef struct tkw_argument {
   tkw_argument_kind kind;
   union {
     const DLTensor* tensor;
-    int64_t integer;
+    int64_t integer; /* For a `u64`, its bits. */
     double real;
   } value;
 } tkw_argument;

@@ -43,6 +43,7 @@ enum class f16 : uint16_t {};
 enum class bf16 : uint16_t {};
 enum class e4m3 : uint8_t {};
 enum class e5m2 : uint8_t {};
+enum class e8m0 : uint8_t {};
 
 template <typename T>
 constexpr DLDataType dtype_of() {
@@ -55,6 +56,8 @@ constexpr DLDataType dtype_of() {
     return with_code(kDLFloat);
   } else if constexpr (std::is_same_v<T, bf16>) {
     return with_code(kDLBfloat);
+  } else if constexpr (std::is_same_v<T, e8m0>) {
+    return with_code(TKW_DLPACK_E8M0);
   } else {
     static_assert(std::is_same_v<T, e4m3> || std::is_same_v<T, e5m2>, "not an element type");
     return with_code(std::is_same_v<T, e4m3> ? TKW_DLPACK_E4M3 : TKW_DLPACK_E5M2);

@@ -111,6 +111,9 @@ tkw_argument Call::read_scalar(const Slot& slot) const {
     if (PyIndex_Check(value) != 0) {
       if (const int64_t integer = PyLong_AsLongLong(value); PyErr_Occurred() == nullptr) return Argument(integer);
       PyErr_Clear();
+      const uint64_t bits = PyLong_AsUnsignedLongLong(value);
+      if (PyErr_Occurred() == nullptr && std::string_view(slot.parameter->type) == "u64") return Argument(bits);
+      PyErr_Clear();
     }
     if (const double real = PyFloat_AsDouble(value); PyErr_Occurred() == nullptr) return Argument(real);
     PyErr_Clear();

@@ -12,9 +12,13 @@ DTYPES = {
     "i8": "int8",
     "u8": "uint8",
     "i16": "int16",
+    "u16": "uint16",
     "i32": "int32",
     "u32": "uint32",
     "i64": "int64",
+    "u64": "uint64",
+    "e2m1": "float4_e2m1fn_x2",
+    "e8m0": "float8_e8m0fnu",
     "e4m3": "float8_e4m3fn",
     "e5m2": "float8_e5m2",
     "f16": "float16",
@@ -22,10 +26,10 @@ DTYPES = {
     "f32": "float32",
     "f64": "float64",
 }
-STORAGE = {**DTYPES, "i4": "uint8", "u4": "uint8", "tf32": "float32"}
+STORAGE = {**DTYPES, "i4": "uint8", "u4": "uint8", "e2m1": "uint8", "tf32": "float32"}
 
 # A library may have these types and yet not export them, so they go as integers with DLPack's code for them.
-EXTENSION_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
+EXTENSION_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12, "float8_e8m0fnu": 14, "float4_e2m1fn_x2": 1}
 CUDA_DEVICES = (2, 13)
 LEGACY_STREAM = 1
 

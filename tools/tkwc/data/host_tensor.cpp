@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "compiler/ir/scalar.h"
 #include "compiler/support/arithmetic.h"
 #include "runtime/launch/binding.h"
 #include "runtime/module/error.h"
@@ -15,14 +16,6 @@ namespace {
 
 constexpr int64_t kGuardBytes = 4096;
 constexpr int64_t kMaxBytes = int64_t{1} << 38;
-
-int64_t saturate(Element element, double value) {
-  if (std::isnan(value)) return 0;
-  const int bits = bits_of(element) - (is_unsigned(element) ? 0 : 1);
-  const double limit = std::ldexp(1.0, bits);
-  if (value >= limit) return static_cast<int64_t>((uint64_t{1} << bits) - 1);
-  return static_cast<int64_t>(std::max(value, is_unsigned(element) ? 0.0 : -limit));
-}
 
 }  // namespace
 
@@ -105,7 +98,8 @@ std::optional<int64_t> HostTensor::broken_guard() const {
 uint64_t to_bits(Element element, const Number& value) {
   if (element == Element::Bool) return is_true(value) ? 1 : 0;
   const auto* real = std::get_if<double>(&value);
-  return scalar_bits(element, real != nullptr && !is_float(element) ? Number(saturate(element, *real)) : value);
+  return scalar_bits(element,
+                     real != nullptr && !is_float(element) ? Number(ir::scalar::to_integer(element, *real)) : value);
 }
 
 }  // namespace tkw::tool

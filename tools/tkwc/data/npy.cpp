@@ -130,7 +130,7 @@ bool NpyFile::copy_to(HostTensor& tensor) const {
 
 std::string to_npy(const HostTensor& tensor) {
   const Element element = tensor.element();
-  const bool widened = element == Element::BF16 || element == Element::E4M3 || element == Element::E5M2;
+  const bool widened = element == Element::BF16 || (is_float(element) && bits_of(element) == 8);
   const Element saved = widened ? Element::F32 : element;
   std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", descr_of(saved),
                                    fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");

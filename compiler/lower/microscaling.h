@@ -1,0 +1,18 @@
+#pragma once
+
+#include <llvm/IR/IRBuilder.h>
+
+#include "runtime/module/element.h"
+
+/// Conversions of `e2m1` and `e8m0`, the elements and the scales of the microscaling formats. Each is held in an `i8`.
+namespace tkw::lower {
+
+llvm::Value* e2m1_to_f32(llvm::IRBuilder<>& b, llvm::Value* x);
+llvm::Value* f32_to_e2m1(llvm::IRBuilder<>& b, llvm::Value* x);
+/// The two in a byte, as two 16-bit floats of type `half` in an `i32`.
+llvm::Value* e2m1_pair_to_halves(llvm::IRBuilder<>& b, llvm::Value* pair, Element half);
+
+llvm::Value* e8m0_to_f32(llvm::IRBuilder<>& b, llvm::Value* x);
+llvm::Value* f32_to_e8m0(llvm::IRBuilder<>& b, llvm::Value* x);
+
+}  // namespace tkw::lower
