@@ -145,6 +145,14 @@ INPUTS = {
         "w": rng.integers(0, 256, (N, 208), np.uint8),
         "scale": integers(rng, N, 4),
     },
+    "gemm_mxfp4": lambda rng: {
+        "a": integers(rng, 20, 416),
+        "w": rng.integers(0, 256, (N, 208), np.uint8),
+        "scale": 2.0 ** integers(rng, N, 13),
+    },
+    "gemm_w8": lambda rng: drawn(rng, a=(20, 416), w=(N, 416), scale=(N,)),
+    **{name: lambda rng: {"x": rng.standard_normal((9, 1200))} for name in ("to_fp8", "to_mxfp4", "to_nvfp4")},
+    "dropout": lambda rng: {**attention_inputs(rng), "rate": 0.5, "seed": 1},
     "swiglu": lambda rng: {"x": 256 * integers(rng, M, K), "w_gate": integers(rng, N, K), "w_up": integers(rng, N, K)},
     "grouped_gemm": lambda rng: {
         "a": integers(rng, M, K),

@@ -41,6 +41,7 @@ FAMILY_EXTENTS = {
     "gemm": "M=2000 N=2304 K=1024 B=2 S=2 G=8 R=2000 O=9 KB=8 NB=18",
     "layers": "M=1000 N=2048 K=1024 B=2 L=512 H=8 D=128 P=64",
     "maths": "B=4 H=8 M=600 N=728 K=1024 V=2000 D=128 E=128",
+    "quantised": "M=1000 N=4096 K=4096",
     "rows": "M=500 N=4096 K=4",
     "sequence": "B=8 H=16 L=600 D=128 E=128 F=64 P=64 G=2 N=128",
 }
@@ -50,6 +51,11 @@ OWN_EXTENTS = {
     "evoformer": "B=1 D=32 E=32",
     "fft_conv": "B=4 H=200 I=64 J=64 U=64 V=64",
     "gemm_i4": "M=16 N=8192 K=4096 G=32",
+    "gemm_mxfp4": "M=16 N=8192 G=128",
+    "gemm_w8": "M=16 N=8192",
+    "to_fp8": "G=32",
+    "to_mxfp4": "G=128",
+    "to_nvfp4": "G=256",
     "latent_decode": "B=32 H=64 E=512",
     "paged_combine": "B=64",
     "paged_decode": "B=32",
@@ -85,7 +91,9 @@ def draw(parameter, sizes):
     if parameter.access == "scalar":
         return SCALARS[parameter.name]
     shape = [sizes[dim] for dim in parameter.dims]
-    if parameter.type == "i4":
+    if parameter.type == "e8m0":
+        return torch.randint(120, 130, shape, dtype=torch.uint8, device="cuda").view(torch.float8_e8m0fnu)
+    if parameter.type in ("i4", "e2m1"):
         return torch.randint(256, [*shape[:-1], shape[-1] // 2], dtype=torch.uint8, device="cuda")
     if parameter.type == "i32" and parameter.access == "in":
         return indices(parameter.name, shape, sizes).to("cuda", torch.int32)

@@ -25,6 +25,7 @@ FAMILIES = {
     "sim": "simulator",
     "gemm": "gemm",
     "products": "products",
+    "quantised": "quantised",
     "nests": "nests",
     "rows": "rows",
     "maths": "maths",
