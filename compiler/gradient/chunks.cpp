@@ -37,6 +37,7 @@ bool is_sum_over(const Kernel& graph, const Op& op, DimId dim) {
 /// Whether operand `i` is the subscript of an axis that is `dim`.
 bool is_index_along(const Kernel& graph, const Op& op, size_t i, DimId dim) {
   return ir::is_access(op.code) && i >= ir::kFirstIndexOperand &&
+         i - ir::kFirstIndexOperand < ir::indices_of(op).size() &&
          graph[op.attributes.param].dims[i - ir::kFirstIndexOperand] == dim.index;
 }
 

@@ -83,7 +83,7 @@ class ProgramWriter {
   }
 
   std::string text_of(const Formula& formula) const {
-    return spell(formula, [&](const Formula& leaf) {
+    return to_string(formula, [&](const Formula& leaf) {
       if (leaf.kind == Kind::Scalar) return signature_.parameters[leaf.index].name;
       return (leaf.kind == Kind::Position ? "@" : "") + name_of(leaf.index);
     });

@@ -140,25 +140,4 @@ std::string heading(const std::string& keyword, const Signature& signature) {
   return fmt::format("{} {}({})", keyword, signature.name, listed(parameters));
 }
 
-std::string spell(const Formula& formula, const std::function<std::string(const Formula&)>& leaf) {
-  using Kind = Formula::Kind;
-  // A formula's reals have no width, whereas the language has these functions only for `f32`.
-  std::vector<std::string> narrowed;
-  const std::function<void(Formula&)> narrow = [&](Formula& node) {
-    const bool needs_f32 = node.kind == Kind::Exp || node.kind == Kind::Log || node.kind == Kind::Pow;
-    for (Formula& operand : node.operands) {
-      if (!needs_f32 || operand.kind == Kind::Constant) {
-        narrow(operand);
-        continue;
-      }
-      narrowed.push_back("f32(" + spell(operand, leaf) + ")");
-      operand = Formula::leaf(Kind::Address, static_cast<int>(narrowed.size()) - 1);
-    }
-  };
-  Formula spelled = formula;
-  narrow(spelled);
-  return to_string(spelled,
-                   [&](const Formula& each) { return each.kind == Kind::Address ? narrowed[each.index] : leaf(each); });
-}
-
 }  // namespace tkw::source

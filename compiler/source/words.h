@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <set>
 #include <span>
@@ -64,8 +63,5 @@ std::string listed(std::span<const std::string> items);
 
 /// As in `kernel add(x: f32[N], out y: f32[N])`.
 std::string heading(const std::string& keyword, const Signature& signature);
-
-/// `leaf` spells each leaf other than a constant.
-std::string spell(const Formula& formula, const std::function<std::string(const Formula&)>& leaf);
 
 }  // namespace tkw::source
