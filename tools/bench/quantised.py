@@ -165,6 +165,6 @@ def attention_with_dropout(size: int, causal: bool, batch: int = 4, length: int 
 
 
 def run(settings: Settings) -> bool:
-    tasks = [*quantisers(16384, 7168), *thin_products(1, 14336, 4096), *thin_products(16, 28672, 8192)]
+    tasks = [*quantisers(16384, 7168), *thin_products(1, 28672, 8192), *thin_products(16, 28672, 8192)]
     tasks += [attention_with_dropout(size, causal) for size in (128, 64) for causal in (False, True)]
     return run_tasks([*tasks, fp8_blocks(4096)], settings)
