@@ -113,15 +113,18 @@ class Extents {
 
 void evaluate_element(Context& context, const syntax::Param& param, Parameter& declared) {
   declared.element = as_type(context, evaluate(context, param.type.element));
-  if (bits_of(declared.element) < 8 && (declared.dims.empty() || declared.access != Access::In)) {
+  if (bits_of(declared.element) < 8 && declared.is_tensor &&
+      (declared.dims.empty() || declared.access == Access::InOut)) {
     context.fail(Diag::BadParameter, param.type.element.loc,
-                 fmt::format("`{}` is only for read-only tensors that have a dimension", name_of(declared.element)),
-                 "use `i8` or `u8`");
+                 fmt::format("a tensor of `{}` needs a dimension, and cannot be `inout`", name_of(declared.element)),
+                 "two elements share a byte; read one tensor and write another, or use a wider type");
   }
 }
 
 void evaluate_default(Context& context, const Expr& expr, Parameter& declared) {
-  if (declared.is_tensor) context.fail(Diag::BadParameter, expr.loc, "only a scalar can have a default");
+  if (declared.is_tensor)
+    context.fail(Diag::BadParameter, expr.loc, "only a scalar can have a default",
+                 "write `= none` for a tensor that may be left out");
   const ValueId value = convert_implicitly(context, evaluate_tile(context, expr), declared.element);
   declared.value = ir::constant_of(context.kernel, value);
   if (!declared.value) context.fail(Diag::NotConstant, expr.loc, "a default must be a constant");
@@ -216,7 +219,7 @@ void evaluate_constraints(Context& context, const syntax::Kernel& source) {
   for_each(kernel.params.ids(), [&](ir::ParamId id) {
     const syntax::Param& param = source.params[id.index];
     evaluate_element(context, param, kernel.params[id].declared);
-    if (param.value) evaluate_default(context, *param.value, kernel.params[id].declared);
+    if (param.value && !kernel[id].optional) evaluate_default(context, *param.value, kernel.params[id].declared);
   });
   for_each(kernel.symbols.ids(),
            [&](ir::SymbolId id) { kernel.symbols[id].domain = evaluate_domain(context, source.tunes[id.index]); });

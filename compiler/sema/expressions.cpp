@@ -34,6 +34,9 @@ std::string describe(const Context& context, const Entity& entity) {
   if (const auto* tuple = entity.as<Entity::Tuple>()) {
     return tuple->empty() ? "a call that gives no value" : fmt::format("a tuple of {}", tuple->size());
   }
+  if (const auto* absent = entity.as<Absent>())
+    return absent->name == kNone ? "`none`"
+                                 : fmt::format("the optional tensor `{}`, which may be left out", absent->name);
   if (entity.as<std::string>() != nullptr) return "a string";
   if (entity.as<std::shared_ptr<const TensorRef>>() != nullptr) return "a tensor";
   return entity.as<const syntax::Function*>() != nullptr ? "a function" : "a value";
@@ -66,6 +69,10 @@ Entity evaluate_deferred(Context& context, Deferred& deferred, SourceLoc use) {
 }
 
 Entity evaluate_name(Context& context, const Expr& expr) {
+  if (context.scope->find(expr.text) == nullptr) {
+    if (expr.text == kNone) return {Absent{expr.text}};
+    if (const std::optional<Element> element = parse_element(expr.text)) return {*element};
+  }
   const Entity& entity = look_up(context, {expr.text, expr.loc});
   if (const auto* variable = entity.as<std::shared_ptr<Variable>>()) {
     // A `var` is no constant, whatever it holds now. A `Bitcast` that changes nothing hides that, and is dropped later.
@@ -220,6 +227,8 @@ DimId look_up_dim(Context& context, const syntax::Name& name) {
 }
 
 void fail_kind(Context& context, const Entity& entity, std::string_view expected, std::string remedy) {
+  if (entity.as<Absent>() != nullptr)
+    remedy = "use it only where `given(…)` of it holds, as in `given(bias) ? bias : 0`";
   context.fail(Diag::WrongKind, entity.loc, fmt::format("expected {}, found {}", expected, describe(context, entity)),
                std::move(remedy));
 }
@@ -249,8 +258,9 @@ Element as_type(Context& context, const Entity& entity) {
 Element as_value_type(Context& context, const Entity& entity) {
   const Element element = as_type(context, entity);
   if (bits_of(element) < 8) {
-    context.fail(Diag::TypeMismatch, entity.loc, fmt::format("`{}` is only for read-only tensors", name_of(element)),
-                 "use `i8` or `u8`");
+    context.fail(Diag::TypeMismatch, entity.loc,
+                 fmt::format("`{}` is only for tensors and conversions", name_of(element)),
+                 "hold the value as an `i8`, a `u8` or an `f32`");
   }
   return element;
 }

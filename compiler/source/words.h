@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <set>
 #include <span>
@@ -32,6 +31,8 @@ class Wrappers {
  public:
   /// The name of a `fn` that passes so many arguments to `builtin`.
   std::string of(const std::string& builtin, size_t arguments);
+  /// The name of one that gives a part of a tuple.
+  std::string part(size_t index, size_t parts);
   std::string definitions() const;
 
  private:
@@ -62,8 +63,5 @@ std::string listed(std::span<const std::string> items);
 
 /// As in `kernel add(x: f32[N], out y: f32[N])`.
 std::string heading(const std::string& keyword, const Signature& signature);
-
-/// `leaf` spells each leaf other than a constant.
-std::string spell(const Formula& formula, const std::function<std::string(const Formula&)>& leaf);
 
 }  // namespace tkw::source

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <optional>
 #include "tkw/runtime.h"
 
 namespace tkw {
@@ -42,6 +43,7 @@ enum class f16 : uint16_t {};
 enum class bf16 : uint16_t {};
 enum class e4m3 : uint8_t {};
 enum class e5m2 : uint8_t {};
+enum class e8m0 : uint8_t {};
 
 template <typename T>
 constexpr DLDataType dtype_of() {
@@ -54,6 +56,8 @@ constexpr DLDataType dtype_of() {
     return with_code(kDLFloat);
   } else if constexpr (std::is_same_v<T, bf16>) {
     return with_code(kDLBfloat);
+  } else if constexpr (std::is_same_v<T, e8m0>) {
+    return with_code(TKW_DLPACK_E8M0);
   } else {
     static_assert(std::is_same_v<T, e4m3> || std::is_same_v<T, e5m2>, "not an element type");
     return with_code(std::is_same_v<T, e4m3> ? TKW_DLPACK_E4M3 : TKW_DLPACK_E5M2);
@@ -83,7 +87,8 @@ struct Tensor {
   Extents strides;
 };
 
-/// A number, a tensor, or `{}` for a scalar's default. It points into a tensor's shape, so make it within the call.
+/// A number, a tensor, or `{}` for a scalar's default or an optional tensor that is left out. It points into a tensor's
+/// shape, so make it within the call.
 class Argument {
  public:
   Argument() = default;
@@ -95,6 +100,9 @@ class Argument {
                           dtype_of<std::remove_const_t<T>>(), const_cast<int64_t*>(view.shape.data()),
                           const_cast<int64_t*>(view.strides.data()), 0}) {}
 
+  Argument(std::nullopt_t /*none*/) {}
+  template <typename T, size_t Rank>
+  Argument(const std::optional<Tensor<T, Rank>>& view) : Argument(view ? Argument(*view) : Argument()) {}
   template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T>>>
   Argument(T number) : argument_{std::is_integral_v<T> ? TKW_INTEGER : TKW_REAL, {}} {
     if constexpr (std::is_integral_v<T>) {
