@@ -48,7 +48,9 @@ class Host {
   std::mutex mutex_;
 };
 
-int max_shared_bytes(int architecture) { return (architecture >= 90 ? 227 : architecture == 80 ? 163 : 99) * 1024; }
+int max_shared_bytes(int architecture) {
+  return (architecture >= 90 && architecture < 120 ? 227 : architecture == 80 ? 163 : 99) * 1024;
+}
 
 void check_shape(const Kernel& kernel, const LaunchShape& shape) {
   const Entry& entry = *kernel.entry;
@@ -64,6 +66,9 @@ void check_shape(const Kernel& kernel, const LaunchShape& shape) {
   if (entry.required_cluster != 0) {
     require(shape.cluster_size, entry.required_cluster, entry.required_cluster, "blocks in a cluster");
   }
+  if (kernel.tensor_blocks == 2 && shape.cluster_size % 2 != 0)
+    throw Fault(FaultKind::Illegal,
+                text("cannot launch '{}' in clusters of {}: it needs pairs of blocks", entry.name, shape.cluster_size));
   const int64_t static_bytes = kernel.dynamic_shared_address - kFirstSharedAddress;
   require(shape.shared_bytes, 0, max_shared_bytes(architecture) - static_bytes, "bytes of dynamic shared memory");
 }

@@ -16,7 +16,7 @@ namespace tkw::sim {
 struct Statistics {
   uint64_t blocks = 0;
   uint64_t instructions = 0;
-  uint64_t matrix_instructions = 0;  ///< `mma` and `wgmma`.
+  uint64_t matrix_instructions = 0;  ///< `mma`, `wgmma` and `tcgen05.mma`.
   uint64_t async_copies = 0;         ///< `cp.async` and TMA instructions.
   uint64_t shared_accesses = 0;      ///< Instructions by which threads load or store shared memory.
   uint64_t bank_conflicts = 0;       ///< The passes that those took beyond the least for their width.
@@ -43,9 +43,9 @@ struct Options {
 enum class FaultKind : uint8_t {
   Unsupported,    ///< PTX that is malformed, or that the simulator does not know.
   Race,           ///< Two accesses to memory, one a write, that nothing orders.
-  MissingFence,   ///< Ordered accesses that lack a proxy, `wgmma` or mbarrier-initialisation fence.
+  MissingFence,   ///< Ordered accesses that lack a proxy, `wgmma`, `tcgen05` or mbarrier-initialisation fence.
   InFlight,       ///< A register or buffer was used while an asynchronous operation owned it.
-  Uninitialised,  ///< A read of shared memory that nothing wrote.
+  Uninitialised,  ///< A read of shared or tensor memory that nothing wrote.
   OutOfBounds,    ///< Also a write to a tensor that is not writable.
   Misaligned,
   Deadlock,

@@ -19,6 +19,7 @@ struct BulkCopy {
   Register size;
   Address mbarrier;
   Register multicast;
+  bool in_pair = false;  ///< The mbarrier may be in the other block of the receiver's pair.
   std::optional<Reduction> reduction;
   Type type;  ///< Of a reduction without a tensor map.
 };
@@ -144,32 +145,28 @@ void deliver(Warp& warp, Access access, const BulkCopy& copy, Type type, Locatio
   }
 }
 
-void load_into(Warp& warp, int lane, const BulkCopy& copy, const Plan& plan, Location mbarrier) {
+void load_into(Warp& warp, int lane, const BulkCopy& copy, const Plan& plan, Block& receiver, Location mbarrier) {
   const Access writing = start_signalling_copy(warp, lane, mbarrier, static_cast<uint32_t>(plan.pieces.size() * 16));
   Access reading = writing;
   reading.use = Use::Read;
   for (const auto& [far, near, present] : plan.pieces) {
     std::array<std::byte, 16> bytes{};
     load(warp, reading, far, bytes.data(), present);
-    deliver(warp, writing, copy, plan.type, {Space::Shared, near, mbarrier.block}, bytes.data(), 16);
+    deliver(warp, writing, copy, plan.type, {Space::Shared, near, &receiver}, bytes.data(), 16);
   }
 }
 
 void run_load(Warp& warp, int lane, const BulkCopy& copy, const Plan& plan) {
   Location mbarrier = locate(warp, lane, copy.mbarrier.space, copy.mbarrier.in(warp, lane), 8);
-  if (mbarrier.block != plan.block) {
+  const int other = mbarrier.block->rank ^ plan.block->rank;
+  if (other > (copy.in_pair ? 1 : 0)) {
     fail(warp, lane_bit(lane), FaultKind::Illegal, "a copy's mbarrier must be in the block that it writes to");
   }
-  if (!copy.multicast) return load_into(warp, lane, copy, plan, mbarrier);
+  if (!copy.multicast) return load_into(warp, lane, copy, plan, *plan.block, mbarrier);
   std::vector<Block>& blocks = warp.cluster->blocks;
-  const auto ranks = static_cast<Mask>(warp.get(copy.multicast, lane));
-  if (ranks == 0 || ranks >> blocks.size() != 0) {
-    fail(warp, lane_bit(lane), FaultKind::Illegal,
-         text("a multicast mask of {:#b} in a cluster of {}", ranks, blocks.size()));
-  }
-  for (const int rank : EachLane(ranks)) {
-    mbarrier.block = &blocks[rank];
-    load_into(warp, lane, copy, plan, mbarrier);
+  for (const int rank : EachLane(multicast_ranks(warp, lane, copy.multicast))) {
+    mbarrier.block = &blocks[copy.in_pair ? (rank & ~1) | (mbarrier.block->rank & 1) : rank];
+    load_into(warp, lane, copy, plan, blocks[rank], mbarrier);
   }
 }
 
@@ -194,6 +191,10 @@ BulkCopy take_copy(Decoder& d, bool reduces) {
   d.require(to != Space::Generic && from != Space::Generic && copy.loads == (to != Space::Global),
             "its state spaces do not suit its way of completing");
   if (tensor) d.take("tile");
+  if (tensor && copy.loads && d.kernel().module->architecture == 100) {
+    copy.in_pair = d.take_any({"cta_group::1", "cta_group::2"}) == "cta_group::2";
+    if (copy.in_pair) d.kernel().tensor_blocks = 2;
+  }
   if (reduces) {
     copy.reduction = take_reduction(d);
     d.take("noftz");

@@ -63,7 +63,7 @@ Behaviour decode_griddepcontrol(Decoder& d) {
 }
 
 Behaviour decode_setmaxnreg(Decoder& d) {
-  d.require(d.kernel().module->specific, "it needs sm_90a");
+  d.require(d.kernel().module->specific, "it needs a target such as sm_90a");
   const bool grows = d.choose({"inc", "dec"}) == 0;
   d.choose({"sync"});
   d.choose({"aligned"});

@@ -103,6 +103,7 @@ Behaviour between_floats(Decoder& d, const Conversion& conversion) {
   const Type to = conversion.to;
   const Type from = conversion.from;
   if (to.bits == 8 || from.bits == 8) d.require_architecture(89);
+  d.require(to.bits >= 8 && from.bits >= 8, "the simulator does not convert 4-bit floats");
   if (to.count == 1) {
     return each_lane(take_operands(d, to, {from}),
                      [=](const Inputs& in) { return conversion.round(conversion.read(in.a)); });

@@ -30,7 +30,7 @@ const Opcode* find_opcode(std::string_view name, std::string_view opcode) {
   static const OpcodeTable others =
       make_table({integer_opcodes(), bit_opcodes(), comparison_opcodes(), conversion_opcodes(), move_opcodes(),
                   control_opcodes(), collective_opcodes(), load_store_opcodes(), atomic_opcodes(), barrier_opcodes(),
-                  mbarrier_opcodes(), copy_opcodes(), mma_opcodes(), wgmma_opcodes()});
+                  mbarrier_opcodes(), copy_opcodes(), mma_opcodes(), wgmma_opcodes(), tensor_memory_opcodes()});
   const OpcodeTable& table = floats.contains(name) && has_float_type(opcode) ? floats : others;
   const auto found = table.find(name);
   return found != table.end() ? found->second : nullptr;

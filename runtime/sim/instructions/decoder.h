@@ -49,6 +49,7 @@ class Decoder {
   /// The length of the operand `ahead` places on, or zero unless it is a list.
   size_t list_length(size_t ahead) const;
   bool at_predicate();
+  bool at_address() const { return operands_left() != 0 && statement_.operands[next_].kind == Operand::Kind::Address; }
   Register input(Type type);
   Register output(Type type);
   /// An operand that is a list, or a single one.

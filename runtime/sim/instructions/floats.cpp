@@ -24,6 +24,7 @@ Modifiers take_modifiers(Decoder& d) {
   const Modifiers modifiers{d.type(), d.rounding().value_or(Rounding::NearestEven), d.take("ftz"), d.take("sat"),
                             d.take("relu")};
   d.require(modifiers.type.bits >= 16 && modifiers.type != kTF32, "it does not take this type");
+  if (modifiers.type.count == 2 && modifiers.type.bits == 32) d.require_architecture(100);
   d.require(modifiers.rounding != Rounding::NearestAway, "it does not round that way");
   return modifiers;
 }
@@ -110,6 +111,12 @@ Behaviour extreme(Decoder& d) {
     return in_doubles(d, take_modifiers(d), 2, [](double a, double b, double) {
       const double magnitude = extreme_of(std::abs(a), std::abs(b), kLarger, kPropagates);
       return std::signbit(a) != std::signbit(b) ? -magnitude : magnitude;
+    });
+  }
+  if (d.operands_left() == 4) {
+    d.require_architecture(100);
+    return in_doubles(d, take_modifiers(d), 3, [](double a, double b, double c) {
+      return extreme_of(extreme_of(a, b, kLarger, kPropagates), c, kLarger, kPropagates);
     });
   }
   return binary(d,

@@ -28,8 +28,36 @@ const float* table_of(Type type) {
   return table.data();
 }
 
-/// The sums of one 8x8 block of the product: lane `4r + c` holds columns `2c` and `2c + 1` of row `r`.
-using Sums = std::array<float, 64>;
+/// One element of the accumulator in every lane. Halves are packed in pairs.
+Row addend(const Warp& warp, const Accumulation& accumulation, size_t index, Mask adding) {
+  Row row;
+  if (accumulation.from == kF16) {
+    const Row& pairs = warp.rows[accumulation.addends[index / 2].row];
+    for (int lane = 0; lane < kLanes; ++lane) {
+      row[lane] = std::bit_cast<uint32_t>(static_cast<float>(to_double(kF16, pairs[lane] >> index % 2 * 16)));
+    }
+  } else {
+    row = warp.rows[accumulation.addends[index].row];
+  }
+  for (const int lane : EachLane(~adding)) row[lane] = 0;
+  return row;
+}
+
+void add(Row& row, const Sums& sums, int column, const Accumulation& accumulation) {
+  for (int lane = 0; lane < kLanes; ++lane)
+    row[lane] = add_sum(row[lane], sums[2 * lane + column], accumulation.to, accumulation.saturates);
+}
+
+Row pack_halves(const Row& low, const Row& high) {
+  Row row;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    row[lane] = static_cast<uint32_t>(from_double(kF16, std::bit_cast<float>(high[lane])) << 16 |
+                                      from_double(kF16, std::bit_cast<float>(low[lane])));
+  }
+  return row;
+}
+
+}  // namespace
 
 Sums multiply_block(const float* a, const float* b, int n, int k) {
   using Four = float __attribute__((vector_size(16)));
@@ -50,46 +78,10 @@ Sums multiply_block(const float* a, const float* b, int n, int k) {
   return sums;
 }
 
-/// One element of the accumulator in every lane. Halves are packed in pairs.
-Row addend(const Warp& warp, const Accumulation& accumulation, size_t index, Mask adding) {
-  Row row;
-  if (accumulation.from == kF16) {
-    const Row& pairs = warp.rows[accumulation.addends[index / 2].row];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      row[lane] = std::bit_cast<uint32_t>(static_cast<float>(to_double(kF16, pairs[lane] >> index % 2 * 16)));
-    }
-  } else {
-    row = warp.rows[accumulation.addends[index].row];
-  }
-  for (const int lane : EachLane(~adding)) row[lane] = 0;
-  return row;
+float block_scale(uint32_t byte, bool is_exponent) {
+  if (!is_exponent) return static_cast<float>(to_double(kE4M3, byte & 0x7f));
+  return byte == 0xff ? std::numeric_limits<float>::quiet_NaN() : std::ldexp(1.0F, static_cast<int>(byte) - 127);
 }
-
-uint32_t bits_of_result(float total) { return std::isnan(total) ? 0x7fffffff : std::bit_cast<uint32_t>(total); }
-
-void add(Row& row, const Sums& sums, int column, const Accumulation& accumulation) {
-  if (accumulation.to.is_float()) {
-    for (int lane = 0; lane < kLanes; ++lane)
-      row[lane] = bits_of_result(std::bit_cast<float>(row[lane]) + sums[2 * lane + column]);
-    return;
-  }
-  for (int lane = 0; lane < kLanes; ++lane) {
-    const int64_t total = static_cast<int32_t>(row[lane]) + static_cast<int64_t>(sums[2 * lane + column]);
-    row[lane] =
-        static_cast<uint32_t>(accumulation.saturates ? std::clamp<int64_t>(total, INT32_MIN, INT32_MAX) : total);
-  }
-}
-
-Row pack_halves(const Row& low, const Row& high) {
-  Row row;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    row[lane] = static_cast<uint32_t>(from_double(kF16, std::bit_cast<float>(high[lane])) << 16 |
-                                      from_double(kF16, std::bit_cast<float>(low[lane])));
-  }
-  return row;
-}
-
-}  // namespace
 
 ProductShape take_product_shape(Decoder& d) {
   const std::string name(d.take_prefixed("m"));
@@ -118,7 +110,7 @@ void multiply(Warp& warp, const float* a, const float* b, int n, int k, const Ac
   // Blocks go down, then across. Results are written last, since they may be any of the addends.
   std::array<Row, kMaxColumns / 2> totals;
   std::optional<ShortSum> short_sum;
-  if (accumulation.operands[0].is_float() && accumulation.operands[0].bits == 8)
+  if (accumulation.operands[0].is_float() && accumulation.operands[0].bits == 8 && !accumulation.is_scaled)
     short_sum.emplace(a, b, n, k, accumulation.operands);
   for (int block = 0; block < n / 4; ++block) {
     const int top = block % 2 * 8;

@@ -1,45 +1,14 @@
 #include <algorithm>
 
 #include "runtime/sim/instructions/families.h"
-#include "runtime/sim/instructions/fragments.h"
+#include "runtime/sim/instructions/shared_matrix.h"
 #include "runtime/sim/machine/memory.h"
 #include "runtime/sim/machine/register_ownership.h"
-#include "runtime/sim/machine/report.h"
-#include "runtime/sim/machine/tensor_map.h"
+#include "runtime/sim/text.h"
 
 // Each warp of a warpgroup computes its own 16 rows, and its wait vouches for its own reads only.
 namespace tkw::sim {
 namespace {
-
-constexpr int kDepthBytes = 32;
-
-/// A matrix in shared memory, as *core matrices* of eight 16-byte pieces.
-struct Descriptor {
-  uint64_t start;
-  uint64_t leading;
-  uint64_t stride;
-  uint32_t span;  ///< Of the swizzle.
-
-  /// The piece of a K-major matrix that is `half` of the 32 bytes at position `mn`.
-  uint64_t along_k(uint64_t mn, uint64_t half) const {
-    if (span == 0) return start + mn / 8 * stride + mn % 8 * 16 + half * leading;
-    return swizzle(start + mn / 8 * stride + mn % 8 * span + half * 16, span);
-  }
-
-  /// The piece of an MN-major matrix that holds eight 16-bit elements from position `mn` at depth `k`.
-  uint64_t along_mn(uint64_t mn, uint64_t k) const {
-    if (span == 0) return start + mn / 8 * stride + k % 8 * 16 + k / 8 * leading;
-    return swizzle(start + 2 * mn / span * leading + 2 * mn % span + k % 8 * span + k / 8 * stride, span);
-  }
-};
-
-Descriptor read_descriptor(const Warp& warp, Register reg) {
-  const uint64_t bits = warp.uniform(reg, kAllLanes);
-  const auto field = [&](int first) { return (bits >> first & 0x3fff) << 4; };
-  if ((bits >> 49 & 7) != 0) fail(warp, kAllLanes, FaultKind::Unsupported, "a matrix descriptor has a base offset");
-  constexpr std::array<uint32_t, 4> kSpans{0, 128, 64, 32};
-  return {field(0), field(16), field(32), kSpans[bits >> 62]};
-}
 
 struct Factor {
   Widener widen;
@@ -49,33 +18,9 @@ struct Factor {
   bool transposed = false;
 };
 
-/// Where `read_factor` puts what.
-struct Window {
-  int first;
-  int count;
-  ptrdiff_t mn_stride;
-  ptrdiff_t k_stride;
-};
-
-void read_factor(Warp& warp, const Access& access, const Factor& factor, int k, Window window, float* to) {
-  const Descriptor descriptor = read_descriptor(warp, factor.descriptor);
-  const int per_word = 32 / factor.widen.bits();
-  const auto read_piece = [&](uint64_t address, ptrdiff_t mn, ptrdiff_t depth, ptrdiff_t stride) {
-    std::array<uint32_t, 4> words;
-    std::memcpy(words.data(), claim(warp, access, {Space::Shared, address, warp.block}, sizeof words).data,
-                sizeof words);
-    float* element = to + mn * window.mn_stride + depth * window.k_stride;
-    for (ptrdiff_t i = 0; i < 4; ++i) factor.widen(words[i], element + i * per_word * stride, stride);
-  };
-  for (int mn = 0; mn < window.count; mn += factor.transposed ? 8 : 1) {
-    if (factor.transposed) {
-      for (int depth = 0; depth < k; ++depth)
-        read_piece(descriptor.along_mn(window.first + mn, depth), mn, depth, window.mn_stride);
-    } else {
-      for (const int half : {0, 1})
-        read_piece(descriptor.along_k(window.first + mn, half), mn, half * k / 2, window.k_stride);
-    }
-  }
+void read_factor(Warp& warp, const Access& access, const Factor& factor, const Window& window, float* to) {
+  const SharedMatrix matrix = shared_matrix(warp, kAllLanes, warp.uniform(factor.descriptor, kAllLanes));
+  read_matrix(warp, access, *warp.block, matrix, factor.widen, factor.transposed, window, to);
 }
 
 struct Product {
@@ -96,11 +41,11 @@ void run(Warp& warp, const Product& product) {
   std::array<float, kRows * kDepthBytes> a;
   std::array<float, kDepthBytes * kMaxColumns> b;
   if (product.a.descriptor) {
-    read_factor(warp, access, product.a, k, {kRows * (warp.index % Warpgroup::kWarps), kRows, k, 1}, a.data());
+    read_factor(warp, access, product.a, {kRows * (warp.index % Warpgroup::kWarps), kRows, k, 1}, a.data());
   } else {
     gather_a(warp, product.a.registers, product.a.widen, k, a.data());
   }
-  read_factor(warp, access, product.b, k, {0, n, 1, n}, b.data());
+  read_factor(warp, access, product.b, {0, n, 1, n}, b.data());
   if (product.a.negated != product.b.negated) {
     for (int i = 0; i < kRows * k; ++i) a[i] = -a[i];
   }

@@ -22,12 +22,14 @@ void Clock::join(const Clock& other) {
   shared_fenced.join(other.shared_fenced);
   global_fenced.join(other.global_fenced);
   init_fenced.join(other.init_fenced);
+  tensor_fenced.join(other.tensor_fenced);
   executed.join(other.executed);
   horizon = std::max(horizon, other.horizon);
 }
 
 void Clock::clear() {
-  for (VectorClock* clock : {&seen, &shared_fenced, &global_fenced, &init_fenced, &executed}) clock->clear();
+  for (VectorClock* clock : {&seen, &shared_fenced, &global_fenced, &init_fenced, &tensor_fenced, &executed})
+    clock->clear();
   horizon = 0;
 }
 

@@ -48,6 +48,7 @@ struct Clock {
   VectorClock shared_fenced;  ///< What does so by way of a proxy fence on shared memory.
   VectorClock global_fenced;  ///< The same for global memory.
   VectorClock init_fenced;    ///< What does so by way of a fence that publishes the initialisation of mbarriers.
+  VectorClock tensor_fenced;  ///< The accesses to tensor memory that a fence or a `tcgen05.commit` has passed on.
   VectorClock executed;       ///< What a cluster barrier showed to have run, even if it was relaxed.
   uint32_t horizon = 0;       ///< Releases through atomics up to this time are acquired. See `Releases`.
 

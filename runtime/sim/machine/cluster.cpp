@@ -36,6 +36,7 @@ void restart(Warp& warp, const Launch& launch) {
   warp.clock.clear();
   warp.at_fence.clear();
   warp.unfenced.clear();
+  warp.tensor_view.clear();
   if (launch.kernel.uses_wgmma) warp.register_states.assign(warp.rows.size(), {});
   for (const auto [row, value] : launch.kernel.specials) {
     for (int lane = 0; lane < kLanes; ++lane) warp.rows[row][lane] = value(warp, lane);
@@ -49,8 +50,9 @@ void restart(Block& block, uint32_t index, const Kernel& kernel) {
   if (kernel.uses_wgmma) block.warpgroups.assign((block.warps.size() - 1) / Warpgroup::kWarps + 1, {});
   for (SharedGranule& granule : block.granules) {
     granule.history.clear();
-    granule.initialised = 0;
+    granule.initialised = granule.allocation = 0;
   }
+  if (kernel.tensor_blocks > 0) block.tensor_memory.restart();
   block.barriers = {};
   block.mbarriers.clear();
   block.visits.clear();
@@ -152,7 +154,10 @@ void Cluster::retire(Warp& warp) {
   --live_warps;
   Block& block = *warp.block;
   if (kernel().uses_wgmma) block.warpgroups[warp.index / Warpgroup::kWarps].leave(warp);
-  if (--block.live_warps == 0) check_outlives_visits(block, warp);
+  if (--block.live_warps == 0) {
+    check_outlives_visits(block, warp);
+    block.tensor_memory.check_all_freed(warp);
+  }
   for (NamedBarrier& named : block.barriers) block.settle(named);
   if (blocks.size() > 1) warp.release(kAllLanes, barrier.arriving.executed);
   settle_barrier();

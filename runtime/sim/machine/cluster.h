@@ -4,6 +4,7 @@
 #include <span>
 
 #include "runtime/sim/machine/global_memory.h"
+#include "runtime/sim/machine/tensor_memory.h"
 #include "runtime/sim/machine/warp.h"
 #include "runtime/sim/machine/warpgroup.h"
 #include "runtime/sim/simulator.h"
@@ -56,6 +57,7 @@ struct Mbarrier {
 struct SharedGranule {
   History history;
   uint16_t initialised = 0;
+  uint16_t allocation = 0;  ///< The bytes that still hold what `tcgen05.alloc` wrote.
 };
 
 struct Block {
@@ -68,6 +70,7 @@ struct Block {
 
   std::vector<std::byte> shared;
   std::vector<SharedGranule> granules;
+  TensorMemory tensor_memory;  ///< If the kernel uses it.
   std::array<NamedBarrier, 16> barriers;
   std::map<uint32_t, Mbarrier> mbarriers;
   /// Each agent's latest access to `shared` that the block must outlive: those of peers, and asynchronous ones.
@@ -123,6 +126,10 @@ struct Cluster {
   }
   /// Runs `completion` some time later, and no earlier than those deferred till `earliest`. Returns when.
   uint64_t defer(std::function<void()> completion, uint64_t earliest = 0);
+  /// The blocks that a `tcgen05` instruction of `warp` is for: its own, or its pair.
+  std::span<Block> group_of(const Warp& warp, int size) {
+    return std::span(blocks).subspan(warp.block->rank & -size, size);
+  }
   Agent new_agent(const Warp& user);
   /// Releases the warps at the cluster's barrier if no more are due.
   void settle_barrier();

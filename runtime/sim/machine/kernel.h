@@ -64,7 +64,9 @@ struct Kernel {
 
   int most_registers = 0;  ///< The largest count of a `setmaxnreg`.
   bool uses_wgmma = false;
-  bool communicates = false;  ///< It has atomics or the like, so results may depend on the order of blocks.
+  int tensor_blocks = 0;              ///< The `cta_group` of its `tcgen05` instructions, if it has any.
+  bool fences_tensor_memory = false;  ///< It has a `tcgen05.fence`.
+  bool communicates = false;          ///< It has atomics or the like, so results may depend on the order of blocks.
 };
 
 /// The memory of a module's `.global` and `.const` variables, in the module's order.

@@ -107,7 +107,10 @@ void expect_bytes(const Warp& warp, const Access& cause, Mbarrier& barrier, int6
 
 Access start_signalling_copy(Warp& warp, int lane, Location location, uint32_t bytes) {
   Mbarrier& barrier = find_mbarrier(warp, lane_bit(lane), location);
-  if (!barrier.initialisation.covered_by(warp.clock.init_fenced)) {
+  // From this version on, the manual says that a copy reaches its mbarrier as threads do.
+  constexpr int kNeedsNoFence = 94;
+  if (warp.cluster->kernel().module->version < kNeedsNoFence &&
+      !barrier.initialisation.covered_by(warp.clock.init_fenced)) {
     Report(warp, FaultKind::MissingFence,
            text("a copy signals {}, whose initialisation was not fenced", name_of(warp, barrier)))
         .here("copy", lane_bit(lane))

@@ -40,6 +40,14 @@ std::byte* claim_shared(Warp& warp, const Access& access, Location location, uin
          text("nothing has written {}", describe_shared(block, first)));
   }
   granule.initialised |= bytes;
+  if (granule.allocation == bytes && !is_write(access.use)) {
+    // Code that is known to work lets TMA overwrite the address of its tensor memory after only a barrier.
+    Access unfenced = access;
+    unfenced.async_proxy = true;
+    check_and_record(warp, unfenced, location, bytes, granule.history, {data, incoming, size});
+    return data;
+  }
+  if (is_write(access.use)) granule.allocation &= ~bytes;
   check_and_record(warp, access, location, bytes, granule.history, {data, incoming, size});
   return data;
 }
@@ -186,20 +194,28 @@ void store(Warp& warp, const Access& access, Location to, const std::byte* from,
   }
 }
 
+Mask multicast_ranks(const Warp& warp, int lane, Register mask) {
+  const auto ranks = static_cast<Mask>(warp.get(mask, lane));
+  if (const size_t blocks = warp.cluster->blocks.size(); ranks == 0 || ranks >> blocks != 0)
+    fail(warp, lane_bit(lane), FaultKind::Illegal, text("a multicast mask of {:#b} in a cluster of {}", ranks, blocks));
+  return ranks;
+}
+
+void check_started(const Warp& warp, Mask lanes, const Block& block) {
+  const auto is_known = [&](const Warp& peer) {
+    return warp.clock.executed[peer.agent].epoch != 0 || warp.clock.seen[peer.agent].epoch != 0;
+  };
+  if (&block == warp.block || std::ranges::any_of(block.warps, is_known)) return;
+  fail(warp, lanes, FaultKind::Race,
+       text("the memory of block {} is accessed before a cluster barrier shows that it has started", block.index));
+}
+
 void visit(Warp& warp, const Access& access, Block& block) {
-  if (&block != warp.block) {
-    if (block.live_warps == 0) {
-      fail(warp, access.stamp.lanes, FaultKind::Race,
-           text("the shared memory of block {} is accessed after that block has exited", block.index));
-    }
-    if (std::ranges::none_of(block.warps, [&](const Warp& peer) {
-          return warp.clock.executed[peer.agent].epoch != 0 || warp.clock.seen[peer.agent].epoch != 0;
-        })) {
-      fail(warp, access.stamp.lanes, FaultKind::Race,
-           text("the shared memory of block {} is accessed before a cluster barrier shows that it has started",
-                block.index));
-    }
+  if (&block != warp.block && block.live_warps == 0) {
+    fail(warp, access.stamp.lanes, FaultKind::Race,
+         text("the shared memory of block {} is accessed after that block has exited", block.index));
   }
+  check_started(warp, access.stamp.lanes, block);
   Access& latest = block.visits[access.agent];
   Stamp stamp = latest.stamp;
   stamp.join(access.stamp);

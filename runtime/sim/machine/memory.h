@@ -70,6 +70,12 @@ inline uint64_t read_bytes(const std::byte* from, size_t size) {
 
 inline void write_bytes(std::byte* to, size_t size, uint64_t value) { copy_bytes(to, &value, size); }
 
+/// The blocks of the cluster that the mask of a multicast names.
+Mask multicast_ranks(const Warp& warp, int lane, Register mask);
+
+/// Checks that `lanes` know that `block` has started.
+void check_started(const Warp& warp, Mask lanes, const Block& block);
+
 /// Checks that `block` is running, and notes that it must outlive `access`.
 void visit(Warp& warp, const Access& access, Block& block);
 

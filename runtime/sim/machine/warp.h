@@ -57,7 +57,11 @@ struct WarpState {
   uint64_t last_copy_arrival = 0;  ///< When its last `cp.async.mbarrier.arrive` takes effect.
   Engine bulk_reads;
   Engine bulk_writes;
-  Engine products;  ///< `wgmma`.
+  Engine products;         ///< `wgmma`.
+  Engine tensor_products;  ///< `tcgen05.mma` and `tcgen05.cp`.
+  Engine tensor_loads;
+  Engine tensor_stores;
+  uint64_t last_commit = 0;  ///< When its last `tcgen05.commit` takes effect.
   uint32_t wgmma_fences = 0;
   uint32_t wgmma_issued = 0;  ///< The newest group with a `wgmma` in it.
   uint32_t wgmma_complete = 0;
@@ -82,8 +86,9 @@ struct Warp : WarpState {
   std::vector<RegisterState> register_states;  ///< By row, if the kernel uses `wgmma`.
   std::vector<std::byte> local;                ///< One lane's after another's.
   Clock clock;
-  Clock at_fence;  ///< What its last fence released, which a relaxed arrival passes on.
-  Clock unfenced;  ///< What its relaxed reads and waits saw, which a fence acquires.
+  Clock at_fence;           ///< What its last fence released, which a relaxed arrival passes on.
+  Clock unfenced;           ///< What its relaxed reads and waits saw, which a fence acquires.
+  VectorClock tensor_view;  ///< `Clock::tensor_fenced`, as of its last `tcgen05.fence::after_thread_sync`.
 
   uint64_t get(Register reg, int lane) const {
     return rows[reg.row][lane] | (reg.bits == 64 ? uint64_t{rows[reg.row + 1][lane]} << 32 : 0);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <utility>
 
 #include "runtime/sim/ptx/lexer.h"
@@ -75,7 +76,10 @@ class Parser {
  private:
   void module_directive() {
     if (lexer_.accept(".visible") || lexer_.accept(".extern") || lexer_.accept(".weak") || debug_directive()) return;
-    if (lexer_.accept(".version") || lexer_.accept(".address_size")) {
+    if (lexer_.accept(".version")) {
+      const double version = to_double(kF64, number().value);
+      if (version >= 1 && version < 100) module_.version = static_cast<int>(std::lround(10 * version));
+    } else if (lexer_.accept(".address_size")) {
       number();
     } else if (lexer_.accept(".target")) {
       target();

@@ -77,6 +77,7 @@ struct Entry {
 };
 
 struct Module {
+  int version = 0;        ///< 87 for PTX 8.7.
   int architecture = 0;   ///< 90 for `sm_90` and `sm_90a`.
   bool specific = false;  ///< The `a`.
   std::vector<Variable> variables;

@@ -29,6 +29,7 @@ constexpr std::pair<std::string_view, Type> kTypes[] = {
     {"f16", kF16},
     {"bf16", kBF16},
     {"tf32", kTF32},
+    {"e2m1", kE2M1},
     {"e4m3", kE4M3},
     {"e5m2", kE5M2},
     {"pred", kPredicate},
@@ -78,7 +79,7 @@ std::optional<Type> parse_type(std::string_view name) {
   if (packed) name.remove_suffix(2);
   for (auto [spelling, type] : kTypes) {
     if (spelling != name) continue;
-    if (packed && type.bits != 8 && type.bits != 16) break;
+    if (packed && type.bits != 8 && type.bits != 16 && type != kF32) break;
     type.count = packed ? 2 : 1;
     return type;
   }
@@ -93,7 +94,8 @@ double to_double(Type type, uint64_t bits) {
   bits >>= padding_of(type);
   const uint64_t fraction = bits & low_bits(type.fraction_bits);
   const uint64_t field = bits >> type.fraction_bits & low_bits(type.exponent_bits);
-  if (field == low_bits(type.exponent_bits)) {
+  // Every `e2m1` is a number.
+  if (field == low_bits(type.exponent_bits) && type != kE2M1) {
     if (has_infinity(type) && fraction == 0) return sign * std::numeric_limits<double>::infinity();
     if (has_infinity(type) || fraction == low_bits(type.fraction_bits)) return std::numeric_limits<double>::quiet_NaN();
   }

@@ -31,6 +31,7 @@ inline constexpr Type kU16{Type::Kind::Unsigned, 16};
 inline constexpr Type kU32{Type::Kind::Unsigned, 32};
 inline constexpr Type kS32{Type::Kind::Signed, 32};
 inline constexpr Type kU64{Type::Kind::Unsigned, 64};
+inline constexpr Type kE2M1{Type::Kind::Float, 4, 1, 2, 1};
 inline constexpr Type kE4M3{Type::Kind::Float, 8, 1, 4, 3};
 inline constexpr Type kE5M2{Type::Kind::Float, 8, 1, 5, 2};
 inline constexpr Type kF16{Type::Kind::Float, 16, 1, 5, 10};
