@@ -28,6 +28,13 @@ constexpr Costs from_data_sheet(int multiprocessors, int resident_waves, double 
 constexpr Costs kA100 = from_data_sheet(108, 64, 1.41e9, 1024, 40e6, 2.04e12);
 constexpr Costs kA10 = from_data_sheet(72, 48, 1.7e9, 512, 6e6, 0.6e12);
 constexpr Costs kL40 = from_data_sheet(142, 48, 2.5e9, 512, 96e6, 0.86e12);
+constexpr Costs kRtx5090 = from_data_sheet(170, 48, 2.41e9, 256, 96e6, 1.79e12);
+constexpr Costs kB200 = [] {
+  // No rate is published for its `mma.sync`, which is taken to be an A100's.
+  Costs costs = from_data_sheet(148, 64, 1.86e9, 1024, 126e6, 8e12);
+  costs.group_product_bits = 4096 * 16;
+  return costs;
+}();
 
 }  // namespace
 
@@ -36,6 +43,8 @@ const Costs& costs_of(const Target& target) {
     case 80: return kA100;
     case 86: return kA10;
     case 89: return kL40;
+    case 100: return kB200;
+    case 120: return kRtx5090;
     default: return kHopper;
   }
 }

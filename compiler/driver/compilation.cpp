@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <set>
+#include <sstream>
 
 #include "compiler/derive/implied_where.h"
 #include "compiler/derive/split.h"
@@ -185,6 +187,8 @@ Code Compilation::generate(const CodeOptions& options) const {
     std::vector<Tunable> subjects;
     for (const ir::Facts& facts : job.variants) {
       subjects.push_back(tunable_of(*job.kernel, job.defines, facts, options.target));
+      for (const std::string& target : options.further_targets)
+        subjects.push_back(tunable_of(*job.kernel, job.defines, facts, target));
       if (options.with_fallback)
         subjects.push_back(tunable_of(*job.kernel, job.defines, facts, std::string(fallback_target().name)));
     }
@@ -227,8 +231,20 @@ bool stops_after_checking(const CodeOptions& options) { return options.stop_afte
 
 void choose_target(CodeOptions& options, const std::optional<std::string>& named, int (*present)()) {
   const int capability = named ? 0 : present();
-  options.with_fallback = named ? named == kAnyTarget : capability == 0;
-  options.target = named && !options.with_fallback ? *named : default_target(capability);
+  options.with_fallback = !named && capability == 0;
+  std::set<const Target*, std::greater<>> newest_first;
+  std::istringstream names(named.value_or(default_target(capability)) + ",");
+  for (std::string name; std::getline(names, name, ',');) {
+    if (name == kAnyTarget) {
+      options.with_fallback = true;
+      name = default_target(0);
+    }
+    check_target(name);
+    newest_first.insert(find_target(name));
+  }
+  options.target = newest_first.extract(newest_first.begin()).value()->name;
+  options.further_targets.clear();
+  for (const Target* target : newest_first) options.further_targets.emplace_back(target->name);
 }
 
 std::string default_target(int capability) {

@@ -125,8 +125,9 @@ bool stops_after_checking(const CodeOptions& options);
 /// A name in place of a target, for code that runs on every GPU that is supported.
 inline constexpr std::string_view kAnyTarget = "any";
 
-/// Sets the target for compiling ahead of time: the one `named`, else that of the GPU present, else `kAnyTarget`, which
-/// is Hopper with a fallback. `present` gives a `Device::capability`, and is called only if need be.
+/// Sets the target for compiling ahead of time: those `named`, between commas, else that of the GPU present, else
+/// `kAnyTarget`, which is Hopper with a fallback. `present` gives a `Device::capability`, and is called only if need
+/// be.
 void choose_target(CodeOptions& options, const std::optional<std::string>& named, int (*present)());
 
 /// The target for a device of that `Device::capability`. Throws `Error` if the GPU is too old.

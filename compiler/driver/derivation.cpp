@@ -94,7 +94,8 @@ KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const
     if (dim && !given.empty()) likely[dim.index] = std::clamp<int64_t>(std::ranges::max(given), 0, bounds[dim.index]);
   }
   // A module and its fallback share the cut.
-  const Target& least = options.with_fallback ? fallback_target() : *find_target(options.target);
+  const Target& least =
+      options.with_fallback || !options.further_targets.empty() ? fallback_target() : *find_target(options.target);
   return job_that_fits(compilation, kernel, {bounds, likely}, least, options, variants_ahead_of_time);
 }
 

@@ -31,7 +31,8 @@ enum class Output : uint8_t { Module, Llvm, Ir };
 
 struct CodeOptions {
   std::string target = "sm_90a";
-  bool with_fallback = false;  ///< A module also gets code for the GPUs that cannot run that of `target`.
+  std::vector<std::string> further_targets;  ///< A module also gets code for these, which a GPU tries in order,
+  bool with_fallback = false;                ///< and then for the GPUs that can run none of them.
   Output output = Output::Module;
   std::string stop_after;  ///< With `Output::Ir`: the last pass to run, or empty for all.
   bool verify = false;     ///< Run the verifier after every pass.

@@ -138,11 +138,22 @@ std::string lower_plans(std::span<const KernelJob> jobs, const program::Definiti
                         const CodeOptions& options, Diagnostics& diagnostics) {
   ModuleBuilder module(target, options, diagnostics);
   for (const KernelJob& job : jobs) module.add(job, plan_kernel(job, target, options, diagnostics), "");
-  if (!options.with_fallback || options.output != Output::Module) return module.finish(programs);
-  ModuleBuilder fallback(fallback_target(), options, diagnostics);
-  for (const KernelJob& job : jobs)
-    fallback.add(job, plan_fallback(job, options, diagnostics), " on GPUs other than " + options.target);
-  return module.finish(programs, fallback.empty() ? "" : fallback.finish());
+  if (options.output != Output::Module) return module.finish(programs);
+  // Each module carries the one to try next.
+  std::string carried;
+  if (options.with_fallback) {
+    ModuleBuilder fallback(fallback_target(), options, diagnostics);
+    for (const KernelJob& job : jobs)
+      fallback.add(job, plan_fallback(job, options, diagnostics), " on GPUs other than " + options.target);
+    if (!fallback.empty()) carried = fallback.finish();
+  }
+  for (auto name = options.further_targets.rbegin(); name != options.further_targets.rend(); ++name) {
+    const Target& further = *find_target(*name);
+    ModuleBuilder other(further, options, diagnostics);
+    for (const KernelJob& job : jobs) other.add(job, plan_kernel(job, further, options, diagnostics), " on " + *name);
+    carried = other.finish({}, carried);
+  }
+  return module.finish(programs, carried);
 }
 
 }  // namespace

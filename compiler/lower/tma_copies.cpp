@@ -36,8 +36,9 @@ void load_box(Emitter& e, OpId id, const Site& site, Word receivers) {
   const Op& op = e.kernel[id];
   Words operands = box_operands(e, id, site);
   const size_t next = operands.size();
-  std::string opcode =
-      fmt::format("cp.async.bulk.tensor.{}d.shared::cluster.global.mbarrier::complete_tx::bytes", next - 1);
+  // On a GPU without multicast, `ptxas` turns a load to the cluster's memory into a call.
+  std::string opcode = fmt::format("cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes", next - 1,
+                                   e.target.max_cluster > 1 ? "cluster" : "cta");
   std::string text = fmt::format("[${}], {}, [${}]", next, box_text(operands), next + 1);
   Word offset =
       linear_offset(e.code, e.kernel[op.operands.back()], [&](DimId dim) { return e.threads.coordinate(site, dim); });

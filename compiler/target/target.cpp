@@ -60,6 +60,33 @@ const std::vector<Target>& targets() {
          .native_fp8 = true,
          .overlaps_launches = true,
          .instructions = hopper},
+        {.name = "sm_100",
+         .capability = 100,
+         .ptx_version = 87,
+         .shared_bytes = 232448,
+         .max_cluster = 8,
+         .tma = true,
+         .native_fp8 = true,
+         .overlaps_launches = true,
+         .instructions = ada},
+        // These have clusters, but multicast there is said to be slow.
+        {.name = "sm_120",
+         .capability = 120,
+         .ptx_version = 87,
+         .shared_bytes = 101376,
+         .tma = true,
+         .native_fp8 = true,
+         .overlaps_launches = true,
+         .instructions = ada},
+        {.name = "sm_120a",
+         .capability = 120,
+         .ptx_version = 87,
+         .shared_bytes = 101376,
+         .tma = true,
+         .moves_registers = true,
+         .native_fp8 = true,
+         .overlaps_launches = true,
+         .instructions = ada},
     };
   }();
   return table;
@@ -118,8 +145,9 @@ const Target* target_for(int major, int minor) {
   for (const Target& target : targets()) {
     if (target.capability == capability) exact = &target;
   }
-  // An unknown card gets the portable path, within the least shared memory that any generation has.
-  return exact != nullptr ? exact : find_target(capability < 89 ? "sm_86" : "sm_89");
+  if (exact != nullptr) return exact;
+  // An unknown card gets the portable code of its own generation, or else code for the least shared memory.
+  return find_target(capability < 89 ? "sm_86" : major == 10 ? "sm_100" : capability > 120 ? "sm_120" : "sm_89");
 }
 
 Layout fragment_layout(Fragment fragment, const MmaShape& shape, Element operand, DimId rows, DimId columns) {

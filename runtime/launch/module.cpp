@@ -60,7 +60,10 @@ Module::Module(std::string text) : text_(std::move(text)), manifest_(read_manife
   }
   if (!manifest_.has_fallback) return;
   std::string carried = extract_fallback(text_);
-  require_intact(!read_manifest(carried).has_fallback, "its fallback has one of its own");
+  // Each further fallback lies one comment deeper.
+  constexpr size_t kMostTargets = 16;
+  require_intact(carried.find("\n" + std::string(kMostTargets * 2, '/')) == std::string::npos,
+                 "it has too many fallbacks");
   fallback_ = std::make_shared<Module>(std::move(carried));
   for (const KernelManifest& other : fallback_->manifest().kernels) {
     for (const KernelManifest& kernel : manifest_.kernels) {
@@ -98,7 +101,10 @@ std::optional<Compiled> Compiled::fallback() const {
 }
 
 Compiled Compiled::on(const Device& device) const {
-  return can_run(device, module->manifest().target) ? *this : fallback().value_or(*this);
+  const std::optional<Compiled> next = fallback();
+  const auto fits = [&](const Variant& variant) { return variant.shared_bytes <= device.shared_bytes(); };
+  const bool suits = can_run(device, module->manifest().target) && std::ranges::all_of(kernel->variants, fits);
+  return suits || !next ? *this : next->on(device);
 }
 
 }  // namespace tkw

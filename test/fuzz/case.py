@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from values import Dim, Dims, Value, names, volume
 
 _ENOUGH_TENSORS = 14
-_SMALL_TARGETS = ("sm_86", "sm_89")  # With 99 KB of shared memory.
+_SMALL_TARGETS = ("sm_86", "sm_89", "sm_120", "sm_120a")  # With 99 KB of shared memory.
 _FUNCTIONS = {
     "cast": "fn cast(x, T) { return T(x); }",
     "total": "fn total(x, D) { return sum(x, D); }",

@@ -8,14 +8,16 @@ from harness import Device, gpu_capability
 
 # These share most of their code with the two main targets, so each runs only a sample of a test's cases.
 SAMPLED = ["sim-sm_86", "sim-sm_89", "sim-sm_90"]
-COMPILED = ["sim-sm_90a", "sim-sm_80", *SAMPLED, "cuda-sm_90a", "cuda-sm_80"]
+# test_blackwell.py has their usual tests.
+ON_REQUEST = ["sim-sm_120a"]
+COMPILED = ["sim-sm_90a", "sim-sm_80", *SAMPLED, *ON_REQUEST, "cuda-sm_90a", "cuda-sm_80"]
 ONE_CASE_IN = 12
 
 
 def pytest_addoption(parser):
     parser.addoption("--shard", default="0/1", metavar="I/N", help="run every Nth test, from the Ith")
     parser.addoption("--record-plans", action="store_true", help="rewrite data/plans.json; not with -n")
-    parser.addoption("--all-targets", action="store_true", help=f"run every case on {', '.join(SAMPLED)} too")
+    parser.addoption("--all-targets", action="store_true", help=f"run every case on {', '.join(SAMPLED + ON_REQUEST)} too")
 
 
 def left_out_of_samples(items):
@@ -23,12 +25,12 @@ def left_out_of_samples(items):
     cases = defaultdict(list)
     for item in items:
         params = item.callspec.params if hasattr(item, "callspec") else {}
-        if (device := params.get("device") or params.get("compiled")) in SAMPLED:
+        if (device := params.get("device") or params.get("compiled")) in SAMPLED + ON_REQUEST:
             cases[item.path, item.originalname, device].append(item)
     left_out = set()
     for (_, _, device), group in cases.items():
-        first = (1 + SAMPLED.index(device)) % len(group)
-        left_out |= set(group) - set(group[first::ONE_CASE_IN])
+        kept = group[(1 + SAMPLED.index(device)) % len(group) :: ONE_CASE_IN] if device in SAMPLED else []
+        left_out |= set(group) - set(kept)
     return left_out
 
 

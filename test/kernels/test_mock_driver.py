@@ -1,6 +1,7 @@
 """tkwc's use of the CUDA driver, against test/mock_cuda, so that it is tested without a GPU too."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -27,7 +28,10 @@ def test_bench_times_one_launch():
     assert "on Mock GPU: 5.00 us" in on_mock("bench", GEMM, *SIZES).stdout
 
 
-@pytest.mark.parametrize(("capability", "target"), [(80, "sm_80"), (90, "sm_90a"), (120, "sm_89")])
+@pytest.mark.parametrize(
+    ("capability", "target"),
+    [(80, "sm_80"), (90, "sm_90a"), (100, "sm_100"), (103, "sm_100"), (110, "sm_89"), (120, "sm_120a"), (121, "sm_120")],
+)
 def test_the_default_target_suits_the_gpu(capability, target):
     assert f".target {target}\n" in on_mock(EXAMPLES / "basics/add.tkw", "-o", "-", capability=capability).stdout
 
@@ -52,6 +56,18 @@ def test_a_module_with_no_target_runs_on_every_gpu(tmp_path, capability):
     assert compile_without_a_gpu(tmp_path, GEMM) == ""
     result = multiply_on(capability, tmp_path)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_gpu_takes_the_newest_target_of_a_module_that_suits_it(tmp_path):
+    assert compile_without_a_gpu(tmp_path, GEMM, "--target", "sm_89,sm_100,sm_90a") == ""
+    module = (tmp_path / "k.ptx").read_text()
+    assert re.findall(r"^/*\.target (\w+)", module, re.MULTILINE) == ["sm_100", "sm_90a", "sm_89"]
+    # An sm_120 could run the first, but for its shared memory.
+    for capability, taken in [(100, "sm_100"), (90, "sm_90a"), (120, "sm_89")]:
+        (tmp_path / "k.ptx").write_text(re.sub(rf"\.target (?!{taken})\w+", ".target sm_999", module))
+        result = multiply_on(capability, tmp_path)
+        assert result.returncode == 0, result.stderr
+    assert "this GPU is an sm_80" in multiply_on(80, tmp_path).stderr
 
 
 def test_hopper_gets_the_same_code_from_a_module_with_a_fallback():

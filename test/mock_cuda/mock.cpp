@@ -74,7 +74,9 @@ int capability() {
   return chosen != nullptr ? std::atoi(chosen) : 90;
 }
 
-int max_shared_bytes() { return (capability() == 90 ? 227 : capability() == 80 ? 163 : 99) << 10; }
+int max_shared_bytes() {
+  return (capability() >= 90 && capability() < 120 ? 227 : capability() == 80 ? 163 : 99) << 10;
+}
 
 bool can_assemble(const char* ptx) {
   int target = 0;

@@ -44,6 +44,7 @@ void compile(const Options& options) {
   CodeOptions code_options = options.code;
   if (!stops_after_checking(code_options)) choose_target(code_options, options.target, cuda::present_capability);
   if (options.emit == "cubin") code_options.with_fallback = false;
+  if (options.emit == "cubin" && !code_options.further_targets.empty()) throw Error("a cubin is for one target");
   Code code =
       options.emit == "tkw" ? Code{derived_source(compilation, code_options)} : compilation.generate(code_options);
   print_diagnostics(code.diagnostics);

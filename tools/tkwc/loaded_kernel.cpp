@@ -56,7 +56,9 @@ std::shared_ptr<const Module> read_module(const std::string& path) {
 Compiled for_target(const Compiled& own, const std::optional<std::string>& target, const std::string& path) {
   const std::string& compiled_for = own.module->manifest().target;
   if (!target || target == kAnyTarget || target == compiled_for) return own;
-  if (const std::optional<Compiled> fallback = own.fallback()) return *fallback;
+  for (std::optional<Compiled> next = own.fallback(); next; next = next->fallback()) {
+    if (next->module->manifest().target == target || !next->module->fallback()) return *next;
+  }
   throw Error(fmt::format("'{}' was compiled for {}, not {}", path, compiled_for, *target));
 }
 
