@@ -7,8 +7,9 @@
 namespace tkw::analysis {
 
 bool feeds_from_registers(const Product& first, const Product& second, Element operand) {
-  return bits_of(operand) == 16 && first.shape.family == second.shape.family && first.m == second.m &&
-         first.n == second.k && first.m_waves == second.m_waves && first.n_waves == 1 && second.n_waves == 1;
+  return bits_of(operand) == 16 && first.shape.family == second.shape.family && first.shape.m == second.shape.m &&
+         first.m == second.m && first.n == second.k && first.m_waves == second.m_waves && first.n_waves == 1 &&
+         second.n_waves == 1;
 }
 
 Layout accumulator_layout(const Kernel& kernel, const Op& op) {
@@ -17,9 +18,12 @@ Layout accumulator_layout(const Kernel& kernel, const Op& op) {
   Layout layout = fragment_layout(Fragment::Accumulator, product.shape, Element::F32, product.m, product.n);
 
   std::vector<Factor>& waves = layout[Axis::Wave];
-  const int together = product.shape.m / kWaveRows;
-  const int apart = product.m_waves / together;
-  waves.push_back({product.m, together, kWaveRows});
+  // The waves of a group take equal parts of an instruction's rows. Two groups share those of one that has 32 for each.
+  const int together = family_of(op).waves;
+  const int sharing = std::gcd(product.m_waves / together, product.shape.m / (together * kWaveRows));
+  const int apart = product.m_waves / together / sharing;
+  waves.push_back({product.m, together, product.shape.m / together});
+  waves.push_back({product.m, sharing, kWaveRows});
   waves.push_back({product.m, apart, sizes.at(product.m) / apart});
   waves.push_back({product.n, product.n_waves, sizes.at(product.n) / product.n_waves});
   int spare = kernel.team.waves / (product.m_waves * product.n_waves);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <numeric>
 #include <optional>
 
 #include "compiler/analysis/directives.h"
@@ -16,12 +17,20 @@ inline bool is_async_product(const Op& op) { return op.code == Opcode::Mma && fa
 /// Whether it is a product whose instructions read their operands from shared memory themselves.
 inline bool multiplies_from_shared(const Op& op) { return op.code == Opcode::Mma && family_of(op).reads_shared; }
 
+inline bool in_tensor_memory(const Op& op) { return op.code == Opcode::Mma && family_of(op).in_tensor_memory; }
 inline bool has_partial_sums(const Op& op) { return op.code == Opcode::Mma && op.attributes.product.partial_terms > 0; }
 /// Whether threads may have to read its accumulator as it is issued, so that no product in flight can own that.
 inline bool reads_accumulator(const Op& op) { return has_partial_sums(op) || !term_masks_of(op).empty(); }
 
 /// Whether the threads that hold the result of `first` are those that need it as the A operand of `second`.
 bool feeds_from_registers(const Product& first, const Product& second, Element operand);
+
+/// What the length of a product's M must be a multiple of.
+inline int row_multiple(const Product& product) { return std::lcm(kWaveRows * product.m_waves, product.shape.m); }
+/// Into how many parts the waves cut N before instructions do. One in tensor memory is for all the waves.
+inline int column_parts(const Product& product) {
+  return tkw::family_of(product.shape.family).in_tensor_memory ? 1 : product.n_waves;
+}
 
 Layout accumulator_layout(const Kernel& kernel, const Op& product);
 /// Of operand A or B, once it is in registers.

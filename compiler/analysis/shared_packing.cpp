@@ -7,6 +7,7 @@
 #include <limits>
 #include <set>
 
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/ir/structure.h"
 #include "compiler/support/arithmetic.h"
@@ -75,7 +76,10 @@ std::map<BufferId, Lifetimes> find_lifetimes(const Kernel& kernel) {
       touch(buffer, operand, id, op.code == Opcode::CopyIn || op.code == Opcode::CopyOut);
       if (op.code == Opcode::CopyOut) lifetimes[buffer][{}].end = kForever;
       const bool written_unseen = op.code == Opcode::SharedStore && op.attributes.channel;
-      if (written_unseen || kernel.buffers[buffer].bytes <= kSmallBuffer || kernel.team.consumer_groups > 1)
+      // No wait shows when a product in tensor memory has read a slot.
+      const bool read_unseen = in_tensor_memory(op) && channel_of(kernel, buffer);
+      if (written_unseen || read_unseen || kernel.buffers[buffer].bytes <= kSmallBuffer ||
+          kernel.team.consumer_groups > 1)
         keep_forever(buffer);
     }
     if (op.code != Opcode::Buffer && op.attributes.buffer) keep_forever(op.attributes.buffer);
@@ -86,6 +90,7 @@ std::map<BufferId, Lifetimes> find_lifetimes(const Kernel& kernel) {
     if (kernel.team.producer_waves > 0 || channel.multicast) std::ranges::for_each(channel.tiles, keep_forever);
     for (const BufferId tile : channel.tiles) touch(tile, {}, id, false);
   }
+  if (kernel.team.tensor_address) keep_forever(kernel.team.tensor_address);
   return lifetimes;
 }
 

@@ -13,6 +13,7 @@ constexpr Costs kHopper = [] {
 constexpr Costs from_data_sheet(int multiprocessors, int resident_waves, double hertz, int multiply_adds,
                                 double cache_bytes, double memory_bytes_per_second) {
   Costs costs = kHopper;
+  costs.is_fitted = false;
   costs.multiprocessors = multiprocessors;
   costs.resident_waves = resident_waves;
   costs.resident_blocks = resident_waves == 64 ? 32 : 16;

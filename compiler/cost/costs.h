@@ -11,6 +11,7 @@ inline constexpr int kUsualWaves = 8;
 struct Costs {
   // These are given. Passes read no others, so a new fit cannot change the code that was timed.
 
+  bool is_fitted = true;  ///< To timings of such a GPU. Otherwise its rates are a data sheet's.
   int multiprocessors = 132;
   int resident_waves = 64;   ///< That a multiprocessor holds at once.
   int resident_blocks = 32;  ///< Likewise.

@@ -27,9 +27,7 @@ struct Mapper {
   int waves;
   const Costs& costs = costs_of(target);
 
-  int64_t padded_m(const Product& product) const {
-    return round_up(kernel[product.m].size, kWaveRows * product.m_waves);
-  }
+  int64_t padded_m(const Product& product) const { return round_up(kernel[product.m].size, row_multiple(product)); }
   int64_t padded_n(const Product& product) const { return round_up(kernel[product.n].size, 8 * product.n_waves); }
 
   /// The waves that hold distinct parts of the result.
@@ -51,10 +49,16 @@ struct Mapper {
 
   std::vector<Product> options(const ProductSite& site) const {
     std::vector<Product> all;
-    const MmaInstruction* instruction = target.instruction(site.shape ? site.shape->family : family, site.element);
-    if (instruction == nullptr) return all;
-    const MmaShape shape = site.shape.value_or(MmaShape{instruction->family, instruction->m, 0, instruction->k});
-    const int together = shape.m / kWaveRows;
+    for (const MmaInstruction& instruction : target.instructions) {
+      const MmaShape shape = site.shape.value_or(MmaShape{family, instruction.m, 0, instruction.k});
+      if (instruction.family == shape.family && instruction.m == shape.m && instruction.operand == site.element)
+        add_options(all, site, shape);
+    }
+    return all;
+  }
+
+  void add_options(std::vector<Product>& all, const ProductSite& site, const MmaShape& shape) const {
+    const int together = tkw::family_of(shape.family).waves;
     for (const int a : {0, 1}) {
       for (int m_waves = together; m_waves <= waves; m_waves += together) {
         for (int n_waves = 1; m_waves * n_waves <= waves; ++n_waves) {
@@ -67,7 +71,6 @@ struct Mapper {
         }
       }
     }
-    return all;
   }
 
   /// Of site `index`. `chosen` has the products of the sites up to it at least, and the rest are taken to suit it.
@@ -86,9 +89,9 @@ struct Mapper {
                                                     feeds_from_registers(chosen[first.feeder], product, site.element));
 
     const double b_reads = group ? m / product.shape.m : product.m_waves;
-    const double a_reads = a_in_registers && first.feeder >= 0 ? 0 : product.n_waves;
+    const double a_reads = a_in_registers && first.feeder >= 0 ? 0 : column_parts(product);
     Work work;
-    work[group ? Count::GroupProductBits : Count::SyncProductBits] = m * n * k_bytes * 8;
+    work[group ? Count::GroupProductBits : Count::SyncProductBits] = m * n * k_bytes * 8 * slowness(product.shape);
     work[Count::SharedBytes] = ((m * a_reads) + (n * b_reads)) * k_bytes;
     double total = Busy(work, costs).products(waves);
     const double computed = (first.resident ? 0 : m * product.n_waves) + (site.operands[1 - a].resident ? 0 : n);
@@ -103,7 +106,7 @@ struct Mapper {
     }
     for (int i = std::max(index - kSitesInView, 0); i < index; ++i) {
       const auto arrangement = [](const Product& of) {
-        return std::tuple(of.shape.family, of.m, of.n, of.m_waves, of.n_waves);
+        return std::tuple(of.shape.family, of.shape.m, of.m, of.n, of.m_waves, of.n_waves);
       };
       if (sites[i].layout_class == site.layout_class && arrangement(chosen[i]) != arrangement(product))
         total += round_trip(m * n * 4);

@@ -191,6 +191,11 @@ class Counter {
         (team.registers * team.waves * team.consumer_groups) + (team.producer_registers * team.producer_waves);
     tally_.registers = team.producer_registers > 0 ? traded / tally_.all_waves : std::min(team.registers, likely);
     tally_.shared_bytes = team.shared_bytes;
+    // Tensor memory limits the resident blocks as so much shared memory would.
+    if (team.tensor_columns > 0)
+      tally_.shared_bytes =
+          std::max(team.shared_bytes, target_.shared_bytes_among(target_.tensor_columns / team.tensor_columns));
+    if (team.has_issuer) tally_.overlaps = tally_.trails = true;
     tally_.persistent = team.persistent;
     for (const ChannelId id : channels_) {
       const Channel& channel = kernel_.channels[id];

@@ -118,6 +118,7 @@ Work product(MmaFamily family, Element operand, double multiply_adds, double sha
   const double bits = multiply_adds * bits_of(operand);
   work[Count::SharedBytes] = shared_per_product * bits / 8;
   switch (family) {
+    case MmaFamily::Tcgen05:
     case MmaFamily::Wgmma: work[Count::GroupProductBits] = bits; break;
     case MmaFamily::MmaSync:
       work[Count::SyncProductBits] = bits;
@@ -131,11 +132,13 @@ Work product(MmaFamily family, Element operand, double multiply_adds, double sha
 Work inferred_product(const Kernel& kernel, const Op& op) {
   const MmaShape& shape = op.attributes.product.shape;
   double reads = 0;
-  if (shape.family == MmaFamily::Wgmma) {
-    reads = (1.0 / shape.m) + (kernel[op.operands[0]].home == Home::Shared ? 1.0 / std::max(shape.n, 8) : 0);
+  if (analysis::multiplies_from_shared(op)) {
+    reads = (1.0 / shape.m / (kernel.team.paired ? 2 : 1)) +
+            (kernel[op.operands[0]].home == Home::Shared ? 1.0 / std::max(shape.n, 8) : 0);
   }
   const double terms = volume(kernel, span_of(kernel, op));
   Work work = product(shape.family, kernel.type(op.operands[0]).element, terms, reads);
+  work[Count::GroupProductBits] *= slowness(shape);
   if (!analysis::has_partial_sums(op)) return work;
   const double sums = volume(kernel, kernel.type(op.result()).dims);
   const double additions = sums * std::ceil(terms / sums / op.attributes.product.partial_terms) / kLanes;
@@ -160,7 +163,8 @@ Work likely_product(const Kernel& kernel, const Target& target, const Op& op) {
                                                     : (1 / std::min(padded_m, 64.0)) + (1 / std::min(padded_n, 64.0));
     return product(family, a.element, padded_m * padded_n * depth, reads);
   };
-  if (target.instruction(MmaFamily::Wgmma, a.element) != nullptr && std::max(rows, columns) >= kGroupRows) {
+  const MmaInstruction* best = target.best_instruction(a.element);
+  if (best != nullptr && family_of(best->family).reads_shared && std::max(rows, columns) >= kGroupRows) {
     return std::ranges::min(
         {on(MmaFamily::Wgmma, rows, columns), on(MmaFamily::Wgmma, columns, rows)}, {},
         [](const Work& work) { return std::pair(work[Count::GroupProductBits], work[Count::SharedBytes]); });
@@ -244,7 +248,9 @@ double bytes_spanned(const Kernel& kernel, const Op& access) {
   DimSet dims = span_of(kernel, access);
   if (access.code == Opcode::CopyOut) dims = kernel.type(access.operands[kDataOperand]).dims;
   if (access.code == Opcode::CopyIn) dims = kernel.type(access.operands.back()).dims;
-  const double blocks = access.attributes.layout.size(Axis::Block);
+  const double blocks = (access.code == Opcode::CopyIn && kernel.team.paired ? kernel[access.operands.back()].layout
+                                                                             : access.attributes.layout)
+                            .size(Axis::Block);
   double elements = volume(kernel, dims) / blocks;
   for (const auto& [dim, run] : access.code == Opcode::Load ? access.attributes.transfer.box : PerDim())
     elements /= run;

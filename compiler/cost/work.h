@@ -39,6 +39,11 @@ struct Work {
 /// Each wave has one scheduler and one tensor core to itself at most, so a few waves take this many times as long.
 inline double narrowness(int waves) { return std::max(1.0, static_cast<double>(kGroupWaves) / waves); }
 
+/// A product that leaves half the lanes of tensor memory empty takes as long as one that fills them.
+inline double slowness(const MmaShape& shape) {
+  return family_of(shape.family).in_tensor_memory ? static_cast<double>(kTensorLanes) / shape.m : 1;
+}
+
 /// The cycles for which some work keeps each unit of a multiprocessor busy.
 struct Busy {
   Busy(const Work& work, const Costs& costs);

@@ -73,7 +73,7 @@ class Describer {
   void in_loop(const Op& op, OpId loop) {
     const DimId dim = kernel_[loop].attributes.dims.back();
     if (op.code == Opcode::TakeTurn) add({.kind = Kind::Pingpong, .dims = {dim}});
-    if (op.code == Opcode::Wait)
+    if (op.code == Opcode::Wait && !kernel_.channels[op.attributes.channel].tiles.empty())
       add({.kind = Kind::Stages,
            .dims = {dim},
            .amount = Formula::integer(kernel_.channels[op.attributes.channel].depth)});

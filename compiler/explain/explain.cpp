@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "compiler/cost/costs.h"
 #include "compiler/driver/compilation.h"
 #include "compiler/explain/figures.h"
 #include "compiler/explain/listing.h"
@@ -67,7 +68,9 @@ KernelReport report_on_plan(const KernelJob& job, const Request& request) {
                       .schedule = job.derived != nullptr && job.derived->is_cut
                                       ? kNoSchedule
                                       : schedule_of(job, plans, target, request.code)};
-  report.summary.rows.push_back({.cells = {"estimate", estimate_of(source, plan)}});
+  report.summary.rows.push_back(
+      {.cells = {"estimate",
+                 estimate_of(source, plan) + (costs_of(target).is_fitted ? "" : ", from published rates")}});
   for (int i = 0; i < std::ssize(plans); ++i) {
     if (i != request.variant)
       report.summary.rows.push_back({.cells = {fmt::format("--variant {}", i), "for " + arguments_of(plans[i])}});

@@ -124,7 +124,12 @@ class Outliner {
         return wait;
       }
       case Opcode::Release: return Step{.kind = Kind::Release, .text = "release " + tiles};
+      case Opcode::TensorStore:
+        return access(op, "write tensor memory", label_of(kernel_, op.operands[0]),
+                      kernel_.type(op.operands[0]).element);
       case Opcode::Await: {
+        if (kernel_[op.operands[0]].home == Home::Tensor)
+          return access(op, "read tensor memory", label_of(kernel_, op.operands[0]), Element::F32);
         const int left = op.attributes.in_flight;
         return Step{
             .kind = Kind::Await,
@@ -169,7 +174,8 @@ std::vector<Step> roles_of(const Kernel& kernel, const Target& target) {
     if (op.code != Opcode::Roles) continue;
     std::vector<Step> roles;
     for (const BlockId region : std::span(op.regions).first(kernel.team.producers))
-      roles.push_back(role("producer", kernel.team.filling_waves(), region));
+      roles.push_back(role(kernel.team.has_issuer && region == op.regions.rbegin()[1] ? "issuer" : "producer",
+                           kernel.team.filling_waves(), region));
     roles.push_back(role("consumers", kernel.team.waves * kernel.team.consumer_groups, op.regions.back()));
     return roles;
   }

@@ -46,6 +46,7 @@ std::string home_of(const Value& value) {
   if (value.type.is_scalar() && value.home != Home::Shared) return "scalar";
   if (value.home == Home::None) return "computed at each use";
   if (value.home == Home::Shared) return "shared";
+  if (value.home == Home::Tensor) return "tensor memory";
   const int64_t bytes = int64_t{value.layout.size(Axis::Register)} * analysis::shared_bytes_of(value.type.element);
   return count_of(ceil_div(bytes, 4), "register");
 }
@@ -53,7 +54,9 @@ std::string home_of(const Value& value) {
 std::string operand_text(const Kernel& kernel, ValueId operand) {
   const std::string name = name_of_value(kernel, operand);
   return fmt::format("{}{}", name.empty() ? "" : name + " in ",
-                     kernel[operand].home == Home::Shared ? "shared" : "registers");
+                     kernel[operand].home == Home::Shared || kernel[operand].home == Home::Tensor
+                         ? home_of(kernel[operand])
+                         : "registers");
 }
 
 Cells transfer_cells(const Kernel& kernel, const Op& op) {
@@ -84,6 +87,7 @@ Cells barrier_cells(const Kernel& kernel, const Op& op) {
       return {"empty mbarrier", fmt::format("write after read of `{}`: every wave{} must have released the slot", tiles,
                                             kernel.channels[op.attributes.channel].multicast ? " of the cluster" : "")};
     case Opcode::Await:
+      if (kernel[op.operands[0]].home == Home::Tensor) return {};
       return {fmt::format("wgmma wait, {} left", op.attributes.in_flight),
               op.results.empty() ? "write after read of its operands: the product must end before they are released"
                                  : "read after write of the accumulator: the product must end before threads use it"};

@@ -13,8 +13,9 @@ std::string threads_text(const Team& team) {
   if (team.producer_waves == 0) return fmt::format("{} threads, in {}", threads, count_of(team.block_waves(), "wave"));
   const std::string consumer_groups =
       team.consumer_groups > 1 ? count_of(team.consumer_groups, "consumer group") + " of " : "";
-  return fmt::format("{} threads: {}{} to compute, and {} to load", threads, consumer_groups,
-                     count_of(team.waves, "wave"), team.producer_waves);
+  return fmt::format("{} threads: {}{} to compute, and {} to load{}", threads, consumer_groups,
+                     count_of(team.waves, "wave"), team.producer_waves,
+                     team.has_issuer ? " and to issue products" : "");
 }
 
 std::string grid_text(const Kernel& kernel) {
@@ -24,6 +25,7 @@ std::string grid_text(const Kernel& kernel) {
   if (team.packed > 1) parts = {fmt::format("1 block for {} workgroups", team.packed)};
   if (team.clustered)
     parts.push_back(fmt::format("clusters of {} along {}", team.neighbours, kernel[team.clustered].name));
+  if (team.paired) parts.emplace_back("two-block products");
   if (team.banded) parts.push_back(fmt::format("bands of {} tiles along {}", team.band, kernel[team.banded].name));
   for (const DimId dim : team.reversed) parts.push_back(kernel[dim].name + " reversed");
   return joined(parts);
@@ -46,6 +48,8 @@ Section summary_of(const solve::Plan& plan, const Target& target) {
   add("block", threads_text(team));
   add("grid", grid_text(plan.kernel));
   add("shared memory", fmt::format("{} of {}", bytes_text(team.shared_bytes), bytes_text(target.shared_bytes)));
+  if (team.tensor_columns > 0)
+    add("tensor memory", fmt::format("{} of {} columns", team.tensor_columns, target.tensor_columns));
   add("registers", registers_text(team));
   add("occupancy", fmt::format("{} on each multiprocessor, so {}", count_of(resident, "block"),
                                count_of(int64_t{resident} * team.block_waves(), "wave")));

@@ -127,6 +127,8 @@ std::string label_of(const Kernel& kernel, ValueId value) {
 std::string names_in_channel(const Kernel& kernel, ChannelId channel) {
   std::vector<std::string> names;
   for (const BufferId tile : kernel.channels[channel].tiles) add_once(names, name_of_buffer(kernel, tile));
+  if (kernel.channels[channel].route == Channel::Route::FromProducts) return "a sum";
+  if (kernel.channels[channel].route == Channel::Route::ToProducts) return "an operand";
   return names.empty() ? "an exchange" : joined(names);
 }
 

@@ -98,18 +98,24 @@ struct Buffer {
 struct Channel {
   /// Who fills a slot, and who reads it.
   enum class Route : uint8_t {
-    Inward,   ///< Copies from global memory, for the waves that compute.
-    Across,   ///< Those waves, for each other.
-    Outward,  ///< Those waves, for every role.
+    Inward,        ///< Copies from global memory, for the waves that compute.
+    Across,        ///< Those waves, for each other.
+    Outward,       ///< Those waves, for every role.
+    ToProducts,    ///< Those waves, for products in tensor memory: an operand there, or with no columns just a signal.
+    FromProducts,  ///< Those products, for those waves.
   };
 
   Route route = Route::Inward;
   int depth = 1;
-  std::vector<BufferId> tiles;  ///< Each holds one tile of every slot.
-  BufferId barriers;            ///< A full and an empty mbarrier for each slot.
-  int tma_bytes = 0;            ///< What TMA or remote stores deliver to a slot; 0 if its own threads fill it.
-  bool multicast = false;       ///< A slot is free once the whole cluster has released it.
-  bool warms = false;           ///< The L2 cache is asked for a slot's tiles before the wait for the slot.
+  std::vector<BufferId> tiles;    ///< Each holds one tile of every slot.
+  BufferId barriers;              ///< A full and an empty mbarrier for each slot.
+  int tma_bytes = 0;              ///< What TMA or remote stores deliver to a slot; 0 if its own threads fill it.
+  bool multicast = false;         ///< A slot is free once the whole cluster has released it.
+  bool warms = false;             ///< The L2 cache is asked for a slot's tiles before the wait for the slot.
+  bool read_by_products = false;  ///< A slot is free once the products in tensor memory that read it have ended,
+  bool only_by_products = false;  ///< and unless this is set, the waves have released it.
+  int first_column = 0;           ///< Of tensor memory, if its slots are there,
+  int columns = 0;                ///< with so many each.
 };
 
 inline bool is_copied_by_threads(const Channel& channel) {
@@ -122,14 +128,18 @@ struct Team {
   int consumer_groups = 1;  ///< How many such sets of waves a block has. They take workgroups in turn.
   int producer_waves = 0;   ///< That only load. They follow the others.
   int producers = 1;        ///< The roles that share those waves equally.
+  bool has_issuer = false;  ///< The last of those roles loads nothing, and issues the products.
   int packed = 1;           ///< The workgroups that run side by side in a block. If several, each has one wave.
   int blocks = 1;           ///< That one workgroup spreads over.
   int neighbours = 1;       ///< The most workgroups in a cluster.
+  bool paired = false;      ///< Two neighbours issue each product together, and each holds half of its B.
   bool persistent = false;
   int registers = 0;  ///< For each thread that computes.
   int producer_registers = 0;
   int together = 1;  ///< The blocks that those two leave room for on a multiprocessor.
   int shared_bytes = 0;
+  int tensor_columns = 0;
+  BufferId tensor_address;              ///< Where the block learns which columns it has been given.
   std::optional<Formula> clusters;      ///< How many the work needs.
   std::optional<Formula> cluster_size;  ///< In blocks.
 

@@ -38,6 +38,7 @@ enum class Home : uint8_t {
   Registers,  ///< Spread over threads by the value's layout.
   Shared,     ///< A place in shared memory, arranged by the value's layout.
   InFlight,   ///< A token: registers that an asynchronous product owns until an `Await`.
+  Tensor,     ///< Tensor memory: the token of a sum there, or a slot whose layout gives the bytes along each lane.
 };
 
 struct Value {
@@ -214,7 +215,8 @@ inline constexpr int kAllPresentOperand = 3;
 inline constexpr int kFirstTermMaskOperand = 4;
 
 inline std::span<const ValueId> term_masks_of(const Op& op) {
-  const bool has_masks = op.code == Opcode::Mma && std::ssize(op.operands) > kFirstTermMaskOperand;
+  const bool has_masks =
+      (op.code == Opcode::Mma || op.code == Opcode::Mend) && std::ssize(op.operands) > kFirstTermMaskOperand;
   return has_masks ? std::span(op.operands).subspan(kFirstTermMaskOperand) : std::span<const ValueId>();
 }
 

@@ -132,12 +132,16 @@ enum class Opcode : uint8_t {
   Warm,         ///< Like a `CopyIn` by TMA, but only as far as the L2 cache, so it need not wait for earlier kernels.
   Acquire,      ///< The tiles of the next slot of `channel`, once it is free. Here and in the next four, `text` names
                 ///< the tensors if they only borrow that channel.
-  Commit,       ///< Hands over the slot last acquired, once its copies land.
+  Commit,       ///< Hands over the slot last acquired, once its copies land, or the products into its operand end.
   Wait,         ///< The tiles of the next slot of `channel`, once it is full.
   Release,      ///< Frees the oldest slot of `channel` waited for.
   Skip,         ///< Passes over the next slot of `channel`, which is for another consumer group.
   Await,        ///< (token, what its product reads): maybe the value, with `in_flight` later products left running.
-  Roles,        ///< Regions that run side by side: one for each producer, then the consumers.
+  ///< Of a sum in tensor memory, a scalar among those says whether it has any terms.
+  TensorStore,  ///< (x, a tile in tensor memory).
+  Mend,  ///< Like an `Mma` with term masks, but its accumulator is what the tensor cores made of all the terms. It
+  ///< gives that, or where an absent term has spoilt it, the sum of those present.
+  Roles,        ///< Regions that run side by side: one for each producer, maybe the issuer, then the consumers.
   TakeTurn,     ///< Waits for the turn of this wave group, or of this consumer group, on the tensor cores.
   PassTurn,     ///< Gives the turn to the next.
   Barrier,      ///< Among the threads of its `reach`. `text` is the hazard that it guards.

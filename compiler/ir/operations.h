@@ -37,8 +37,9 @@ enum Effects : uint8_t {
   kReadsShared = 1 << 2,   ///< Those of its operands that are shared tiles.
   kWritesShared = 1 << 3,  ///< Likewise.
   kSynchronises = 1 << 4,
-  kObservable = 1 << 5,  ///< It shows outside the kernel, though not in any tensor.
-  kConstrains = 1 << 6,  ///< It tells a later pass something about its block.
+  kObservable = 1 << 5,    ///< It shows outside the kernel, though not in any tensor.
+  kConstrains = 1 << 6,    ///< It tells a later pass something about its block.
+  kWritesTensor = 1 << 7,  ///< Its operand in tensor memory.
 };
 
 /// Of an elementwise operation. Without one of the first three, it takes any arithmetic type.
@@ -168,7 +169,7 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::ArgReduce, "arg_reduce", AcrossTile, 2, kPure, 0, kDims | kCombiner, kInSource},
     {Opcode::TopK, "topk", AcrossTile, 4, kPure, 0, kDims, kInSource},
     {Opcode::Scan, "scan", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
-    {Opcode::Mma, "mma", AcrossTile, kAny, kReadsShared, 0, kProduct | kBuffer, kAlways},
+    {Opcode::Mma, "mma", AcrossTile, kAny, kReadsShared, 0, kProduct | kBuffer | kChannel, kAlways},
     {Opcode::Gather, "gather", AcrossTile, kAny, kPure, 0, kDims, kUntilLayouts},
     {Opcode::Load, "load", Access, kAny, kReadsGlobal, 0, kDims | kParam | kTransfer, kAlways},
     {Opcode::Store, "store", Access, kAny, kWritesGlobal, 0, kDims | kParam | kTransfer, kAlways},
@@ -201,11 +202,13 @@ inline constexpr auto kOperations = std::to_array<Operation>({
      kDims | kParam | kTransfer | kCombiner | kCombines, kFromIndices},
     {Opcode::Warm, "warm", Other, kAny, kObservable, 0, kDims | kParam | kTransfer | kText, kOncePredicated},
     {Opcode::Acquire, "acquire", Other, 0, kSynchronises, 0, kChannel | kText, kOncePredicated},
-    {Opcode::Commit, "commit", Other, 0, kSynchronises, 0, kChannel | kText, kOncePredicated},
+    {Opcode::Commit, "commit", Other, kAny, kSynchronises, 0, kChannel | kText, kOncePredicated},
     {Opcode::Wait, "wait", Other, 0, kSynchronises, 0, kChannel | kText, kFromIndices},
     {Opcode::Release, "release", Other, 0, kSynchronises, 0, kChannel | kText, kOncePredicated},
     {Opcode::Skip, "skip", Other, 0, kSynchronises, 0, kChannel | kText, kOncePredicated},
     {Opcode::Await, "await", Other, kAny, kSynchronises | kReadsShared, 0, kInFlight, kOncePredicated},
+    {Opcode::TensorStore, "tensor_store", Other, 2, kWritesTensor, 0, kProduct, kOncePredicated},
+    {Opcode::Mend, "mend", Other, kAny, kReadsShared, 0, kProduct, kOncePredicated},
     {Opcode::Roles, "roles", Control, 0, kPure, 0, 0, kOncePredicated},
     {Opcode::TakeTurn, "take_turn", Other, 0, kSynchronises, 0, 0, kOncePredicated},
     {Opcode::PassTurn, "pass_turn", Other, 0, kSynchronises, 0, 0, kOncePredicated},

@@ -25,14 +25,15 @@ std::optional<Enum> find_word(Words words, std::string_view word) {
 }
 
 inline constexpr auto kAccessWords = std::to_array<std::string_view>({"in", "out", "inout"});
-inline constexpr auto kHomeWords = std::to_array<std::string_view>({"none", "registers", "shared", "flight"});
+inline constexpr auto kHomeWords = std::to_array<std::string_view>({"none", "registers", "shared", "flight", "tensor"});
 inline constexpr auto kAxisWords = std::to_array<std::string_view>({"register", "lane", "wave", "block", "offset"});
 inline constexpr auto kSpecialWords =
     std::to_array<std::string_view>({"none", "cluster", "cluster_count", "rank", "cluster_size", "consumer_group"});
 inline constexpr auto kAccuracyWords =
     std::to_array<std::string_view>({"full", "narrowed", "beside_one", "hardware", "unrounded"});
 inline constexpr auto kReachWords = std::to_array<std::string_view>({"block", "cluster", "meeting"});
-inline constexpr auto kRouteWords = std::to_array<std::string_view>({"inward", "across", "outward"});
+inline constexpr auto kRouteWords =
+    std::to_array<std::string_view>({"inward", "across", "outward", "to_products", "from_products"});
 inline constexpr auto kFencedWords = std::to_array<std::string_view>({"shared", "global"});
 inline constexpr auto kPhaseWords =
     std::to_array<std::string_view>({"checked", "indexed", "bounded", "laid_out", "predicated", "allocated"});
@@ -161,6 +162,10 @@ void fields_of(Channel& c, const Field& field) {
   field("tma_bytes", c.tma_bytes, 0);
   field("multicast", c.multicast, false);
   field("warms", c.warms, false);
+  field("read_by_products", c.read_by_products, false);
+  field("only_by_products", c.only_by_products, false);
+  field("first_column", c.first_column, 0);
+  field("columns", c.columns, 0);
 }
 
 template <typename Field>
@@ -169,14 +174,18 @@ void fields_of(Team& t, const Field& field) {
   field("consumer_groups", t.consumer_groups, 1);
   field("producer_waves", t.producer_waves, 0);
   field("producers", t.producers, 1);
+  field("has_issuer", t.has_issuer, false);
   field("packed", t.packed, 1);
   field("blocks", t.blocks, 1);
   field("neighbours", t.neighbours, 1);
+  field("paired", t.paired, false);
   field("persistent", t.persistent, false);
   field("registers", t.registers, 0);
   field("producer_registers", t.producer_registers, 0);
   field("together", t.together, 1);
   field("shared_bytes", t.shared_bytes, 0);
+  field("tensor_columns", t.tensor_columns, 0);
+  field("tensor_address", t.tensor_address, {});
   field("clusters", t.clusters, {});
   field("cluster_size", t.cluster_size, {});
   field("tile_registers", t.tile_registers, 0);

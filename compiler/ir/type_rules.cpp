@@ -47,7 +47,7 @@ class Rules {
     if (is_leaf(op_.code)) return check_leaf();
     if (is_elementwise(op_.code)) return check_elementwise();
     if (is_access(op_.code) || op_.code == Opcode::Warm) return check_access();
-    if (op_.code == Opcode::Mma) return check_product();
+    if (op_.code == Opcode::Mma || op_.code == Opcode::Mend) return check_product();
     if (is_across_tile(op_.code) && op_.code != Opcode::Gather) return check_reduction();
     check_other();
   }

@@ -78,7 +78,33 @@ void arrive_as_wave(Emitter& e, Word barrier, bool in_every_block) {
              {remote});
 }
 
+Word columns_at(Emitter& e, const Channel& channel, const Cursor& cursor) {
+  Word offset = e.code.CreateNUWMul(read(e, cursor.slot), e.code.i32(channel.columns));
+  return e.code.CreateNUWAdd(e.code.CreateNUWAdd(e.tensor_base, e.code.i32(channel.first_column)), offset);
+}
+
+void release(Emitter& e, const Channel& channel, Word barrier) {
+  Code& code = e.code;
+  if (channel.read_by_products && e.part != Part::Waves) {
+    const bool is_signal = channel.columns == 0 && channel.tiles.empty();
+    as_issuer(e, [&] {
+      is_signal ? code.ptx("mbarrier.arrive.shared.b64 _, [$0];", {barrier})
+                : arrive_after_products(e, barrier, channel.multicast);
+    });
+  }
+  if (channel.only_by_products || (channel.read_by_products && e.part == Part::Issuer)) return;
+  if (channel.route != Channel::Route::FromProducts || !e.kernel.team.paired)
+    return arrive_as_wave(e, barrier, channel.multicast);
+  code.ptx("bar.warp.sync 0xffffffff;", {});
+  predicated(code, code.CreateIsNull(e.threads.lane()), "mbarrier.arrive.shared::cluster.b64 _, [$0];",
+             {in_first_block(e, barrier)});
+}
+
 void define_tiles(Emitter& e, const Op& op, const Channel& channel, const Cursor& cursor) {
+  // The token of a sum says whether it has any terms yet.
+  if (channel.route == Channel::Route::FromProducts && op.code == Opcode::Acquire)
+    return e.values.set(op.result(), {e.code.getFalse()});
+  if (channel.columns > 0) return e.values.set(op.result(), {columns_at(e, channel, cursor)});
   for (size_t i = 0; i < op.results.size(); ++i) {
     Word offset =
         e.code.CreateNUWMul(read(e, cursor.slot), e.code.i32(e.kernel.buffers[channel.tiles[i]].bytes / channel.depth));
@@ -90,8 +116,11 @@ void initialise_barriers(Emitter& e, const Channel& channel) {
   Code& code = e.code;
   const Team& team = e.kernel.team;
   const bool is_inward = channel.route == Channel::Route::Inward;
-  const int fillers = channel.tma_bytes > 0 ? 1 : is_inward ? team.filling_waves() : team.waves;
-  Word releasers = code.i32(channel.route == Channel::Route::Outward ? team.block_waves() : team.waves);
+  const bool is_sum = channel.route == Channel::Route::FromProducts;
+  const int fillers = channel.tma_bytes > 0 || is_sum ? 1 : is_inward ? team.filling_waves() : team.waves;
+  const int waves =
+      channel.route == Channel::Route::Outward ? team.block_waves() : team.waves * (is_sum && team.paired ? 2 : 1);
+  Word releasers = code.i32((channel.only_by_products ? 0 : waves) + (channel.read_by_products ? 1 : 0));
   if (channel.multicast)
     releasers = code.CreateMul(releasers, code.special_register("cluster.nctarank", team.neighbours + 1));
   for (int slot = 0; slot < channel.depth; ++slot) {
@@ -151,6 +180,10 @@ void open_channels(Emitter& e) {
     if (e.kernel[id].attributes.channel) e.last_uses[e.kernel[id].attributes.channel] = e.structure.position(id);
   }
   if (e.last_uses.empty()) return;
+  // `close_channels` comes after all else.
+  for (auto& [id, position] : e.last_uses) {
+    if (e.kernel.channels[id].read_by_products) position = std::numeric_limits<int>::max();
+  }
   if (saves_cursors(e.kernel.team)) e.held_singly = held_singly(e);
   code.when(e.threads.owns({}, std::span(kThreadAxes).first(2)), [&] {
     for (size_t i = 0; i < e.arguments.all().size() && std::holds_alternative<TensorMapSpec>(e.arguments.all()[i]);
@@ -195,10 +228,12 @@ void emit_team_barrier(Emitter& e) {
 
 void close_channels(Emitter& e, BlockId producer) {
   std::set<ChannelId> own;
-  walk(e.kernel, producer, [&](OpId id) { own.insert(e.kernel[id].attributes.channel); });
+  walk(e.kernel, producer, [&](OpId id) {
+    if (fills_slot(e.kernel, e.kernel[id])) own.insert(e.kernel[id].attributes.channel);
+  });
   for (const auto& entry : e.channels) {
     const Channel& channel = e.kernel.channels[entry.first];
-    if (!channel.multicast || !own.contains(entry.first)) continue;
+    if ((!channel.multicast && !channel.read_by_products) || !own.contains(entry.first)) continue;
     e.threads.in_one_thread([&] {
       e.code.count(e.code.i32(0), channel.depth, e.code.i32(1), [&](Word) {
         wait_for(e, channel, entry.second.filling, false);
@@ -212,6 +247,10 @@ Word full_barrier(Emitter& e, ChannelId channel) {
   return barrier_of(e, e.kernel.channels[channel], read(e, e.channels.at(channel).filling.slot), true);
 }
 
+Word filled_columns(Emitter& e, ChannelId channel) {
+  return columns_at(e, e.kernel.channels[channel], e.channels.at(channel).filling);
+}
+
 void emit_channel_op(Emitter& e, const Op& op) {
   const ChannelId id = op.attributes.channel;
   const Channel& channel = e.kernel.channels[id];
@@ -221,6 +260,8 @@ void emit_channel_op(Emitter& e, const Op& op) {
   switch (op.code) {
     case Opcode::Acquire:
       define_tiles(e, op, channel, state.filling);
+      if (channel.route == Channel::Route::FromProducts)
+        return as_issuer(e, [&] { wait_for(e, channel, state.filling, false); });
       if (channel.tma_bytes == 0) return wait_for(e, channel, state.filling, false);
       return e.threads.in_one_thread([&] {
         if (channel.warms) {
@@ -229,10 +270,13 @@ void emit_channel_op(Emitter& e, const Op& op) {
         wait_for(e, channel, state.filling, false);
         int bytes = 0;
         for (const ValueId tile : op.results) bytes += analysis::tile_bytes(e.kernel[tile]);
-        expect_bytes(e, full_barrier(e, id), bytes);
+        if (!e.kernel.team.paired || !channel.read_by_products) return expect_bytes(e, full_barrier(e, id), bytes);
+        e.code.when(e.code.CreateIsNull(rank_in_pair(e)), [&] { expect_bytes(e, full_barrier(e, id), 2 * bytes); });
       });
     case Opcode::Commit:
-      if (channel.tma_bytes == 0) {
+      if (channel.route == Channel::Route::FromProducts) {
+        as_issuer(e, [&] { arrive_after_products(e, full_barrier(e, id), false); });
+      } else if (channel.tma_bytes == 0) {
         // This holds the phase open until the thread's asynchronous copies land.
         if (uses_cp_async(e, id)) e.code.ptx("cp.async.mbarrier.arrive.shared.b64 [$0];", {full_barrier(e, id)});
         arrive_as_wave(e, full_barrier(e, id), false);
@@ -240,7 +284,12 @@ void emit_channel_op(Emitter& e, const Op& op) {
       return advance(e, state.filling, channel.depth);
     case Opcode::Wait:
       define_tiles(e, op, channel, state.waiting);
-      wait_for(e, channel, state.waiting, true);
+      // A thread that does not release a slot could fall a lap behind.
+      if (e.part == Part::Issuer ? channel.read_by_products : channel.only_by_products) {
+        as_issuer(e, [&] { wait_for(e, channel, state.waiting, true); });
+      } else {
+        wait_for(e, channel, state.waiting, true);
+      }
       if (!single) advance(e, state.waiting, channel.depth);
       return;
     case Opcode::Skip:
@@ -248,7 +297,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
       if (!single) advance(e, state.waiting, channel.depth);
       return advance(e, releasing, channel.depth);
     default:
-      arrive_as_wave(e, barrier_of(e, channel, read(e, releasing.slot), false), channel.multicast);
+      release(e, channel, barrier_of(e, channel, read(e, releasing.slot), false));
       return advance(e, releasing, channel.depth);
   }
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/lower/neighbourhood.h"
 #include "compiler/lower/ptxas.h"
+#include "compiler/lower/term_masks.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::lower {
@@ -76,6 +77,9 @@ void emit_op(Emitter& e, OpId id) {
     case Opcode::DrainStores: return e.code.ptx("cp.async.bulk.wait_group.read 0;", {});
     case Opcode::Mma: return emit_product(e, op);
     case Opcode::Await: return emit_await(e, op);
+    case Opcode::TensorStore: return emit_tensor_store(e, op);
+    case Opcode::Mend:
+      return e.values.set(op.result(), mend_sums(e, op, e.values.all(op.operands[kAccumulatorOperand], op.result())));
     case Opcode::Reduce:
     case Opcode::Partial: return emit_reduce(e, op);
     case Opcode::WaveReduce: return emit_wave_reduce(e, op);

@@ -39,14 +39,16 @@ bool counts_in_32_bits(Emitter& e, const Op& loop) {
          narrow.contains(past.range());
 }
 
-/// TMA needs one thread, and a reduction within a wave needs that wave. A slot that threads fill or read needs them
-/// all.
+/// TMA and products need one thread, and a reduction within a wave needs that wave. A slot that threads fill or read
+/// needs them all.
 void emit_producer(Emitter& e, BlockId body, int first_wave) {
   bool only_tma = true;
   bool needs_lanes = false;
   walk(e.kernel, body, [&](OpId id) {
     const Op& op = e.kernel[id];
-    only_tma = only_tma && (!op.attributes.channel || e.kernel.channels[op.attributes.channel].tma_bytes > 0);
+    const Channel* channel = op.attributes.channel ? &e.kernel.channels[op.attributes.channel] : nullptr;
+    only_tma = only_tma && (channel == nullptr || (e.part == Part::Issuer ? channel->route != Channel::Route::Outward
+                                                                          : channel->tma_bytes > 0));
     needs_lanes = needs_lanes || op.code == Opcode::WaveReduce;
   });
   const auto produce = [&] {
@@ -55,13 +57,15 @@ void emit_producer(Emitter& e, BlockId body, int first_wave) {
   };
   e.threads.in_role(first_wave, only_tma && !needs_lanes, [&] {
     if (only_tma && needs_lanes) return e.code.when(e.code.CreateIsNull(e.threads.wave()), produce);
-    produce();
+    const bool may_idle = only_tma && e.part == Part::Issuer && e.kernel.team.paired;
+    e.code.when(may_idle ? e.code.CreateIsNull(rank_in_pair(e)) : e.code.getTrue(), produce);
   });
   // Copies in flight would otherwise outlive the threads that are to arrive for them.
   if (!only_tma) e.code.ptx("cp.async.wait_all;", {});
 }
 
 void emit_producers(Emitter& e, std::span<const BlockId> bodies, int first_wave) {
+  if (bodies.size() == 1 && e.kernel.team.has_issuer) e.part = Part::Issuer;
   if (bodies.size() == 1) return emit_producer(e, bodies[0], first_wave);
   const int next_wave = first_wave + e.kernel.team.filling_waves();
   Word is_first = e.code.CreateICmpULT(e.threads.wave(), e.code.i32(next_wave));
@@ -123,6 +127,7 @@ void emit_roles(Emitter& e, const Op& op) {
   };
   const auto consumers = [&] {
     if (trades) e.code.ptx(fmt::format("setmaxnreg.inc.sync.aligned.u32 {};", team.registers), {});
+    if (team.has_issuer) e.part = Part::Waves;
     const auto compute = [&] {
       open_turns(e);
       emit_block(e, op.regions.back());

@@ -41,6 +41,9 @@ struct Setting {
   int block_waves = 0;  ///< Of which the kernel has the first.
 };
 
+/// Whose part of a channel's protocol is being written, where products are in tensor memory.
+enum class Part : uint8_t { Both, Issuer, Waves };
+
 /// All that is known while one kernel's body is written.
 struct Emitter {
   const Kernel& kernel;
@@ -58,6 +61,8 @@ struct Emitter {
 
   Structure structure{kernel};
   Word shared_base = nullptr;
+  Word tensor_base = nullptr;
+  Part part = Part::Both;
   std::map<ChannelId, ChannelState> channels;
   std::map<ChannelId, int> last_uses;  ///< As positions in the kernel.
   std::set<ChannelId> held_singly;     ///< In these, one cursor serves for waiting and releasing.
@@ -118,7 +123,7 @@ void discard_channels(Emitter& e);
 void emit_team_barrier(Emitter& e);
 /// Of the channels that an operation of the kernel's body is the first to use.
 void start_cursors(Emitter& e, OpId op);
-/// Ends a producer. A block must outlive the arrivals that its neighbours make on its barriers.
+/// Ends a role that fills channels. A block must outlive the arrivals that its neighbours and its products make.
 void close_channels(Emitter& e, BlockId producer);
 void emit_channel_op(Emitter& e, const Op& op);
 void emit_barrier(Emitter& e, Reach reach);
@@ -130,6 +135,25 @@ void emit_turn(Emitter& e, Opcode code);
 void open_turns(Emitter& e);
 /// The i32 address of the barrier that the slot being filled completes on.
 Word full_barrier(Emitter& e, ChannelId channel);
+
+/// The address in tensor memory of that slot.
+Word filled_columns(Emitter& e, ChannelId channel);
+
+// tensor_memory.cpp
+
+/// Allocates the block's columns, if it has any, and frees them.
+void open_tensor_memory(Emitter& e);
+void close_tensor_memory(Emitter& e);
+/// The block's number in its pair. The first issues the products of both, and has the barriers that its issuer waits
+/// at.
+Word rank_in_pair(Emitter& e);
+Word in_first_block(Emitter& e, Word barrier);
+/// Runs `body` in the thread that issues products.
+void as_issuer(Emitter& e, const std::function<void()>& body);
+/// Arrives once the products so far have ended: in both blocks of a pair, and in all of a cluster if it `multicasts`.
+void arrive_after_products(Emitter& e, Word barrier, bool multicasts);
+void emit_tensor_load(Emitter& e, const Op& await);
+void emit_tensor_store(Emitter& e, const Op& op);
 
 // fragments.cpp
 void emit_fragments(Emitter& e, const Op& op);

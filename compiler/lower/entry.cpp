@@ -84,7 +84,9 @@ void Entry::emit(const solve::Plan& plan, const EntryArguments& arguments, const
     store_zeros(e);
     clear_private_copies(e);
     open_channels(e);
+    open_tensor_memory(e);
     emit_block(e, kernel.body);
+    close_tensor_memory(e);
     merge_private_copies(e);
     if (setting.has_neighbours && team.producer_waves == 0) outlast_earlier_kernels(code, function);
     if (e.is_joined()) discard_channels(e);

@@ -352,7 +352,9 @@ int Needs::blocks_on(const Target& target) const {
 std::optional<Needs> needs_of(const solve::Plan& plan) {
   const Team& team = plan.kernel.team;
   // A turn is left on offer at the end of a workgroup, and would be taken by whatever came next.
-  if (plan.concession || team.blocks > 1 || team.consumer_groups > 1 || any_op(plan.kernel, is(Opcode::TakeTurn)))
+  // A block cannot ask for more tensor memory than it did before.
+  if (plan.concession || team.tensor_columns > 0 || team.blocks > 1 || team.consumer_groups > 1 ||
+      any_op(plan.kernel, is(Opcode::TakeTurn)))
     return std::nullopt;
   Needs needs{team.block_waves(), team.tile_registers + analysis::kWorkingRegisters + kSpareRegisters,
               team.shared_bytes};

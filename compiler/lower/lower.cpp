@@ -32,7 +32,7 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
   } else {
     entry.function.addFnAttr("nvvm.maxnreg", std::to_string(team.registers));
   }
-  if (has_neighbours) start_stage(entry.code, entry.function);
+  if (has_neighbours && team.tensor_columns == 0) start_stage(entry.code, entry.function);
   entry.emit(plan, arguments, {.has_neighbours = has_neighbours});
   entry.code.CreateRetVoid();
   return variant;

@@ -48,7 +48,7 @@ Word pinned_shared_base(Emitter& e, Word base) {
 
 bool saves_cursors(const Team& team) {
   constexpr int kFewBesideTiles = 32;
-  return team.producer_waves == 0 || team.registers - team.tile_registers <= kFewBesideTiles;
+  return team.producer_waves == 0 || team.has_issuer || team.registers - team.tile_registers <= kFewBesideTiles;
 }
 
 void cut_history(Emitter& e, Words& accumulator) {
@@ -77,7 +77,7 @@ void WorkPinner::before(OpId id) {
   if (fixes_order(op)) put_off_.clear();
   owes_batches_ = owes_batches_ || op.attributes.transfer.batch > 0;
   // `ptxas` would start with the wait, and so run the work after the product rather than beside it.
-  if (op.code == Opcode::Await && has_worked_) e_.code.keep_order();
+  if (op.code == Opcode::Await && has_worked_ && e_.kernel.team.tensor_columns == 0) e_.code.keep_order();
 }
 
 void WorkPinner::after(OpId id) {

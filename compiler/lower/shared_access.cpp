@@ -56,7 +56,8 @@ Word linear_offset(Code& code, const Value& tile, const std::function<Word(DimId
   for (const Factor& factor : factors) {
     Word digit = code.CreateUDiv(coordinate(factor.dim), code.i32(factor.stride));
     const auto above = [&](const Factor& other) { return other.dim == factor.dim && other.stride > factor.stride; };
-    if (std::ranges::any_of(factors, above)) digit = code.CreateURem(digit, code.i32(factor.size));
+    if (std::ranges::any_of(factors, above) || std::ranges::any_of(tile.layout[Axis::Block], above))
+      digit = code.CreateURem(digit, code.i32(factor.size));
     offset = code.CreateNUWAdd(offset, code.CreateNUWMul(digit, code.i32(bytes)));
     bytes *= factor.size;
   }

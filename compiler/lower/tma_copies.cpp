@@ -44,6 +44,10 @@ void load_box(Emitter& e, OpId id, const Site& site, Word receivers) {
       linear_offset(e.code, e.kernel[op.operands.back()], [&](DimId dim) { return e.threads.coordinate(site, dim); });
   operands.push_back(e.code.CreateNUWAdd(e.values.scalar(op.operands.back()), offset));
   operands.push_back(full_barrier(e, op.attributes.channel));
+  if (e.kernel.team.paired && e.kernel.channels[op.attributes.channel].read_by_products) {
+    opcode += ".cta_group::2";
+    operands.back() = in_first_block(e, operands.back());
+  }
   for (const auto& [modifier, operand] :
        {std::pair(".multicast::cluster", receivers), {".L2::cache_hint", cache_policy(e, op.attributes.param)}}) {
     if (operand == nullptr) continue;
@@ -99,7 +103,9 @@ bool fill_slots_in_turn(const Emitter& e, int bytes, int slots) {
 
 void emit_tma_load(Emitter& e, OpId id) {
   const Op& op = e.kernel[id];
-  const PerDim sizes = analysis::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
+  PerDim sizes = analysis::sizes_of(e.kernel, e.kernel.type(op.operands.back()).dims);
+  const std::vector<Factor>& halves = e.kernel[op.operands.back()].layout[Axis::Block];
+  for (const Factor& half : halves) sizes[half.dim] = half.stride;
   e.threads.in_one_thread([&] {
     // Threads fill this channel at other steps, so nothing has announced the bytes.
     if (e.kernel.channels[op.attributes.channel].tma_bytes == 0) {
@@ -108,7 +114,10 @@ void emit_tma_load(Emitter& e, OpId id) {
           {full_barrier(e, op.attributes.channel)});
     }
     const auto alone = [&] {
-      for (const Point& corner : box_corners(sizes, op.attributes.transfer.box)) load_box(e, id, {{}, corner}, nullptr);
+      Origin origin;
+      if (!halves.empty()) e.threads.advance(origin, halves, rank_in_pair(e));
+      for (const Point& corner : box_corners(sizes, op.attributes.transfer.box))
+        load_box(e, id, {origin, corner}, nullptr);
     };
     if (!op.attributes.transfer.multicast) return alone();
     // A multicast to just this block is slower than a plain load.

@@ -90,7 +90,7 @@ void Values::widen_again(ValueId value) {
 
 Word Values::at(ValueId value, const Site& site) {
   const Value& held = kernel_[value];
-  if (held.type.is_scalar() || held.home == Home::Shared) return scalar(value);
+  if (held.type.is_scalar() || held.home == Home::Shared || held.home == Home::Tensor) return scalar(value);
   if (has_registers(held)) return in_register(value, site);
   return remember(value, site, held.type.dims, [&] { return compute(value, site); });
 }

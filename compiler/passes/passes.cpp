@@ -43,6 +43,7 @@ std::span<const Pass> all_passes() {
       // When.
       {"interleave", interleave},
       {"awaits", awaits},
+      {"tensor_sums", tensor_sums},
       {"channels", channels},
       {"private_copies", private_copies},
       {"grid", grid},
@@ -57,6 +58,8 @@ std::span<const Pass> all_passes() {
       {"split", split},
       {"spread_refills", spread_refills},
       {"unroll", unroll},
+      {"tensor_channels", tensor_channels},
+      {"issuer", issuer},
       // With what.
       {"transfers", transfers},
       {"narrow", narrow},

@@ -105,6 +105,9 @@ void interleave(Kernel& kernel, Context& context);
 /// Makes wave-group products asynchronous, and awaits each as late as its block allows.
 void awaits(Kernel& kernel, Context& context);
 
+/// Starts each sum in tensor memory from zero, and keeps it there through the loops that only add products to it.
+void tensor_sums(Kernel& kernel, Context& context);
+
 /// Puts each `CopyIn` on a channel, and decides on a producer.
 void channels(Kernel& kernel, Context& context);
 
@@ -147,6 +150,12 @@ void spread_refills(Kernel& kernel, Context& context);
 
 /// Unrolls the loops that the schedule names.
 void unroll(Kernel& kernel, Context& context);
+
+/// Gives the sums and operands in tensor memory their columns, as the slots of channels.
+void tensor_channels(Kernel& kernel, Context& context);
+
+/// Gives the products in tensor memory to a role of their own, if that can follow the kernel's loops and branches.
+void issuer(Kernel& kernel, Context& context);
 
 /// Chooses the instruction and width of each access that threads make.
 void transfers(Kernel& kernel, Context& context);

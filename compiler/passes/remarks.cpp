@@ -9,6 +9,7 @@
 #include "compiler/analysis/precomputable.h"
 #include "compiler/analysis/products.h"
 #include "compiler/ir/aliasing.h"
+#include "compiler/passes/schedule/tensor_sums.h"
 
 namespace tkw::passes {
 namespace {
@@ -132,10 +133,14 @@ void remark_if_synchronous(const Kernel& kernel, Context& context, const Op& pro
                        "choose other tile sizes, or ask for it with `instruction` to see the refusal"};
   if (find_directive(kernel, Directive::Kind::Instruction) != nullptr || kernel.team.waves % kGroupWaves != 0)
     obstacle = {"the waves do not come in groups of four, or the schedule names another", "loosen the schedule"};
-  if (std::min(kernel[chosen.m].size, kernel[chosen.n].size) < best->m && kernel[chosen.m].size % best->m != 0)
-    obstacle = {"`wgmma` takes 64 rows at a time, and the tile has too few",
+  const Family& better = tkw::family_of(best->family);
+  if (const int rows = better.waves * kWaveRows;
+      std::min(kernel[chosen.m].size, kernel[chosen.n].size) < rows && kernel[chosen.m].size % rows != 0)
+    obstacle = {better.in_tensor_memory ? "`tcgen05` takes 64 rows or more, and the tile has too few"
+                                        : "`wgmma` takes 64 rows at a time, and the tile has too few",
                 "make a side of the result a multiple of 64"};
-  context.remark(product.loc, "the product uses `mma.sync`, not `wgmma`", obstacle);
+  if (better.in_tensor_memory) obstacle = tensor_memory_obstacle(kernel).value_or(obstacle);
+  context.remark(product.loc, fmt::format("the product uses `mma.sync`, not `{}`", better.name), obstacle);
 }
 
 void remark_shallow_rings(const Kernel& kernel, Context& context) {

@@ -15,13 +15,13 @@ namespace {
 
 using Kind = ir::Directive::Kind;
 
-/// Whether `word` is `fma`, or `mma` or `wgmma` with a shape.
+/// Whether `word` is `fma`, or `mma`, `wgmma` or `tcgen05` with a shape.
 bool is_instruction(std::string word) {
   const auto is_digit = [](unsigned char c) { return std::isdigit(c) != 0; };
   std::ranges::replace_if(word, is_digit, '0');
   const auto repeats = std::ranges::unique(word, [](char a, char b) { return a == '0' && b == '0'; });
   word.erase(repeats.begin(), repeats.end());
-  return word == "fma" || word == "mma.m0n0k0" || word == "wgmma.m0n0k0";
+  return word == "fma" || word == "mma.m0n0k0" || word == "wgmma.m0n0k0" || word == "tcgen0.m0n0k0";
 }
 
 /// Whether a `dim` or an `assume` mentions it.

@@ -10,7 +10,7 @@
 /// family has a file in `lower/families`, and its shapes are listed with the targets that have it.
 namespace tkw {
 
-enum class MmaFamily : uint8_t { Fma, MmaSync, Wgmma };
+enum class MmaFamily : uint8_t { Fma, MmaSync, Wgmma, Tcgen05 };
 
 struct Family {
   std::string_view name;  ///< In IR, in `instruction` directives and in reports.
@@ -19,6 +19,9 @@ struct Family {
   bool asynchronous = false;
   /// It reads B, and may read A, straight from shared memory. Otherwise threads load fragments into registers for it.
   bool reads_shared = false;
+  /// One thread issues it for the whole block. Its sums, and an A that threads give it, are in tensor memory, where
+  /// each of four waves reaches a quarter of the rows.
+  bool in_tensor_memory = false;
 };
 
 /// In the order of `MmaFamily`.
@@ -26,6 +29,7 @@ inline constexpr auto kFamilies = std::to_array<Family>({
     {.name = "fma"},
     {.name = "mma"},
     {.name = "wgmma", .waves = 4, .asynchronous = true, .reads_shared = true},
+    {.name = "tcgen05", .waves = 4, .asynchronous = true, .reads_shared = true, .in_tensor_memory = true},
 });
 
 constexpr const Family& family_of(MmaFamily family) { return kFamilies[static_cast<size_t>(family)]; }

@@ -18,6 +18,8 @@ std::vector<MmaInstruction> family(MmaFamily kind, std::initializer_list<Element
     const int k = 256 / bits_of(operand);
     if (kind == MmaFamily::MmaSync) {
       instructions.push_back({kind, operand, 16, 8, 8, k});
+    } else if (kind == MmaFamily::Tcgen05) {
+      for (const int m : {kTensorLanes, kTensorLanes / 2}) instructions.push_back({kind, operand, m, 16, 256, k});
     } else {
       instructions.push_back({kind, operand, 64, is_integer(operand) ? 16 : 8, 256, k});
     }
@@ -32,6 +34,7 @@ const std::vector<Target>& targets() {
     const auto ampere = family(MmaFamily::MmaSync, {F16, BF16, TF32, I8, U8});
     const auto ada = family(MmaFamily::MmaSync, {E4M3, E5M2}, ampere);
     const auto hopper = family(MmaFamily::Wgmma, {F16, BF16, TF32, I8, U8, E4M3, E5M2}, ada);
+    const auto blackwell = family(MmaFamily::Tcgen05, {F16, BF16, TF32, I8, U8, E4M3, E5M2}, ada);
     return std::vector<Target>{
         {.name = "sm_80", .capability = 80, .ptx_version = 84, .shared_bytes = 166912, .instructions = ampere},
         {.name = "sm_86", .capability = 86, .ptx_version = 84, .shared_bytes = 101376, .instructions = ampere},
@@ -69,6 +72,17 @@ const std::vector<Target>& targets() {
          .native_fp8 = true,
          .overlaps_launches = true,
          .instructions = ada},
+        {.name = "sm_100a",
+         .capability = 100,
+         .ptx_version = 87,
+         .shared_bytes = 232448,
+         .max_cluster = 8,
+         .tensor_columns = 512,
+         .tma = true,
+         .moves_registers = true,
+         .native_fp8 = true,
+         .overlaps_launches = true,
+         .instructions = blackwell},
         // These have clusters, but multicast there is said to be slow.
         {.name = "sm_120",
          .capability = 120,
@@ -143,7 +157,7 @@ const Target* target_for(int major, int minor) {
   if (capability < 80) return nullptr;
   const Target* exact = nullptr;
   for (const Target& target : targets()) {
-    if (target.capability == capability) exact = &target;
+    if (target.capability == capability && target.tensor_columns == 0) exact = &target;
   }
   if (exact != nullptr) return exact;
   // An unknown card gets the portable code of its own generation, or else code for the least shared memory.

@@ -36,6 +36,7 @@ struct Target {
   int registers = 65536;                     ///< In a multiprocessor.
   int thread_registers = 255;                ///< That one thread may have.
   int max_cluster = 1;                       ///< Blocks.
+  int tensor_columns = 0;                    ///< Of tensor memory, in a multiprocessor.
   bool tma = false;                          ///< With `stmatrix`, `elect` and blocking mbarrier waits.
   bool moves_registers = false;              ///< `setmaxnreg`.
   bool native_fp8 = false;                   ///< Conversions.
@@ -58,7 +59,8 @@ struct Target {
 
 const Target* find_target(std::string_view name);
 std::vector<std::string_view> target_names();
-/// The best target whose PTX runs on a GPU of that capability; none before Ampere.
+/// The best target whose PTX runs on a GPU of that capability; none before Ampere. One with tensor memory must be asked
+/// for by name, since no card has run its code.
 const Target* target_for(int major, int minor);
 
 enum class Fragment : uint8_t { A, B, Accumulator };
@@ -69,5 +71,9 @@ Layout fragment_layout(Fragment fragment, const MmaShape& shape, Element operand
 
 /// The rows of an instruction that one wave holds.
 inline constexpr int kWaveRows = 16;
+
+/// Tensor memory has a lane for each of so many rows, and is allocated in powers of two from so many columns.
+inline constexpr int kTensorLanes = 128;
+inline constexpr int kFewestTensorColumns = 32;
 
 }  // namespace tkw

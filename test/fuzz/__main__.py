@@ -34,7 +34,7 @@ from shrinker import shrink
 
 ROOT = Path(__file__).resolve().parents[2]
 _PROGRESS_SECONDS = 30
-_TARGETS = ["sm_90a", "sm_80", "sm_90a", "sm_86", "sm_90a", "sm_89", "sm_90", "sm_120a"]
+_TARGETS = ["sm_90a", "sm_80", "sm_90a", "sm_86", "sm_90a", "sm_89", "sm_90", "sm_120a", "sm_100a"]
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def _raster(c: Choices, case: Case) -> str | None:
 
 def _cluster(c: Choices, case: Case) -> str | None:
     dims = _split_dims(case) + [dim.name for dim in case.dims if dim.whole]
-    return f"cluster {c.pick(dims)} by {c.pick([2, 4])};" if dims and case.target == "sm_90a" else None
+    return f"cluster {c.pick(dims)} by {c.pick([2, 4])};" if dims and case.target in ("sm_90a", "sm_100a") else None
 
 
 _DIRECTIVES: dict[Callable[[Choices, Case], str | None], float] = {

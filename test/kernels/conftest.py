@@ -9,23 +9,32 @@ from harness import Device, gpu_capability
 # These share most of their code with the two main targets, so each runs only a sample of a test's cases.
 SAMPLED = ["sim-sm_86", "sim-sm_89", "sim-sm_90"]
 # test_blackwell.py has their usual tests.
-ON_REQUEST = ["sim-sm_120a"]
+ON_REQUEST = ["sim-sm_100a", "sim-sm_120a"]
 COMPILED = ["sim-sm_90a", "sim-sm_80", *SAMPLED, *ON_REQUEST, "cuda-sm_90a", "cuda-sm_80"]
 ONE_CASE_IN = 12
+# With --gpu-target, the cases of this device run for that target.
+STAND_IN = "cuda-sm_80"
 
 
 def pytest_addoption(parser):
     parser.addoption("--shard", default="0/1", metavar="I/N", help="run every Nth test, from the Ith")
     parser.addoption("--record-plans", action="store_true", help="rewrite data/plans.json; not with -n")
-    parser.addoption("--all-targets", action="store_true", help=f"run every case on {', '.join(SAMPLED + ON_REQUEST)} too")
+    parser.addoption(
+        "--all-targets", action="store_true", help=f"run every case on {', '.join(SAMPLED + ON_REQUEST)} too"
+    )
+    parser.addoption("--gpu-target", metavar="TARGET", help="run only the tests of compiled code, on the GPU, for this")
+
+
+def device_of(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    return params.get("device") or params.get("compiled")
 
 
 def left_out_of_samples(items):
     """Each sampled device keeps a case of every test, and other cases than its neighbours do."""
     cases = defaultdict(list)
     for item in items:
-        params = item.callspec.params if hasattr(item, "callspec") else {}
-        if (device := params.get("device") or params.get("compiled")) in SAMPLED + ON_REQUEST:
+        if (device := device_of(item)) in SAMPLED + ON_REQUEST:
             cases[item.path, item.originalname, device].append(item)
     left_out = set()
     for (_, _, device), group in cases.items():
@@ -36,7 +45,9 @@ def left_out_of_samples(items):
 
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--all-targets"):
+    if config.getoption("--gpu-target"):
+        items[:] = [item for item in items if device_of(item) == STAND_IN]
+    elif not config.getoption("--all-targets"):
         left_out = left_out_of_samples(items)
         items[:] = [item for item in items if item not in left_out]
     index, count = map(int, config.getoption("--shard").split("/"))
@@ -52,16 +63,21 @@ def make_device(description, folder):
     return Device(name, target or "sm_90a", folder)
 
 
+def requested_device(request, folder):
+    target = request.config.getoption("--gpu-target")
+    return make_device(f"cuda-{target}" if target else request.param, folder)
+
+
 @pytest.fixture(params=["ref", *COMPILED])
 def device(request, tmp_path):
     """Every executor, on every target."""
-    return make_device(request.param, tmp_path)
+    return requested_device(request, tmp_path)
 
 
 @pytest.fixture(params=COMPILED)
 def compiled(request, tmp_path):
     """The executors of compiled code."""
-    return make_device(request.param, tmp_path)
+    return requested_device(request, tmp_path)
 
 
 @pytest.fixture

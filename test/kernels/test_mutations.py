@@ -4,6 +4,7 @@ This shows both that the simulator sees what it should and that the compiler emi
 """
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import pytest
@@ -11,7 +12,7 @@ from harness import EXAMPLES, Device, KernelError
 
 SYNCHRONISATION = re.compile(
     r"\b(?:bar\.|barrier\.|fence\.|membar|mbarrier\.(?:arrive|try_wait|test_wait)|wgmma\.(?:fence|commit|wait)"
-    r"|griddepcontrol\.wait|cp\.async\.(?:bulk\.)?(?:commit|wait|mbarrier))[^;\n]*;"
+    r"|tcgen05\.(?:fence|wait|commit)|griddepcontrol\.wait|cp\.async\.(?:bulk\.)?(?:commit|wait|mbarrier))[^;\n]*;"
 )
 WAIT_RESULT = re.compile(r"mbarrier\.\w+_wait\S*\s+([^,]+),")
 REPORT = re.compile(r"(data race|missing fence|use in flight|uninitialised read|deadlock|illegal operation) in '")
@@ -36,6 +37,19 @@ REDUNDANT = {
     ],
     "sm_80": [(0, "mbarrier.test_wait", FIRST_LAP), (1, "mbarrier.test_wait", FIRST_LAP)],
 }
+# With tensor memory: at most so many of an instruction, and why.
+DRAINED = "a later commit, which the block waits for, shows that the ring's last arrivals have landed"
+TURNS = "scores and weights go back and forth, and the next hand-over the other way orders the slot as well"
+REDUNDANT_WITH_TENSOR_MEMORY = {
+    "gemm": [(1, "mbarrier.try_wait", DRAINED)],
+    "attention": [
+        (2, "mbarrier.try_wait", DRAINED),
+        (6, "mbarrier.try_wait", TURNS),
+        (3, "tcgen05.fence::after_thread_sync", TURNS),
+        (3, "tcgen05.fence::before_thread_sync", TURNS),
+        (2, "tcgen05.wait::ld", TURNS),
+    ],
+}
 
 
 @dataclass(frozen=True)
@@ -59,19 +73,19 @@ class Site:
         return f"line {self.ptx.count(chr(10), 0, self.match.start()) + 1}: {' '.join(self.match[0].split())}"
 
 
-def failure(device, ptx, a, b, seed=0):
+def failure(device, ptx, arguments, seed=0):
     """What the simulator says of the module, or None if it runs."""
     module = device.folder / "mutant.ptx"
     module.write_text(ptx)
     try:
-        device.run(module, a=a, b=b, outputs=["c"], flags=["--seed", seed])
+        device.run(module, **arguments, flags=["--seed", seed])
     except KernelError as error:
         return str(error)
     return None
 
 
 def is_noticed(device, site, inputs):
-    runs = (failure(device, site.removed(), a, b, seed) for seed in range(SEEDS) for a, b in inputs)
+    runs = (failure(device, site.removed(), each, seed) for seed in range(SEEDS) for each in inputs)
     report = next(filter(None, runs), None)
     assert report is None or REPORT.search(report), f"{site} gives another error: {report}"
     return report is not None
@@ -84,9 +98,11 @@ def test_every_removal_is_reported(tmp_path, rng, target):
     # Enough tiles and steps for the grid and the rings to wrap. Rows of 391 elements take the general variant. After a
     # lone step, all of the previous tile's result is still to be sent.
     shapes = [(500, 264, 392), (500, 264, 391), (768, 512, 64), (768, 512, 328)]
-    inputs = [(rng.standard_normal((m, k)), rng.standard_normal((n, k))) for m, n, k in shapes]
-    for a, b in inputs:
-        assert failure(device, ptx, a, b) is None
+    inputs = [
+        {"a": rng.standard_normal((m, k)), "b": rng.standard_normal((n, k)), "outputs": ["c"]} for m, n, k in shapes
+    ]
+    for each in inputs:
+        assert failure(device, ptx, each) is None
     sites = [Site(ptx, match) for match in SYNCHRONISATION.finditer(ptx)]
     assert sites
     missed = [
@@ -94,3 +110,35 @@ def test_every_removal_is_reported(tmp_path, rng, target):
     ]
     found = [(site.variant, ".".join(site.match[0].split(".")[:2])) for site in missed]
     assert found == [entry[:2] for entry in REDUNDANT[target]], "\n".join(map(str, missed))
+
+
+def tensor_memory_cases(rng):
+    """Small tiles, and enough of them for every ring to wrap."""
+    gemm = {"a": rng.standard_normal((1536, 192)), "b": rng.standard_normal((64, 192)), "outputs": ["c"]}
+    q, k, v = (rng.standard_normal((1, 1, rows, 32)) for rows in (768, 320, 320))
+    attention = {"q": q, "k": k, "v": v, "scale": 0.25, "outputs": ["o"]}
+    return {
+        "gemm": ("gemm/gemm.tkw", {"BM": 128, "BN": 64, "BK": 64}, "stages K = 2; cluster M by 2;", gemm),
+        "attention": ("attention/attention.tkw", {"D": 32, "E": 32, "BM": 128, "BN": 64}, "stages N = 2;", attention),
+    }
+
+
+@pytest.mark.parametrize("name", ["gemm", "attention"])
+def test_every_removal_is_reported_with_tensor_memory(tmp_path, rng, name):
+    example, defines, schedule, arguments = tensor_memory_cases(rng)[name]
+    device = Device("sim", "sm_100a", tmp_path)
+    source = (EXAMPLES / example).read_text().rstrip().removesuffix("}") + f"schedule {{ {schedule} }} }}"
+    ptx = device.compile(source, defines=defines).read_text()
+    assert failure(device, ptx, arguments) is None
+    # The stores through TMA are Hopper's.
+    sites = [Site(ptx, match) for match in SYNCHRONISATION.finditer(ptx)]
+    sites = [
+        site
+        for site in sites
+        if site.variant == 0 and site.match[0].startswith(("tcgen05", "mbarrier", "barrier", "bar.sync"))
+    ]
+    assert sum(site.match[0].startswith("tcgen05") for site in sites) >= 6
+    missed = [site for site in sites if not is_noticed(device, site, [arguments])]
+    found = Counter(".".join(site.match[0].removesuffix(";").split(".")[:2]) for site in missed)
+    redundant = Counter(start for count, start, _ in REDUNDANT_WITH_TENSOR_MEMORY[name] for _ in range(count))
+    assert found <= redundant, "\n".join(map(str, missed))

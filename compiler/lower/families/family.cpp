@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "compiler/lower/shared_access.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::lower {
@@ -11,6 +12,7 @@ FamilyCode code_of(MmaFamily family) {
   switch (family) {
     case MmaFamily::MmaSync: return mma_sync_code();
     case MmaFamily::Wgmma: return wgmma_code();
+    case MmaFamily::Tcgen05: return tcgen05_code();
     case MmaFamily::Fma: break;
   }
   throw InternalError("inference left a product without an instruction");
@@ -22,6 +24,16 @@ void emit_product(Emitter& e, const Op& op) { code_of(op.attributes.product.shap
 
 /// A target has at most one asynchronous family, and that is its best.
 void emit_await(Emitter& e, const Op& op) { code_of(e.target.families().front()).await(e, op); }
+
+Word address_field(Code& code, Word address) { return code.CreateAnd(code.CreateLShr(address, 4), 0x3fff); }
+
+std::pair<Word, uint32_t> matrix_descriptor(Code& code, const Value& tile, const Product& product, Word address) {
+  const Factor row = tile.layout[Axis::Offset][0];
+  const int next_panel = is_transposed(tile, product) ? linear_offset(tile, moved({}, row.dim, row.size)) : 0;
+  const int width = tile.layout.swizzle_bytes;
+  const uint32_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
+  return {code.CreateOr(address_field(code, address), next_panel >> 4 << 16), (mode << 30) | (8U * width >> 4)};
+}
 
 ProductParts::ProductParts(Emitter& e, const Op& op)
     : e_(e),

@@ -16,6 +16,16 @@ struct FamilyCode {
 
 FamilyCode mma_sync_code();
 FamilyCode wgmma_code();
+FamilyCode tcgen05_code();
+
+/// Whether an operand in shared memory has its rows along M or N.
+inline bool is_transposed(const Value& tile, const Product& product) {
+  return tile.layout[Axis::Offset][0].dim != product.k;
+}
+/// The field of a matrix descriptor for a shared address.
+Word address_field(Code& code, Word address);
+/// The low and the high word of the descriptor of such an operand, from `address` on.
+std::pair<Word, uint32_t> matrix_descriptor(Code& code, const Value& tile, const Product& product, Word address);
 
 /// The instructions that make up a product, and the registers that each takes.
 class ProductParts {

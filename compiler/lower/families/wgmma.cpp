@@ -141,9 +141,7 @@ class WgmmaWriter : ProductParts {
     e_.partial_sums[op_.result()] = std::move(*running);
   }
 
-  bool is_transposed(int operand) const {
-    return e_.kernel[op_.operands[operand]].layout[Axis::Offset][0].dim != product_.k;
-  }
+  bool is_transposed(int operand) const { return lower::is_transposed(e_.kernel[op_.operands[operand]], product_); }
 
   /// The signs of the operands, and whether each is transposed, for the types that have those.
   std::string immediates() const {
@@ -176,16 +174,11 @@ class WgmmaWriter : ProductParts {
     Word offset = linear_offset(code, tile, [&](DimId dim) { return e_.threads.coordinate({origin, {}}, dim); });
     Word address = code.CreateNUWAdd(e_.values.scalar(op_.operands[operand]), offset);
 
-    const Factor row = tile.layout[Axis::Offset][0];
-    const int next_panel = is_transposed(operand) ? linear_offset(tile, moved({}, row.dim, row.size)) : 0;
-    const auto field = [&](Word bytes) { return code.CreateAnd(code.CreateLShr(bytes, 4), 0x3fff); };
-    const int width = tile.layout.swizzle_bytes;
-    const uint32_t mode = width == 128 ? 1 : width == 64 ? 2 : 3;
-    std::array descriptor = {code.CreateOr(field(address), next_panel >> 4 << 16),
-                             code.i32((mode << 30) | (8U * width >> 4)), code.i32(1)};
+    const auto [low, high] = matrix_descriptor(code, tile, product_, address);
+    std::array descriptor = {low, code.i32(high), code.i32(1)};
     if (selects_ == nullptr) return descriptor;
     // With no swizzle and no strides, every part of the operand is the same 128 bytes.
-    const std::array zeros = {field(zeros_address(e_, op_)), code.i32(0), code.i32(0)};
+    const std::array zeros = {address_field(code, zeros_address(e_, op_)), code.i32(0), code.i32(0)};
     for (size_t i = 0; i < zeros.size(); ++i) descriptor[i] = code.CreateSelect(selects_, zeros[i], descriptor[i]);
     return descriptor;
   }

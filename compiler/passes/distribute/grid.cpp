@@ -57,8 +57,8 @@ class GridBuilder {
     for (const DimId dim : kernel_.grid) {
       Formula count = known_.fold(group_count(kernel_, dim));
       if (dim == plan_.clustered) {
-        team.cluster_size = dividing_size(count, team.neighbours);
-        count = Formula::apply(Kind::Div, {count, *team.cluster_size});
+        team.cluster_size = team.paired ? Formula::integer(2) : dividing_size(count, team.neighbours);
+        count = Formula::apply(team.paired ? Kind::CeilDiv : Kind::Div, {count, *team.cluster_size});
       }
       counts_[dim] = capped(count);
       team.clusters =
@@ -85,6 +85,8 @@ class GridBuilder {
 
     b_.run([&](OpId id) {
       const Op& op = kernel_[id];
+      const bool shows = has_effects(op.code, kWritesGlobal | kObservable) && op.code != Opcode::Warm;
+      if (is_needed_ && shows) return b_.when(is_needed_, [&] { b_.append(id); });
       if (op.code != Opcode::Group) return b_.keep(id);
       const auto found = groups_.find(op.attributes.dims[0]);
       if (found == groups_.end()) return b_.replace(op.result(), b_.i64(0));
@@ -158,7 +160,18 @@ class GridBuilder {
       if (dim != plan_.clustered) continue;
       group = apply(Opcode::Mul, group, special(Special::ClusterSize));
       group = apply(Opcode::Add, group, special(Special::Rank));
+      if (kernel_.team.paired) group = within_grid(dim, group);
     }
+  }
+
+  /// A pair needs both its blocks. After an odd number of workgroups, the spare one repeats the last and writes
+  /// nothing.
+  ValueId within_grid(DimId dim, ValueId group) {
+    const Formula count = capped(known_.fold(group_count(kernel_, dim)));
+    if (known_.fold(count).as_integer().value_or(1) % 2 == 0) return group;
+    const ValueId end = b_.convert(host_value(b_, known_, count), Element::U32);
+    is_needed_ = apply(Opcode::Lt, group, end);
+    return apply(Opcode::Min, group, apply(Opcode::Sub, end, u32(1)));
   }
 
   /// Gives each wave of the block a workgroup of its own, as far as there are any.
@@ -233,6 +246,7 @@ class GridBuilder {
   std::map<DimId, Formula> counts_;
   std::map<DimId, ValueId> live_counts_;
   std::map<DimId, ValueId> groups_;
+  ValueId is_needed_;  ///< Whether this block of a pair has a workgroup of its own, if one may not.
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "compiler/analysis/indexing.h"
 #include "compiler/analysis/precomputable.h"
 #include "compiler/analysis/shared_tiles.h"
+#include "compiler/passes/distribute/block_pairs.h"
 #include "compiler/passes/finalise/registers.h"
 #include "compiler/passes/memory/tma.h"
 
@@ -160,6 +161,11 @@ class GridPlanner {
     return plan_.clustered == dim;
   }
 
+  bool form_pairs(DimId asked, int blocks) {
+    if (blocks == 2 && !plan_.live) plan_.clustered = pair_neighbours(kernel_, context_, asked);
+    return kernel_.team.paired;
+  }
+
   void choose_cluster() {
     const Directive* asked = nullptr;
     for (const DimId dim : kernel_.grid) {
@@ -172,7 +178,7 @@ class GridPlanner {
     const DimId best = std::ranges::max(kernel_.grid, {}, saved);
     if (saved(best) == 0) return;
     const auto blocks = static_cast<int>(context_.choices.pick("cluster", {2, 1, 4}, {}));
-    if (blocks > 1) form_cluster(best, blocks);
+    if (blocks > 1 && !form_pairs({}, blocks)) form_cluster(best, blocks);
   }
 
   void cluster_as_asked(const Directive& asked) {
@@ -183,7 +189,7 @@ class GridPlanner {
                                 context_.target.max_cluster));
     }
     if (kernel_.team.blocks > 1) refuse(asked, "the cluster is taken: each workgroup spreads over one already");
-    if (!form_cluster(asked.dims[0], blocks)) {
+    if (!form_pairs(asked.dims[0], blocks) && !form_cluster(asked.dims[0], blocks)) {
       refuse(asked, fmt::format("neighbours along `{}` have no tile to multicast", kernel_[asked.dims[0]].name),
              "they must take the same steps, and TMA must load a tile that does not depend on that dimension");
     }

@@ -17,6 +17,7 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/remarks.h"
+#include "compiler/passes/schedule/tensor_sums.h"
 #include "compiler/support/arithmetic.h"
 #include "compiler/support/internal_error.h"
 
@@ -181,7 +182,7 @@ class SiteFinder {
 int partial_terms(const Kernel& kernel, const ProductSite& site, const Op& op) {
   constexpr int kMostTerms = 128;
   const MmaShape& shape = op.attributes.product.shape;
-  if (!is_float(site.element) || bits_of(site.element) != 8 ||
+  if (!is_float(site.element) || bits_of(site.element) != 8 || in_tensor_memory(op) ||
       directive_about_product(kernel, Directive::Kind::Accumulate, site.op) != nullptr)
     return 0;
   if (is_zero(kernel, op.operands[kAccumulatorOperand]) && kernel[site.k].size * site.depth <= kMostTerms) return 0;
@@ -200,6 +201,7 @@ Mapping choose_mapping(Kernel& kernel, Context& context, std::span<const Product
   std::map<int64_t, Mapping> mappings;
   std::multimap<double, int64_t> ranking;
   for (const MmaFamily family : context.target.families()) {
+    if (tkw::family_of(family).in_tensor_memory && tensor_memory_obstacle(kernel)) continue;
     for (const int waves : wave_counts) {
       std::optional<Mapping> mapping = best_mapping(kernel, context.target, sites, family, waves);
       if (!mapping) continue;

@@ -83,7 +83,7 @@ class Padder {
   void fit_product(const Op& op) {
     const Product& product = op.attributes.product;
     const MmaInstruction& instruction = instruction_of(op);
-    require(product.m, int64_t{kWaveRows} * product.m_waves);
+    require(product.m, row_multiple(product));
     require(product.k, product.shape.k);
     int64_t step = product.shape.n;
     if (step == 0) {
@@ -91,9 +91,9 @@ class Padder {
       const bool n_major = natural_dim(kernel_, context_.known, indexing_, op.operands[1]) == product.n;
       step = std::max(instruction.n_step, n_major ? 16 : 0);
       if (instruction.n_max > instruction.n_step)
-        step *= ceil_div(kernel_[product.n].size, int64_t{product.n_waves} * instruction.n_max);
+        step *= ceil_div(kernel_[product.n].size, int64_t{column_parts(product)} * instruction.n_max);
     }
-    require(product.n, step * product.n_waves);
+    require(product.n, std::lcm(step * column_parts(product), 8 * product.n_waves));
     settled_ |= {product.m, product.n, product.k};
   }
 
@@ -102,7 +102,8 @@ class Padder {
     if (product.shape.n != 0) return;
     const MmaInstruction& instruction = instruction_of(op);
     product.shape.n = instruction.n_max;
-    while (kernel_[product.n].padded / product.n_waves % product.shape.n != 0) product.shape.n -= instruction.n_step;
+    while (kernel_[product.n].padded / column_parts(product) % product.shape.n != 0)
+      product.shape.n -= instruction.n_step;
   }
 
   /// A partial sum is one instruction wide, so a narrower instruction needs fewer registers beside the accumulator.

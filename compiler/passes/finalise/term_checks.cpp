@@ -15,6 +15,7 @@
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/finalise/registers.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/schedule/accumulators.h"
 
 namespace tkw::passes {
 namespace {
@@ -40,34 +41,6 @@ bool can_check_result(Kernel& kernel, const Context& context, const Structure& s
   return fits;
 }
 
-/// Makes a product start from zero, and adds its accumulator once it has been awaited.
-void set_accumulator_aside(Kernel& kernel, const Structure& structure, OpId id) {
-  const ValueId accumulator = kernel[id].operands[kAccumulatorOperand];
-  const OpId await = structure.users(kernel[id].result())[0];
-  const ValueId sum = kernel[await].result();
-  const Type type = kernel.type(sum);
-  Builder b(kernel, kernel.body);
-  b.loc = kernel[id].loc;
-  insert_before(b, structure, id, [&] {
-    const ValueId zero = b.broadcast(b.constant(type.element, 0.0), type.dims);
-    kernel[id].operands[kAccumulatorOperand] = zero;
-  });
-  // A rescaling of the accumulator moves there too, where it fuses with the addition.
-  const OpId scaling = kernel[accumulator].def;
-  const auto is_smaller = [&](ValueId factor) { return kernel.type(factor) != type; };
-  const bool fuses = kernel[scaling].code == Opcode::Mul && structure.users(accumulator).size() == 1 &&
-                     structure.block(scaling) == structure.block(id) &&
-                     std::ranges::any_of(kernel[scaling].operands, is_smaller);
-  if (fuses) std::erase(kernel[structure.block(id)].ops, scaling);
-  const ValueId part = kernel[await].results[0] = value_like(kernel, sum, await);
-  insert_after(b, structure, part, [&] {
-    if (fuses) b.append(scaling);
-    kernel[sum].def = b.add(Opcode::Add, {accumulator, part});
-    kernel[kernel[sum].def].results = {sum};
-  });
-  if (fuses) kernel[scaling].attributes.accuracy = Accuracy::Unrounded;
-}
-
 }  // namespace
 
 void term_checks(Kernel& kernel, Context& context) {
@@ -77,7 +50,8 @@ void term_checks(Kernel& kernel, Context& context) {
     if (!is_async_product(kernel[id]) || term_masks_of(kernel[id]).empty()) continue;
     if (const Structure structure(kernel); can_check_result(kernel, context, structure, kernel[id])) {
       kernel[id].attributes.product.checks_result = true;
-      if (!is_zero(kernel, kernel[id].operands[kAccumulatorOperand])) set_accumulator_aside(kernel, structure, id);
+      if (!is_zero(kernel, kernel[id].operands[kAccumulatorOperand]))
+        set_accumulator_aside(kernel, structure, {id, kAccumulatorOperand}, structure.users(kernel[id].result())[0]);
       continue;
     }
     if (!zeros) zeros = kernel.buffers.add({.name = "zeros", .bytes = kZerosBytes, .alignment = kZerosBytes});

@@ -86,7 +86,7 @@ void put_on_ring(Kernel& kernel, Context& context, const Structure& structure, O
 void put_exchanges_on_rings(Kernel& kernel, Context& context) {
   const Team& team = kernel.team;
   if (team.producer_waves == 0 || team.waves < 2 * kGroupWaves || team.consumer_groups > 1 ||
-      find_directive(kernel, Directive::Kind::Delay) != nullptr ||
+      any_op(kernel, in_tensor_memory) || find_directive(kernel, Directive::Kind::Delay) != nullptr ||
       find_directive(kernel, Directive::Kind::Order) != nullptr)
     return;
   const Structure structure(kernel);

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/products.h"
 #include "compiler/analysis/shared_tiles.h"
 #include "compiler/analysis/thin_tiles.h"
 #include "compiler/ir/structure.h"
@@ -29,7 +30,10 @@ constexpr int kMostPieces = 4;
 class Budget {
  public:
   Budget(Kernel& kernel, Context& context)
-      : kernel_(kernel), context_(context), structure_(kernel), room_(context.target.shared_bytes) {}
+      : kernel_(kernel),
+        context_(context),
+        structure_(kernel),
+        room_(context.target.shared_bytes - (any_op(kernel, in_tensor_memory) ? kTensorBarrierBytes : 0)) {}
 
   void run() {
     for (const OpId id : structure_.ops()) {

@@ -84,8 +84,8 @@ bool SharedPlacement::can_hold_through_loop(OpId product) const {
   const Op& op = kernel_[product];
   const ValueId a = op.operands[0];
   const auto is_loaded = [&](OpId id) { return kernel_[id].code == Opcode::Load && classes_.of(id) == classes_.of(a); };
-  return multiplies_from_shared(op) && bits_of(kernel_.type(a).element) == 16 && op.attributes.product.n_waves == 1 &&
-         structure.users(a).size() == 1 && !classes_.product_behind(a, product) &&
+  return multiplies_from_shared(op) && !in_tensor_memory(op) && bits_of(kernel_.type(a).element) == 16 &&
+         op.attributes.product.n_waves == 1 && structure.users(a).size() == 1 && !classes_.product_behind(a, product) &&
          std::ranges::any_of(structure.ops(), is_loaded) &&
          operand_layout(kernel_, op, Fragment::A).size(Axis::Register) <= kMostElements &&
          context_.choices.allow("hold operands", {Diag::RegistersExceeded});

@@ -8,6 +8,9 @@ namespace tkw::passes {
 /// Of a slot's full and empty mbarrier.
 inline constexpr int kBarrierPairBytes = 16;
 
+/// Kept free for those of the channels in tensor memory, which are made after the rings have their depths.
+inline constexpr int kTensorBarrierBytes = 256;
+
 /// A channel with one slot, in the buffers of these shared tiles.
 ChannelId new_channel(Kernel& kernel, Channel::Route route, std::span<const ValueId> tiles);
 

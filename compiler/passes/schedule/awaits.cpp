@@ -22,8 +22,10 @@ namespace {
 bool continues(const Op& first, const Op& next, const Structure& structure) {
   return is_async_product(next) && next.operands[2] == first.result() && structure.users(first.result()).size() == 1 &&
          next.attributes.product.shape == first.attributes.product.shape && !has_partial_sums(first) &&
-         !reads_accumulator(next);
+         !reads_accumulator(next) && !(in_tensor_memory(first) && reads_accumulator(first));
 }
+
+Home home_in_flight(const Op& product) { return in_tensor_memory(product) ? Home::Tensor : Home::InFlight; }
 
 /// A product that is not yet awaited.
 struct Pending {
@@ -47,7 +49,7 @@ void place_awaits(Kernel& kernel, const Target& target, const Structure& structu
     Op& product = kernel[pending.front().product];
     const ValueId value = product.result();
     const ValueId token = product.results[0] = value_like(kernel, value, pending.front().product);
-    kernel[token].home = Home::InFlight;
+    kernel[token].home = home_in_flight(product);
     std::vector<ValueId> operands = std::move(pending.front().reads);
     operands.insert(operands.begin(), token);
     builder.loc = product.loc;
@@ -63,7 +65,7 @@ void place_awaits(Kernel& kernel, const Target& target, const Structure& structu
       return continues(kernel[entry.product], op, structure) && !holds_too_much(kernel, target, entry);
     });
     if (chained != pending.end()) {
-      kernel[kernel[chained->product].result()].home = Home::InFlight;
+      kernel[kernel[chained->product].result()].home = home_in_flight(op);
       reads = std::move(chained->reads);
       pending.erase(chained);
     }

@@ -45,7 +45,8 @@ bool works_on_results(const Kernel& kernel, const std::vector<OpId>& ops) {
 void pingpong(Kernel& kernel, Context& context) {
   const Directive* any = find_directive(kernel, Directive::Kind::Pingpong);
   if (any != nullptr && any->dims.empty()) return;
-  const bool groups = kernel.team.waves >= 2 * kGroupWaves && kernel.team.producer_waves > 0;
+  const bool groups =
+      kernel.team.waves >= 2 * kGroupWaves && kernel.team.producer_waves > 0 && !any_op(kernel, in_tensor_memory);
   bool any_turns = false;
   const Structure structure(kernel);
   for (const OpId id : structure.ops()) {

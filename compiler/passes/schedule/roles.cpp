@@ -4,7 +4,10 @@
 //
 //     loop { copy_in; mma }       becomes     roles { loop { copy_in } } { loop { mma } }
 
+#include "compiler/passes/schedule/roles.h"
+
 #include <algorithm>
+#include "compiler/analysis/products.h"
 
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
@@ -20,19 +23,27 @@ void partition(Kernel& kernel, int roles, const std::function<bool(int role, con
   builder.loc = kernel.loc;
   const OpId all = builder.add(Opcode::Roles, {});
   for (int role = 0; role < roles; ++role) {
-    const BlockId body =
-        builder.add_region(all, {}, [&](std::span<const ValueId>) { return Cloner(builder).clone_body(whole); });
-    const auto foreign = [&](OpId id) { return has_effect(kernel[id]) && !performs(role, kernel[id]); };
-    std::erase_if(kernel[body].ops, foreign);
-    walk(kernel, body, [&](OpId id) {
-      for (const BlockId region : kernel[id].regions) std::erase_if(kernel[region].ops, foreign);
-    });
+    add_role(builder, all, whole, [&](const Op& op) { return performs(role, op); });
   }
   builder.add(Opcode::Yield, {});
   remove_dead_code(kernel);
 }
 
 }  // namespace
+
+void add_role(Builder& builder, OpId roles, BlockId whole, const std::function<bool(const Op&)>& performs) {
+  keep_effects(
+      builder.kernel,
+      builder.add_region(roles, {}, [&](std::span<const ValueId>) { return Cloner(builder).clone_body(whole); }),
+      performs);
+}
+
+void keep_effects(Kernel& kernel, BlockId block, const std::function<bool(const Op&)>& performs) {
+  std::erase_if(kernel[block].ops, [&](OpId id) { return has_effect(kernel[id]) && !performs(kernel[id]); });
+  for (const OpId id : kernel[block].ops) {
+    for (const BlockId region : kernel[id].regions) keep_effects(kernel, region, performs);
+  }
+}
 
 void roles(Kernel& kernel, Context& context) {
   Team& team = kernel.team;
@@ -43,8 +54,9 @@ void roles(Kernel& kernel, Context& context) {
     });
     // With a producer each, a full ring holds up no other.
     std::vector<int64_t> options = {1};
-    while (2 * options.back() <= std::min<int64_t>(std::ssize(ranks), team.producer_waves))
-      options.push_back(2 * options.back());
+    // The issuer of products in tensor memory takes half of their waves.
+    const int most = any_op(kernel, in_tensor_memory) ? 1 : team.producer_waves;
+    while (2 * options.back() <= std::min<int64_t>(std::ssize(ranks), most)) options.push_back(2 * options.back());
     team.producers = static_cast<int>(context.choices.pick("producers", options, {}, std::vector<int64_t>()));
     partition(kernel, team.producers + 1, [&](int role, const Op& op) {
       if (op.code == Opcode::Warm) return role == 0;

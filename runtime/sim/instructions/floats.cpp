@@ -16,14 +16,21 @@ struct Modifiers {
   bool flushes;
   bool saturates;
   bool relu;
+  std::optional<Type> narrow;  ///< The type of all inputs but the last, if that is not `type`.
 
-  bool is_plain_single() const { return type == kF32 && !flushes && !saturates; }
+  bool is_plain_single() const { return type == kF32 && !flushes && !saturates && !narrow; }
 };
 
 Modifiers take_modifiers(Decoder& d) {
-  const Modifiers modifiers{d.type(), d.rounding().value_or(Rounding::NearestEven), d.take("ftz"), d.take("sat"),
-                            d.take("relu")};
+  Modifiers modifiers{d.type(), d.rounding().value_or(Rounding::NearestEven), d.take("ftz"), d.take("sat"),
+                      d.take("relu")};
   d.require(modifiers.type.bits >= 16 && modifiers.type != kTF32, "it does not take this type");
+  if (modifiers.type == kF32 && (d.name() == "add" || d.name() == "sub" || d.name() == "fma")) {
+    if (const std::string_view name = d.take_any({"f16", "bf16"}); !name.empty()) {
+      d.require_architecture(100);
+      modifiers.narrow = parse_type(name);
+    }
+  }
   if (modifiers.type.count == 2 && modifiers.type.bits == 32) d.require_architecture(100);
   d.require(modifiers.rounding != Rounding::NearestAway, "it does not round that way");
   return modifiers;
@@ -33,7 +40,11 @@ Modifiers take_modifiers(Decoder& d) {
 /// products, quotients and roots.
 Behaviour in_doubles(Decoder& d, const Modifiers& modifiers, int inputs, Function function) {
   const Type type = modifiers.type;
-  return with_rounding(modifiers.rounding, each_lane(take_operands(d, type, inputs), [=](const Inputs& in) {
+  const Type first = modifiers.narrow.value_or(type);
+  const Operands operands = !modifiers.narrow ? take_operands(d, type, inputs)
+                            : inputs == 2     ? take_operands(d, type, {first, type})
+                                              : take_operands(d, type, {first, first, type});
+  return with_rounding(modifiers.rounding, each_lane(operands, [=](const Inputs& in) {
                          const Type element = type.element();
                          const auto flush = [&](uint64_t bits) {
                            return modifiers.flushes ? flush_subnormal(element, bits) : bits;
@@ -41,6 +52,7 @@ Behaviour in_doubles(Decoder& d, const Modifiers& modifiers, int inputs, Functio
                          uint64_t result = 0;
                          for (int shift = 0; shift < type.total_bits(); shift += type.bits) {
                            const auto input = [&](int index, uint64_t bits) {
+                             if (modifiers.narrow && index + 1 < inputs) return to_double(first, bits);
                              return index < inputs ? to_double(element, flush(bits >> shift)) : 0;
                            };
                            double value = function(input(0, in.a), input(1, in.b), input(2, in.c));

@@ -109,6 +109,17 @@ TEST_CASE("the rules of tensor memory") {
              has_text("needs sm_100a"));
 }
 
+TEST_CASE("Blackwell's sums take 16-bit floats, and its maxima three values") {
+  const auto result = [](const std::string& code) {
+    const std::string body =
+        "mov.b16 %h0, 0x4000; mov.b16 %h1, 0x4200; mov.f32 %r1, 5.0;" + code + "st.global.b32 [%mine], %r0;";
+    return std::bit_cast<float>(run({.body = body, .target = "sm_120"})[0]);
+  };
+  CHECK(result("fma.rn.f32.f16 %r0, %h0, %h1, %r1;") == 11);
+  CHECK(result("sub.rn.f32.bf16 %r0, %h1, %r1;") == 27);
+  CHECK(result("max.f32 %r0, 1.0, 2.0, %r1;") == 5);
+}
+
 TEST_CASE("a pair allocates only once both blocks are known to run") {
   Case test{.body = R"(barrier.cluster.arrive; barrier.cluster.wait; // started
       tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%s], 64;
