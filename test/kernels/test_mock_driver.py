@@ -2,10 +2,12 @@
 
 import os
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from harness import EXAMPLES, tkwc
+from harness import EXAMPLES, ROOT, TKWC, tkwc
 
 GEMM = EXAMPLES / "gemm/gemm.tkw"
 SIZES = ["--size", "M=300", "--size", "N=200", "--size", "K=136"]
@@ -30,7 +32,15 @@ def test_bench_times_one_launch():
 
 @pytest.mark.parametrize(
     ("capability", "target"),
-    [(80, "sm_80"), (90, "sm_90a"), (100, "sm_100"), (103, "sm_100"), (110, "sm_89"), (120, "sm_120a"), (121, "sm_120")],
+    [
+        (80, "sm_80"),
+        (90, "sm_90a"),
+        (100, "sm_100"),
+        (103, "sm_100"),
+        (110, "sm_89"),
+        (120, "sm_120a"),
+        (121, "sm_120"),
+    ],
 )
 def test_the_default_target_suits_the_gpu(capability, target):
     assert f".target {target}\n" in on_mock(EXAMPLES / "basics/add.tkw", "-o", "-", capability=capability).stdout
@@ -112,6 +122,25 @@ def test_a_named_target_that_does_not_suit_the_gpu(tmp_path, target, capability,
     assert result.returncode == 1
     assert f"compiled for {target}" in result.stderr
     assert message in result.stderr
+
+
+def test_the_report_for_a_card_covers_each_of_its_targets(tmp_path):
+    mock = {"LD_LIBRARY_PATH": os.environ["TKW_MOCK_CUDA"], "MOCK_CUDA_CAPABILITY": "100", "TKWC": str(TKWC), "CI": "1"}
+    words = [
+        "test/kernels/test_examples.py::test_gather",
+        "--random=1",
+        "--jobs=1",
+        "--no-benchmarks",
+        f"--report={tmp_path}/report.txt",
+    ]
+    result = subprocess.run(
+        [sys.executable, ROOT / "tools/card", *words], env={**os.environ, **mock}, capture_output=True, text=True
+    )
+    report = (tmp_path / "report.txt").read_text()
+    assert result.returncode == 0, report
+    assert report.startswith("Mock GPU, compute capability 10.0")
+    assert report.count("6 passed") == report.count("1 agreed") == 2
+    assert "== kernel tests for sm_100a: passed" in report
 
 
 def test_a_gpu_that_is_too_old():
