@@ -46,6 +46,26 @@ Layout operand_layout(const Kernel& kernel, const Op& op, Fragment operand) {
   return complete(std::move(layout), sizes_of(kernel, type.dims)).value();
 }
 
+Layout scale_layout(const Kernel& kernel, const Op& op, int side) {
+  const DimId own = side == 0 ? op.attributes.product.m : op.attributes.product.n;
+  const DimSet dims = kernel.type(block_scales_of(op)[side]).dims;
+  Layout layout = project(accumulator_layout(kernel, op), dims);
+  if (in_tensor_memory(op)) {
+    // Each quarter of tensor memory takes them all.
+    layout[Axis::Lane] = {{own, kLanes, 1}};
+    layout[Axis::Wave] = {{.size = kernel.team.waves}};
+  } else if (side == 0) {
+    layout[Axis::Lane] = {{own, 2, 8}, {.size = 2}, {own, 8, 1}};
+  } else {
+    layout[Axis::Lane] = {{.size = 4}, {own, 8, 1}};
+  }
+  return complete(std::move(layout), sizes_of(kernel, dims)).value();
+}
+
+DimId scale_dim(const Kernel& kernel, const Op& op) {
+  return *(kernel.type(block_scales_of(op)[0]).dims - kernel.type(op.result()).dims).begin();
+}
+
 int partial_sum_registers(const Op& product) {
   return has_partial_sums(product) ? product.attributes.product.shape.n * kWaveRows / kLanes : 0;
 }

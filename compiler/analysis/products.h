@@ -36,6 +36,11 @@ Layout accumulator_layout(const Kernel& kernel, const Op& product);
 /// Of operand A or B, once it is in registers.
 Layout operand_layout(const Kernel& kernel, const Op& product, Fragment operand);
 
+/// Of the block scales of A or B.
+Layout scale_layout(const Kernel& kernel, const Op& product, int side);
+/// Their dimension along K.
+DimId scale_dim(const Kernel& kernel, const Op& product);
+
 /// The registers that a `wgmma`'s partial sum takes in each thread, beside the accumulator's.
 int partial_sum_registers(const Op& product);
 /// Whether the lanes of `layout` are those of some product's accumulator.

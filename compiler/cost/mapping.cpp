@@ -51,6 +51,11 @@ struct Mapper {
     std::vector<Product> all;
     for (const MmaInstruction& instruction : target.instructions) {
       const MmaShape shape = site.shape.value_or(MmaShape{family, instruction.m, 0, instruction.k});
+      // Only the first instruction for a type takes block scales.
+      if (!block_scales_of(kernel[site.op]).empty() && &instruction != target.best_instruction(site.element)) continue;
+      if (!block_scales_of(kernel[site.op]).empty() && tkw::family_of(shape.family).in_tensor_memory &&
+          shape.n % kTensorLanes != 0)
+        continue;
       if (instruction.family == shape.family && instruction.m == shape.m && instruction.operand == site.element)
         add_options(all, site, shape);
     }

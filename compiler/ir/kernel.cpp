@@ -13,6 +13,8 @@ bool is_whole(const Kernel& kernel, DimId dim) {
 }
 
 DimSet span_of(const Kernel& kernel, const Op& op) {
+  // Block scales have a dimension of their own, which counts no further terms.
+  if (!block_scales_of(op).empty()) return kernel.type(op.operands[0]).dims | kernel.type(op.operands[1]).dims;
   DimSet dims;
   for (const ValueId operand : op.operands) dims |= kernel.type(operand).dims;
   for (const ValueId result : op.results) dims |= kernel.type(result).dims;

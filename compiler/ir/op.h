@@ -90,6 +90,8 @@ struct Product {
   int partial_terms = 0;
   /// Of a `wgmma` with term masks, which starts from zero: threads look for a NaN in its result, not in its operands.
   bool checks_result = false;
+  /// If not 0, each so many elements along `k` share a *block scale*. Those of A and of B follow the accumulator.
+  int scale_block = 0;
 
   auto operator<=>(const Product&) const = default;
 };
@@ -215,9 +217,16 @@ inline constexpr int kAllPresentOperand = 3;
 inline constexpr int kFirstTermMaskOperand = 4;
 
 inline std::span<const ValueId> term_masks_of(const Op& op) {
-  const bool has_masks =
-      (op.code == Opcode::Mma || op.code == Opcode::Mend) && std::ssize(op.operands) > kFirstTermMaskOperand;
+  const bool has_masks = (op.code == Opcode::Mma || op.code == Opcode::Mend) &&
+                         std::ssize(op.operands) > kFirstTermMaskOperand && op.attributes.product.scale_block == 0;
   return has_masks ? std::span(op.operands).subspan(kFirstTermMaskOperand) : std::span<const ValueId>();
+}
+
+inline constexpr int kFirstScaleOperand = 3;
+
+inline std::span<const ValueId> block_scales_of(const Op& op) {
+  const bool has_scales = op.code == Opcode::Mma && op.attributes.product.scale_block > 0;
+  return has_scales ? std::span(op.operands).subspan(kFirstScaleOperand) : std::span<const ValueId>();
 }
 
 /// The values that a `TopK` goes on from. Their positions follow.

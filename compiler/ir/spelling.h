@@ -85,6 +85,7 @@ void fields_of(Attributes& a, const Field& field) {
   field("n_waves", a.product.n_waves, 1);
   field("partial_terms", a.product.partial_terms, 0);
   field("checks_result", a.product.checks_result, false);
+  field("scale_block", a.product.scale_block, 0);
   field("method", a.transfer.method, Transfer::Method::Plain);
   field("along", a.transfer.dim, {});
   field("vector", a.transfer.vector, 1);

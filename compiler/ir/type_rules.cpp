@@ -192,7 +192,7 @@ class Rules {
 
   void check_product() const {
     const Values masks = term_masks_of(op_);
-    arity(masks.empty() ? 3 : kAny, 1);
+    arity(!masks.empty() ? kAny : attributes_.product.scale_block > 0 ? kFirstScaleOperand + 2 : 3, 1);
     expect(masks.empty() || (operand(kAllPresentOperand) == Type{Element::Bool} && all_are(masks, Element::Bool) &&
                              (operand(0).dims | operand(1).dims).contains(dims_of(masks))),
            "must have boolean masks, over the dimensions of its operands");

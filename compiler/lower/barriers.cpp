@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "compiler/analysis/shared_tiles.h"
+#include "compiler/analysis/tensor_memory.h"
 #include "compiler/lower/global_access.h"
 #include "compiler/lower/ptxas.h"
 
@@ -104,7 +105,14 @@ void define_tiles(Emitter& e, const Op& op, const Channel& channel, const Cursor
   // The token of a sum says whether it has any terms yet.
   if (channel.route == Channel::Route::FromProducts && op.code == Opcode::Acquire)
     return e.values.set(op.result(), {e.code.getFalse()});
-  if (channel.columns > 0) return e.values.set(op.result(), {columns_at(e, channel, cursor)});
+  if (channel.columns > 0) {
+    Word address = columns_at(e, channel, cursor);
+    for (const ValueId tile : op.results) {
+      e.values.set(tile, {address});
+      address = e.code.CreateNUWAdd(address, e.code.i32(analysis::columns_of(e.kernel[tile])));
+    }
+    return;
+  }
   for (size_t i = 0; i < op.results.size(); ++i) {
     Word offset =
         e.code.CreateNUWMul(read(e, cursor.slot), e.code.i32(e.kernel.buffers[channel.tiles[i]].bytes / channel.depth));

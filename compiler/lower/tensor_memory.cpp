@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "compiler/lower/emitter.h"
+#include "compiler/lower/families/family.h"
 #include "compiler/lower/neighbourhood.h"
 #include "compiler/lower/shared_access.h"
 
@@ -81,6 +81,49 @@ Words load_sums(Emitter& e, ValueId slot, const Value& result) {
   return sums;
 }
 
+void store_operand(Emitter& e, const Op& op) {
+  const Product& product = op.attributes.product;
+  const Element element = e.kernel.type(op.operands[0]).element;
+  const std::vector<Point> points =
+      register_points(fragment_layout(Fragment::A, product.shape, element, product.m, product.k));
+  const Vector vector(e, element, static_cast<int>(points.size()));
+  const WaveView view(e, op.operands[1], op.attributes.layout, product.shape.k);
+  const Origin origin = e.threads.origin(op.attributes.layout);
+  for (const auto& [corner, fragments, offset] : view.stretches) {
+    Words operands = {view.address};
+    for (int i = 0; i < fragments; ++i) {
+      Words elements;
+      for (const Point& point : points)
+        elements.push_back(
+            e.values.at(op.operands[0], {origin, moved(corner, product.k, i * product.shape.k) + point}));
+      for (Word word : vector.pack(elements)) operands.push_back(word);
+    }
+    e.code.ptx(fmt::format("tcgen05.st.sync.aligned.16x128b.x{}.b32 [$0+{}], {};", 2 * fragments, offset,
+                           operand_list(1, operands.size() - 1)),
+               operands);
+  }
+}
+
+/// Each of four waves stores them all in its own quarter, for 128 rows and four blocks at a time.
+void store_scales(Emitter& e, const Op& op) {
+  const Value& tile = e.kernel[op.operands[1]];
+  const Factor rows = tile.layout[Axis::Offset][1];
+  const Factor words = tile.layout[Axis::Offset][2];
+  const Origin origin = e.threads.origin(op.attributes.layout);
+  Word address = e.code.CreateNUWAdd(e.values.scalar(op.operands[1]),
+                                     e.code.CreateNUWMul(e.threads.wave(), e.code.i32(kLanes << 16)));
+  for (int block = 0; block < words.size * words.stride; block += words.stride) {
+    for (int first = 0; first < rows.size * rows.stride; first += kTensorLanes) {
+      Words operands = {address};
+      for (int row = first; row < first + kTensorLanes; row += kLanes)
+        operands.push_back(scale_word(e, op.operands[0], words.dim, {origin, moved({}, rows.dim, row)}, block));
+      const int column = linear_offset(tile, moved(moved({}, rows.dim, first), words.dim, block)) / 4;
+      e.code.ptx(fmt::format("tcgen05.st.sync.aligned.32x32b.x4.b32 [$0+{}], {};", column, operand_list(1, 4)),
+                 operands);
+    }
+  }
+}
+
 Word address_of_columns(Emitter& e) {
   if (e.kernel.team.tensor_columns == e.target.tensor_columns) return e.code.i32(0);
   return e.code.from_first_lane(
@@ -154,29 +197,12 @@ void emit_tensor_load(Emitter& e, const Op& await) {
 
 void emit_tensor_store(Emitter& e, const Op& op) {
   Code& code = e.code;
-  const Product& product = op.attributes.product;
-  const Layout& layout = op.attributes.layout;
-  const Element element = e.kernel.type(op.operands[0]).element;
-  const std::vector<Point> points =
-      register_points(fragment_layout(Fragment::A, product.shape, element, product.m, product.k));
-  const Vector vector(e, element, static_cast<int>(points.size()));
-  code.when(e.threads.owns(layout), [&] {
-    const WaveView view(e, op.operands[1], layout, product.shape.k);
-    const Origin origin = e.threads.origin(layout);
+  const bool are_scales = op.attributes.product.scale_block > 0;
+  Word stores =
+      are_scales ? code.CreateICmpULT(e.threads.wave(), code.i32(kGroupWaves)) : e.threads.owns(op.attributes.layout);
+  code.when(stores, [&] {
     code.ptx("tcgen05.fence::after_thread_sync;", {});
-    for (const auto& [corner, fragments, offset] : view.stretches) {
-      Words operands = {view.address};
-      for (int i = 0; i < fragments; ++i) {
-        Words elements;
-        for (const Point& point : points)
-          elements.push_back(
-              e.values.at(op.operands[0], {origin, moved(corner, product.k, i * product.shape.k) + point}));
-        for (Word word : vector.pack(elements)) operands.push_back(word);
-      }
-      code.ptx(fmt::format("tcgen05.st.sync.aligned.16x128b.x{}.b32 [$0+{}], {};", 2 * fragments, offset,
-                           operand_list(1, operands.size() - 1)),
-               operands);
-    }
+    are_scales ? store_scales(e, op) : store_operand(e, op);
     code.ptx("tcgen05.wait::st.sync.aligned;", {});
     code.ptx("tcgen05.fence::before_thread_sync;", {});
   });

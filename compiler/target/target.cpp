@@ -34,7 +34,8 @@ const std::vector<Target>& targets() {
     const auto ampere = family(MmaFamily::MmaSync, {F16, BF16, TF32, I8, U8});
     const auto ada = family(MmaFamily::MmaSync, {E4M3, E5M2}, ampere);
     const auto hopper = family(MmaFamily::Wgmma, {F16, BF16, TF32, I8, U8, E4M3, E5M2}, ada);
-    const auto blackwell = family(MmaFamily::Tcgen05, {F16, BF16, TF32, I8, U8, E4M3, E5M2}, ada);
+    const auto blackwell = family(MmaFamily::Tcgen05, {F16, BF16, TF32, I8, U8, E4M3, E5M2, E2M1}, ada);
+    const auto geforce = family(MmaFamily::MmaSync, {E2M1}, ada);
     return std::vector<Target>{
         {.name = "sm_80", .capability = 80, .ptx_version = 84, .shared_bytes = 166912, .instructions = ampere},
         {.name = "sm_86", .capability = 86, .ptx_version = 84, .shared_bytes = 101376, .instructions = ampere},
@@ -81,6 +82,7 @@ const std::vector<Target>& targets() {
          .tma = true,
          .moves_registers = true,
          .native_fp8 = true,
+         .block_scales = true,
          .overlaps_launches = true,
          .instructions = blackwell},
         // These have clusters, but multicast there is said to be slow.
@@ -99,8 +101,9 @@ const std::vector<Target>& targets() {
          .tma = true,
          .moves_registers = true,
          .native_fp8 = true,
+         .block_scales = true,
          .overlaps_launches = true,
-         .instructions = ada},
+         .instructions = geforce},
     };
   }();
   return table;

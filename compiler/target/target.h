@@ -26,6 +26,23 @@ struct MmaInstruction {
   int k = 0;
 };
 
+/// Operands of which each `block` along K share a scale.
+struct ScaledFormat {
+  Element operand;
+  Element scale;  ///< Its sign, if it has one, must be clear.
+  int block;
+};
+
+inline constexpr auto kScaledFormats = std::to_array<ScaledFormat>({
+    {Element::E4M3, Element::E8M0, 32},
+    {Element::E5M2, Element::E8M0, 32},
+    {Element::E2M1, Element::E8M0, 32},
+    {Element::E2M1, Element::E4M3, 16},
+});
+
+/// The scales that an instruction takes in one word.
+inline constexpr int kScalesInWord = 4;
+
 /// One GPU generation.
 struct Target {
   std::string_view name;
@@ -40,6 +57,7 @@ struct Target {
   bool tma = false;                          ///< With `stmatrix`, `elect` and blocking mbarrier waits.
   bool moves_registers = false;              ///< `setmaxnreg`.
   bool native_fp8 = false;                   ///< Conversions.
+  bool block_scales = false;                 ///< Its best family multiplies each of `kScaledFormats`.
   bool overlaps_launches = false;            ///< `griddepcontrol`.
   std::vector<MmaInstruction> instructions;  ///< The best first.
 

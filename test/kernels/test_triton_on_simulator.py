@@ -9,8 +9,8 @@ import os
 import numpy as np
 import pytest
 from harness import Device, round_to_bf16
-
-E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+from test_block_scales import E2M1
+from test_examples import integers
 
 
 @pytest.fixture(scope="module")
@@ -34,10 +34,6 @@ def run(folder, output, shape, capability=100, **inputs):
     for other in others:
         np.testing.assert_array_equal(other, first)
     return first
-
-
-def integers(rng, *shape):
-    return rng.integers(-3, 4, shape).astype(np.float32)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,27 @@ std::pair<Word, uint32_t> matrix_descriptor(Code& code, const Value& tile, const
   return {code.CreateOr(address_field(code, address), next_panel >> 4 << 16), (mode << 30) | (8U * width >> 4)};
 }
 
+Word scale_word(Emitter& e, ValueId scales, DimId blocks, const Site& site, int first) {
+  const Element element = e.kernel.type(scales).element;
+  Words bytes;
+  // Past the last block, the elements are zeros.
+  for (int block = first; block < first + kScalesInWord; ++block)
+    bytes.push_back(
+        e.values.at(scales, {site.origin, moved(site.offset, blocks, std::min(block, e.kernel[blocks].size - 1))}));
+  Word word = e.arithmetic.pack(bytes, element);
+  return element == Element::E8M0 ? word : e.code.CreateAnd(word, 0x7f7f7f7f);
+}
+
+std::string scaled_kind(const Kernel& kernel, const Op& product) {
+  const int count = product.attributes.product.shape.k / product.attributes.product.scale_block;
+  const bool is_wide = bits_of(kernel.type(product.operands[0]).element) == 8;
+  return fmt::format("kind::{}.block_scale.scale_vec::{}X",
+                     is_wide      ? "mxf8f6f4"
+                     : count == 2 ? "mxf4"
+                                  : "mxf4nvf4",
+                     count);
+}
+
 ProductParts::ProductParts(Emitter& e, const Op& op)
     : e_(e),
       op_(op),

@@ -27,6 +27,11 @@ Word address_field(Code& code, Word address);
 /// The low and the high word of the descriptor of such an operand, from `address` on.
 std::pair<Word, uint32_t> matrix_descriptor(Code& code, const Value& tile, const Product& product, Word address);
 
+/// A thread's block scales for one row at `site`, from block `first` on, in one word and without their signs.
+Word scale_word(Emitter& e, ValueId scales, DimId blocks, const Site& site, int first);
+/// The modifiers that name the format of a product with block scales.
+std::string scaled_kind(const Kernel& kernel, const Op& product);
+
 /// The instructions that make up a product, and the registers that each takes.
 class ProductParts {
  public:

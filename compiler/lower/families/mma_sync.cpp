@@ -6,6 +6,7 @@
 #include "compiler/lower/families/family.h"
 #include "compiler/lower/fragments.h"
 #include "compiler/lower/ptxas.h"
+#include "compiler/lower/shared_access.h"
 #include "compiler/lower/term_masks.h"
 
 namespace tkw::lower {
@@ -70,10 +71,69 @@ class MmaSyncWriter : ProductParts {
   }
 };
 
+/// With block scales, both operands are in shared memory, and 4-bit ones are read as the bytes that they are packed in.
+class ScaledWriter : ProductParts {
+ public:
+  using ProductParts::ProductParts;
+
+  void write() {
+    Words sums = e_.values.all(op_.operands[kAccumulatorOperand], op_.result());
+    const bool are_exponents = type(kFirstScaleOperand).element == Element::E8M0;
+    for (const Point& step : steps_) {
+      const int block = step[product_.k] / product_.scale_block;
+      const std::string instruction = fmt::format(
+          "mma.sync.aligned.{0}.row.col.{1}.{2}.f32.{3} {4}, {5}, {6}, {4}, $8, {{{7}, 0}}, $11, {{{7}, 0}};",
+          shape_name(), scaled_kind(e_.kernel, op_), type_names(), are_exponents ? "ue8m0" : "ue4m3",
+          operand_list(0, 4), operand_list(4, 4), operand_list(9, 2), block % kScalesInWord);
+      for (const Point& corner : corners_) {
+        Words inputs = operand(0, corner + step);
+        for (Word word : operand(1, corner + step)) inputs.push_back(word);
+        const std::vector<int> registers = registers_at(corner);
+        Words before;
+        for (const int index : registers) before.push_back(sums[index]);
+        const Words after = e_.code.ptx(instruction, inputs, {}, before);
+        for (size_t i = 0; i < registers.size(); ++i) sums[registers[i]] = after[i];
+      }
+    }
+    cut_history(e_, sums);
+    e_.values.set(op_.result(), std::move(sums));
+  }
+
+ private:
+  /// The words of a fragment, and then that of its scales.
+  const Words& operand(int side, Point corner) {
+    corner[side == 0 ? product_.n : product_.m] = 0;
+    Words& words = read_[side][corner];
+    if (!words.empty()) return words;
+    // Each lane names one row of one of the matrices.
+    const Value& tile = e_.kernel[op_.operands[side]];
+    const Factor halves{product_.k, 2, product_.shape.k / 2};
+    Layout rows = project(layout_, tile.type.dims);
+    rows[Axis::Lane] = side == 0 ? std::vector<Factor>{{product_.m, kWaveRows, 1}, halves}
+                                 : std::vector<Factor>{{product_.n, 8, 1}, halves, {.size = 2}};
+    rows = complete(rows, analysis::sizes_of(e_.kernel, tile.type.dims)).value();
+    Word address =
+        SharedAddresses(e_, tile, e_.values.scalar(op_.operands[side]), rows, e_.threads.origin(rows)).at(corner);
+    const size_t count = side == 0 ? 4 : 2;
+    words = e_.code.ptx(
+        fmt::format("ldmatrix.sync.aligned.m8n8.x{0}.shared.b16 {1}, [${0}];", count, operand_list(0, count)),
+        {&address, 1}, std::vector<llvm::Type*>(count, e_.code.getInt32Ty()));
+    const int first = std::exchange(corner[product_.k], 0) / product_.scale_block / kScalesInWord * kScalesInWord;
+    const Origin origin = e_.threads.origin(analysis::scale_layout(e_.kernel, op_, side));
+    words.push_back(
+        scale_word(e_, block_scales_of(op_)[side], analysis::scale_dim(e_.kernel, op_), {origin, corner}, first));
+    return words;
+  }
+
+  std::array<std::map<Point, Words>, 2> read_;
+};
+
+void multiply(Emitter& e, const Op& product) {
+  block_scales_of(product).empty() ? MmaSyncWriter(e, product).write() : ScaledWriter(e, product).write();
+}
+
 }  // namespace
 
-FamilyCode mma_sync_code() {
-  return {.multiply = [](Emitter& e, const Op& product) { MmaSyncWriter(e, product).write(); }};
-}
+FamilyCode mma_sync_code() { return {.multiply = multiply}; }
 
 }  // namespace tkw::lower

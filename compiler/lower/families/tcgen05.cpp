@@ -19,7 +19,8 @@ std::string_view kind_of(Element operand) {
 /// Its number among the types of its kind.
 uint32_t format_of(Element operand) {
   if (operand == Element::TF32) return 2;
-  return operand == Element::BF16 || operand == Element::E5M2 || operand == Element::I8 ? 1 : 0;
+  return operand == Element::BF16 || operand == Element::E5M2 || operand == Element::E2M1 || operand == Element::I8 ? 1
+                                                                                                                    : 0;
 }
 
 class Tcgen05Writer {
@@ -35,16 +36,19 @@ class Tcgen05Writer {
         box_corners(analysis::sizes_of(e_.kernel, operand(0).type.dims - sums.type.dims), {{product_.k, shape.k}});
     const std::vector<Point> corners =
         box_corners(analysis::sizes_of(e_.kernel, sums.type.dims), {{product_.m, shape.m}, {product_.n, shape.n}});
-    const Words inputs = {start_of(0), start_of(1), filled_columns(e_, op_.attributes.channel),
-                          e_.values.scalar(op_.operands[kAccumulatorOperand])};
+    Words inputs = {start_of(0), start_of(1), filled_columns(e_, op_.attributes.channel),
+                    e_.values.scalar(op_.operands[kAccumulatorOperand])};
+    for (const ValueId scales : block_scales_of(op_)) inputs.push_back(e_.values.scalar(scales));
+    const std::string kind = product_.scale_block > 0 ? scaled_kind(e_.kernel, op_)
+                                                      : fmt::format("kind::{}", kind_of(operand(0).type.element));
     std::string text = "{\n\t.reg .b32 start;\n\t.reg .b64 a, b;\n\ttcgen05.fence::after_thread_sync;\n\t";
     for (const Point& step : steps) {
       for (const Point& corner : corners) {
         const std::string a = place(0, corner + step, text);
         const std::string b = place(1, corner + step, text);
-        text += fmt::format("tcgen05.mma.cta_group::{}.kind::{} [$2+{}], {}, {}, {:#x}, {};\n\t", blocks_,
-                            kind_of(operand(0).type.element), linear_offset(sums, corner) / 4, a, b,
-                            instruction_descriptor(), &step == steps.data() ? "$3" : "1");
+        text += fmt::format("tcgen05.mma.cta_group::{}.{} [$2+{}], {}, {}, {:#x}, {}{};\n\t", blocks_, kind,
+                            linear_offset(sums, corner) / 4, a, b, instruction_descriptor(step),
+                            scales_at(corner, step), &step == steps.data() ? "$3" : "1");
       }
     }
     e_.code.ptx(text + "}", inputs);
@@ -72,8 +76,20 @@ class Tcgen05Writer {
     return name;
   }
 
-  uint32_t instruction_descriptor() const {
+  /// The addresses of the block scales, if it has any.
+  std::string scales_at(Point corner, const Point& step) const {
+    if (product_.scale_block == 0) return "";
+    corner[analysis::scale_dim(e_.kernel, op_)] = step[product_.k] / product_.scale_block;
+    return fmt::format("[$4+{}], [$5+{}], ", linear_offset(operand(kFirstScaleOperand), corner) / 4,
+                       linear_offset(operand(kFirstScaleOperand + 1), corner) / 4);
+  }
+
+  uint32_t instruction_descriptor(const Point& step) const {
     uint32_t bits = (is_integer(operand(0).type.element) ? 2U : 1U) << 4;
+    if (product_.scale_block > 0) {
+      const auto byte = static_cast<uint32_t>(step[product_.k] / product_.scale_block % kScalesInWord);
+      bits = (byte << 4) | (byte << 29) | (operand(kFirstScaleOperand).type.element == Element::E8M0 ? 1U << 23 : 0);
+    }
     for (const int side : {0, 1}) {
       bits |= format_of(operand(side).type.element) << (7 + (3 * side));
       bits |= (is_transposed(operand(side), product_) ? 1U : 0U) << (15 + side);

@@ -69,8 +69,8 @@ class Pairer {
     const Product& product = op.attributes.product;
     const int multiple = is_integer(kernel_.type(op.operands[1]).element) ? 32 : 16;
     if (product.shape.m != kTensorLanes || product.shape.n != kernel_[product.n].padded ||
-        product.shape.n % multiple != 0 || !term_masks_of(op).empty() || !is_only_multiplied(op.operands[0]) ||
-        !is_only_multiplied(op.operands[1]))
+        product.shape.n % multiple != 0 || std::ssize(op.operands) > kAllPresentOperand ||
+        !is_only_multiplied(op.operands[0]) || !is_only_multiplied(op.operands[1]))
       return false;
     differing_ |= dependence_.of_control(id);
     return can_halve(op.operands[1], product.n);

@@ -18,6 +18,7 @@ struct LayoutClass {
   std::multimap<int, int> larger;  ///< The layout classes that it is a projection of, by how often they meet.
   std::vector<int> smaller;
   DimSet reduced;
+  std::optional<Layout> as_scales;  ///< How a product takes it as block scales.
 };
 
 class Chooser {
@@ -61,6 +62,10 @@ class Chooser {
     if (op.code == Opcode::Reduce) layout_class.reduced |= layout_class.dims - kernel_.type(op.result()).dims;
     if (op.code == Opcode::Mma) layout_class.products.push_back(id);
     if (op.code == Opcode::Mma && classes_.is_stored(op.operands[0])) class_of(op.operands[0]).takers.push_back(id);
+    for (int side = 0; side < std::ssize(block_scales_of(op)); ++side) {
+      if (classes_.is_stored(block_scales_of(op)[side]))
+        class_of(block_scales_of(op)[side]).as_scales = scale_layout(kernel_, op, side);
+    }
     if (op.code == Opcode::SharedStore) layout_class.tiles.push_back(op.operands[1]);
     if (op.code == Opcode::SharedLoad) layout_class.tiles.push_back(op.operands[0]);
     const auto meet = [&](ValueId value) {
@@ -77,6 +82,7 @@ class Chooser {
   }
 
   Layout layout_for(const LayoutClass& layout_class) {
+    if (layout_class.as_scales) return *layout_class.as_scales;
     if (layout_class.name.empty()) {
       // Larger layout classes have their layouts by now.
       if (!layout_class.larger.empty() && layout_class.takers.empty())

@@ -15,6 +15,7 @@
 #include "compiler/analysis/products.h"
 #include "compiler/cost/mapping.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/passes/distribute/block_scales.h"
 #include "compiler/passes/passes.h"
 #include "compiler/passes/remarks.h"
 #include "compiler/passes/schedule/tensor_sums.h"
@@ -132,7 +133,7 @@ class SiteFinder {
     }
     const Directive* instruction = directive_about_product(kernel_, Directive::Kind::Instruction, id);
     if (instruction != nullptr) site.shape = named_shape(*instruction, context_.target, site.element);
-    if (!suits_tensor_cores(site)) {
+    if (block_scales_of(op).empty() && !suits_tensor_cores(site)) {
       if (site.shape && site.shape->family != MmaFamily::Fma) {
         refuse(*instruction, "a matrix instruction needs a dimension to sum over, and one that only each operand has");
       }
@@ -174,6 +175,9 @@ class SiteFinder {
              "`wgmma` needs waves in fours, 16 rows for each, and an accumulator that fits their registers");
     }
   }
+  if (any_op(kernel, [](const Op& op) { return !block_scales_of(op).empty(); }))
+    throw Refusal(Diag::RegistersExceeded, kernel.loc, "the sums of a block-scaled product do not fit the registers",
+                  "choose smaller tiles");
   throw InternalError("a product has no mapping");
 }
 
@@ -182,7 +186,7 @@ class SiteFinder {
 int partial_terms(const Kernel& kernel, const ProductSite& site, const Op& op) {
   constexpr int kMostTerms = 128;
   const MmaShape& shape = op.attributes.product.shape;
-  if (!is_float(site.element) || bits_of(site.element) != 8 || in_tensor_memory(op) ||
+  if (!is_float(site.element) || bits_of(site.element) != 8 || in_tensor_memory(op) || !block_scales_of(op).empty() ||
       directive_about_product(kernel, Directive::Kind::Accumulate, site.op) != nullptr)
     return 0;
   if (is_zero(kernel, op.operands[kAccumulatorOperand]) && kernel[site.k].size * site.depth <= kMostTerms) return 0;
@@ -228,6 +232,7 @@ Mapping choose_mapping(Kernel& kernel, Context& context, std::span<const Product
 }  // namespace
 
 void instructions(Kernel& kernel, Context& context) {
+  take_block_scales(kernel, context);
   const Directive* waves = find_directive(kernel, Directive::Kind::Waves);
   if (waves != nullptr && amount_of(*waves) > kMaxWaves)
     refuse(*waves, fmt::format("a block has at most {} waves", kMaxWaves));
@@ -245,9 +250,14 @@ void instructions(Kernel& kernel, Context& context) {
   const Mapping mapping = choose_mapping(kernel, context, sites);
   for (size_t i = 0; i < sites.size(); ++i) {
     Op& op = kernel[sites[i].op];
+    const int scale_block = op.attributes.product.scale_block;
     op.attributes.product = mapping.products[i];
+    op.attributes.product.scale_block = scale_block;
     op.attributes.product.partial_terms = partial_terms(kernel, sites[i], op);
-    if (mapping.products[i].m != sites[i].operands[0].own) std::swap(op.operands[0], op.operands[1]);
+    if (mapping.products[i].m != sites[i].operands[0].own) {
+      std::swap(op.operands[0], op.operands[1]);
+      if (scale_block > 0) std::swap(op.operands[kFirstScaleOperand], op.operands[kFirstScaleOperand + 1]);
+    }
     remark_if_synchronous(kernel, context, op);
   }
 }

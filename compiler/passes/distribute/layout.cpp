@@ -20,6 +20,7 @@ namespace tkw::passes {
 namespace {
 
 constexpr int kSectorBits = 256;
+constexpr int kNibblesInWord = 8;
 
 class LayoutAssigner {
  public:
@@ -59,6 +60,8 @@ class LayoutAssigner {
                           project(layout, kernel_.type(operand).dims));
     }
     if (op.code == Opcode::Mma) needs_.emplace_back(Use{id, 0}, operand_layout(kernel_, op, Fragment::A));
+    for (int side = 0; side < std::ssize(block_scales_of(op)); ++side)
+      needs_.emplace_back(Use{id, kFirstScaleOperand + side}, scale_layout(kernel_, op, side));
   }
 
   Layout in_each_wave(DimSet dims) const {
@@ -70,10 +73,20 @@ class LayoutAssigner {
     return complete(std::move(layout), sizes_of(kernel_, dims)).value();
   }
 
+  /// Two threads cannot share a byte of a packed tile.
+  Layout in_whole_bytes(const Value& tile, const Layout& common) const {
+    if (!is_packed(tile.layout)) return common;
+    std::vector<DimId> order = {tile.layout[Axis::Register][0].dim};
+    if (run_length(common, Axis::Register, order[0]) % 2 == 0) return common;
+    for (const DimId dim : tile.type.dims - DimSet{order[0]}) order.push_back(dim);
+    return spread(kernel_, order, kNibblesInWord, {});
+  }
+
   Layout layout_of(OpId id) {
     const Op& op = kernel_[id];
     if (op.code == Opcode::Mma) return accumulator_layout(kernel_, op);
     const Layout& common = layouts_.at(classes_.of(id));
+    if (op.code == Opcode::SharedStore) return in_whole_bytes(kernel_[op.operands[1]], common);
     if (!is_access(op.code)) return common;
     const Directive* asked = find_directive(kernel_, Directive::Kind::Vector, kernel_[op.attributes.param].name);
     if (asked == nullptr && !wastes_sectors(id, common)) return common;

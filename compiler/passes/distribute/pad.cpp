@@ -95,6 +95,9 @@ class Padder {
     }
     require(product.n, std::lcm(step * column_parts(product), 8 * product.n_waves));
     settled_ |= {product.m, product.n, product.k};
+    if (block_scales_of(op).empty()) return;
+    settled_.insert(scale_dim(kernel_, op));
+    if (in_tensor_memory(op)) require(product.n, kTensorLanes);
   }
 
   void choose_width(Op& op) const {
@@ -102,6 +105,9 @@ class Padder {
     if (product.shape.n != 0) return;
     const MmaInstruction& instruction = instruction_of(op);
     product.shape.n = instruction.n_max;
+    // The scales of 128 columns make one tile in tensor memory.
+    if (in_tensor_memory(op) && product.scale_block > 0 && kernel_[product.n].padded % product.shape.n != 0)
+      product.shape.n = kTensorLanes;
     while (kernel_[product.n].padded / column_parts(product) % product.shape.n != 0)
       product.shape.n -= instruction.n_step;
   }

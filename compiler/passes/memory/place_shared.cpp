@@ -99,9 +99,11 @@ class Stager {
     Copies copies;
     for (const SharedCopy& shared_copy : shared_copies) {
       const auto& [order, run, uses] = shared_copy;
-      copies.tiles.push_back(plain
-                                 ? copy_in(value, *plain, planner_.copied_layout(value, order, run))
-                                 : store_shared(b_, value, {}, panel_layout(kernel_, kernel_.type(value), order, run)));
+      const bool has_scales =
+          std::ranges::any_of(uses, [&](Use use) { return !block_scales_of(kernel_[use.op]).empty(); });
+      const Layout layout = plain || has_scales ? planner_.copied_layout(value, order, run)
+                                                : panel_layout(kernel_, kernel_.type(value), order, run);
+      copies.tiles.push_back(plain ? copy_in(value, *plain, layout) : store_shared(b_, value, {}, layout));
     }
     if (plain || shared_copies[0].uses.empty()) {
       copies.reloaded = b_.value(Opcode::SharedLoad, {copies.tiles[0]}, kernel_.type(value));

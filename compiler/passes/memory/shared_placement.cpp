@@ -34,8 +34,12 @@ const Directive* SharedPlacement::directive(Directive::Kind kind, ValueId value)
 
 /// A copy cannot unpack 4-bit elements. So it must move whole words of them, for threads that read them where they are.
 bool SharedPlacement::can_stay_packed(ValueId value, const Op& load) {
-  const auto gathers = [&](OpId user) { return kernel_[user].code == Opcode::Gather; };
-  return !kernel_.type(value).is_scalar() && std::ranges::none_of(structure.users(value), gathers) &&
+  const auto rearranges = [&](OpId user) {
+    const Op& op = kernel_[user];
+    return op.code == Opcode::Gather ||
+           (!block_scales_of(op).empty() && op.attributes.product.k != arrival_order(value)[0]);
+  };
+  return !kernel_.type(value).is_scalar() && std::ranges::none_of(structure.users(value), rearranges) &&
          directive(Directive::Kind::Vector, value) == nullptr && allows_cp_async(load, arrival_order(value)[0]);
 }
 
@@ -94,6 +98,7 @@ bool SharedPlacement::can_hold_through_loop(OpId product) const {
 bool SharedPlacement::stays_in_registers(OpId product) const {
   const Op& op = kernel_[product];
   const ValueId a = op.operands[0];
+  if (!block_scales_of(op).empty()) return false;
   if (const Directive* place = directive(Directive::Kind::Place, a)) return place->word == "registers";
   const OpId loop = structure.loop_of(product);
   if (as_plain_load(kernel_, a)) return false;
@@ -125,7 +130,8 @@ void SharedPlacement::request_operands(SharedCopies& all, OpId id) {
       request(all, value, {product.k, own}, 0, Use{id, side});
     }
   }
-  for (int operand = kFirstTermMaskOperand; operand < std::ssize(op.operands); ++operand) {
+  for (int operand = kFirstTermMaskOperand; operand < kFirstTermMaskOperand + std::ssize(term_masks_of(op));
+       ++operand) {
     const ValueId mask = op.operands[operand];
     if (!is_recomputable(kernel_, mask)) request(all, mask, arrival_order(mask), 0, Use{id, operand});
   }

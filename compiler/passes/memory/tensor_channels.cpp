@@ -90,9 +90,9 @@ class TensorChannels {
     return channels_.emplace_back(id);
   }
 
-  void make_room(ChannelId channel, const Value& tile, bool repeats) {
+  void make_room(ChannelId channel, int needed, bool repeats) {
     int& columns = kernel_.channels[channel].columns;
-    columns = std::max(columns, static_cast<int>(round_up(std::max(columns_of(tile), 1), kFewestTensorColumns)));
+    columns = std::max(columns, static_cast<int>(round_up(std::max(needed, 1), kFewestTensorColumns)));
     if (repeats) repeating_.insert(channel);
   }
 
@@ -108,14 +108,18 @@ class TensorChannels {
       }
       if (!sum->channel) sum->channel = add_channel(Route::FromProducts);
       taken[sum->channel][sum->begin] = sum->end;
-      make_room(sum->channel, sum->tile, sum->repeats);
+      make_room(sum->channel, columns, sum->repeats);
     }
   }
 
-  ValueId take(Opcode code, ChannelId channel, Value tile) {
-    tile.def = b_.add(code, {}, {}, {.channel = channel});
+  ValueId add_tile(OpId op, Value tile) {
+    tile.def = op;
     tile.home = Home::Tensor;
-    return kernel_[tile.def].results.emplace_back(kernel_.values.add(tile));
+    return kernel_[op].results.emplace_back(kernel_.values.add(std::move(tile)));
+  }
+
+  ValueId take(Opcode code, ChannelId channel, const Value& tile) {
+    return add_tile(b_.add(code, {}, {}, {.channel = channel}), tile);
   }
 
   /// A sum's slot is acquired where it begins with zero.
@@ -125,23 +129,45 @@ class TensorChannels {
     kernel_[use.op].operands[use.operand] = empty;
   }
 
-  void issue(OpId id) {
+  /// Passes a product's block scales, or an A that is not in shared memory, through a slot. Returns whether it has any.
+  bool hand_over(OpId id) {
     const Op product = kernel_[id];
-    if (!term_masks_of(product).empty()) masked_[product.result()] = product;
-    const bool from_threads = kernel_[product.operands[0]].home != Home::Shared;
-    if (from_threads) {
-      const Value tile = tensor_tile(kernel_, product, Fragment::A);
-      if (!operands_) operands_ = add_channel(Route::ToProducts);
-      make_room(operands_, tile, static_cast<bool>(structure_.loop_of(id)));
-      b_.add(Opcode::TensorStore, {product.operands[0], take(Opcode::Acquire, operands_, tile)}, {},
-             {.product = product.attributes.product, .layout = operand_layout(kernel_, product, Fragment::A)});
-      b_.add(Opcode::Commit, {}, {}, {.channel = operands_});
-      const ValueId slot = take(Opcode::Wait, operands_, tile);
-      kernel_[id].operands[0] = slot;
+    struct Operand {
+      int index;
+      Value tile;
+      Layout layout;
+    };
+    std::vector<Operand> all;
+    if (kernel_[product.operands[0]].home != Home::Shared)
+      all.push_back({0, tensor_tile(kernel_, product, Fragment::A), operand_layout(kernel_, product, Fragment::A)});
+    for (int side = 0; side < std::ssize(block_scales_of(product)); ++side)
+      all.push_back(
+          {kFirstScaleOperand + side, tensor_scales(kernel_, product, side), scale_layout(kernel_, product, side)});
+    if (all.empty()) return false;
+    if (!operands_) operands_ = add_channel(Route::ToProducts);
+    int columns = 0;
+    const OpId acquire = b_.add(Opcode::Acquire, {}, {}, {.channel = operands_});
+    for (const auto& [index, tile, layout] : all) {
+      columns += columns_of(tile);
+      b_.add(Opcode::TensorStore, {product.operands[index], add_tile(acquire, tile)}, {},
+             {.product = product.attributes.product, .layout = layout});
     }
-    begin_sum({id, kAccumulatorOperand}, product.result());
-    kernel_[id].operands.resize(kAllPresentOperand);
-    kernel_[id].attributes.channel = sum_of_.at(product.result())->channel;
+    make_room(operands_, columns, static_cast<bool>(structure_.loop_of(id)));
+    b_.add(Opcode::Commit, {}, {}, {.channel = operands_});
+    const OpId wait = b_.add(Opcode::Wait, {}, {}, {.channel = operands_});
+    for (const Operand& operand : all) kernel_[id].operands[operand.index] = add_tile(wait, operand.tile);
+    return true;
+  }
+
+  void issue(OpId id) {
+    const ValueId token = kernel_[id].result();
+    if (!term_masks_of(kernel_[id]).empty()) {
+      masked_[token] = kernel_[id];
+      kernel_[id].operands.resize(kAllPresentOperand);
+    }
+    const bool from_threads = hand_over(id);
+    begin_sum({id, kAccumulatorOperand}, token);
+    kernel_[id].attributes.channel = sum_of_.at(token)->channel;
     b_.append(id);
     if (from_threads) b_.add(Opcode::Release, {}, {}, {.channel = operands_});
   }

@@ -31,7 +31,8 @@ OpId product_to_slice(const Kernel& kernel, const Structure& structure, OpId loo
     if (!op.regions.empty() || op.code == Opcode::SharedStore || through_registers) return {};
     if (op.code == Opcode::Mma) last = id;
   }
-  if (!last || family_of(kernel[last]).reads_shared || !term_masks_of(kernel[last]).empty()) return {};
+  if (!last || family_of(kernel[last]).reads_shared || std::ssize(kernel[last].operands) > kAllPresentOperand)
+    return {};
   const auto in_shared = [&](ValueId operand) { return kernel[operand].home == Home::Shared; };
   const bool loads_both = std::ranges::all_of(std::span(kernel[last].operands).first(2), in_shared);
   return loads_both && running_sum(kernel, structure, loop, last, last) ? last : OpId();

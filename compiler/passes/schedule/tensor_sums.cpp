@@ -92,7 +92,8 @@ void keep_in_tensor_memory(Kernel& kernel, const Structure& structure, Indexing&
 }  // namespace
 
 std::optional<Obstacle> tensor_memory_obstacle(const Kernel& kernel) {
-  if (kernel.team.consumer_groups > 1)
+  if (const Directive* turns = find_directive(kernel, Directive::Kind::Pingpong);
+      turns != nullptr && turns->word == "tiles")
     return Obstacle{"`pingpong tiles` is for sums in registers",
                     "leave it out: two sums in tensor memory take turns anyway"};
   // Looking for a NaN in the result would send a row's neighbours down the slow path with it.
