@@ -141,7 +141,7 @@ OWN_EXTENTS |= {"latent_decode": {"E": 128}, "expert_swiglu": {"E": 3}, "conv2d_
 OWN_INPUTS = {"expert_swiglu": {"offsets": np.array([0, 10, 10, 64])}}
 
 
-@pytest.mark.parametrize("compiled", ["sim-sm_90a", "cuda-sm_90a"], indirect=True)
+@pytest.mark.parametrize("compiled", ["sim-sm_90a", "cuda-sm_90a", "sim-sm_100a", "sim-sm_120a"], indirect=True)
 @pytest.mark.parametrize("path", KERNEL_EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_passes_on_every_kind_of_data(compiled, path):
     sizes = dict(OWN_EXTENTS.get(path.stem, {}))
