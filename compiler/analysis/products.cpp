@@ -7,8 +7,9 @@
 namespace tkw::analysis {
 
 bool feeds_from_registers(const Product& first, const Product& second, Element operand) {
-  return bits_of(operand) == 16 && first.shape.family == second.shape.family && first.m == second.m &&
-         first.n == second.k && first.m_waves == second.m_waves && first.n_waves == 1 && second.n_waves == 1;
+  return bits_of(operand) == 16 && first.shape.family == second.shape.family && first.shape.m == second.shape.m &&
+         first.m == second.m && first.n == second.k && first.m_waves == second.m_waves && first.n_waves == 1 &&
+         second.n_waves == 1;
 }
 
 Layout accumulator_layout(const Kernel& kernel, const Op& op) {
@@ -17,9 +18,12 @@ Layout accumulator_layout(const Kernel& kernel, const Op& op) {
   Layout layout = fragment_layout(Fragment::Accumulator, product.shape, Element::F32, product.m, product.n);
 
   std::vector<Factor>& waves = layout[Axis::Wave];
-  const int together = product.shape.m / kWaveRows;
-  const int apart = product.m_waves / together;
-  waves.push_back({product.m, together, kWaveRows});
+  // The waves of a group take equal parts of an instruction's rows. Two groups share those of one that has 32 for each.
+  const int together = family_of(op).waves;
+  const int sharing = std::gcd(product.m_waves / together, product.shape.m / (together * kWaveRows));
+  const int apart = product.m_waves / together / sharing;
+  waves.push_back({product.m, together, product.shape.m / together});
+  waves.push_back({product.m, sharing, kWaveRows});
   waves.push_back({product.m, apart, sizes.at(product.m) / apart});
   waves.push_back({product.n, product.n_waves, sizes.at(product.n) / product.n_waves});
   int spare = kernel.team.waves / (product.m_waves * product.n_waves);
@@ -40,6 +44,26 @@ Layout operand_layout(const Kernel& kernel, const Op& op, Fragment operand) {
   Layout layout = project(accumulator_layout(kernel, op), type.dims);
   layout[Axis::Lane] = fragment_layout(operand, product.shape, type.element, own, product.k)[Axis::Lane];
   return complete(std::move(layout), sizes_of(kernel, type.dims)).value();
+}
+
+Layout scale_layout(const Kernel& kernel, const Op& op, int side) {
+  const DimId own = side == 0 ? op.attributes.product.m : op.attributes.product.n;
+  const DimSet dims = kernel.type(block_scales_of(op)[side]).dims;
+  Layout layout = project(accumulator_layout(kernel, op), dims);
+  if (in_tensor_memory(op)) {
+    // Each quarter of tensor memory takes them all.
+    layout[Axis::Lane] = {{own, kLanes, 1}};
+    layout[Axis::Wave] = {{.size = kernel.team.waves}};
+  } else if (side == 0) {
+    layout[Axis::Lane] = {{own, 2, 8}, {.size = 2}, {own, 8, 1}};
+  } else {
+    layout[Axis::Lane] = {{.size = 4}, {own, 8, 1}};
+  }
+  return complete(std::move(layout), sizes_of(kernel, dims)).value();
+}
+
+DimId scale_dim(const Kernel& kernel, const Op& op) {
+  return *(kernel.type(block_scales_of(op)[0]).dims - kernel.type(op.result()).dims).begin();
 }
 
 int partial_sum_registers(const Op& product) {

@@ -47,7 +47,7 @@ class Rules {
     if (is_leaf(op_.code)) return check_leaf();
     if (is_elementwise(op_.code)) return check_elementwise();
     if (is_access(op_.code) || op_.code == Opcode::Warm) return check_access();
-    if (op_.code == Opcode::Mma) return check_product();
+    if (op_.code == Opcode::Mma || op_.code == Opcode::Mend) return check_product();
     if (is_across_tile(op_.code) && op_.code != Opcode::Gather) return check_reduction();
     check_other();
   }
@@ -192,7 +192,7 @@ class Rules {
 
   void check_product() const {
     const Values masks = term_masks_of(op_);
-    arity(masks.empty() ? 3 : kAny, 1);
+    arity(!masks.empty() ? kAny : attributes_.product.scale_block > 0 ? kFirstScaleOperand + 2 : 3, 1);
     expect(masks.empty() || (operand(kAllPresentOperand) == Type{Element::Bool} && all_are(masks, Element::Bool) &&
                              (operand(0).dims | operand(1).dims).contains(dims_of(masks))),
            "must have boolean masks, over the dimensions of its operands");

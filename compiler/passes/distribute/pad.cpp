@@ -83,6 +83,7 @@ class Padder {
   /// group has given up its own.
   int widest(const MmaInstruction& instruction) const {
     constexpr int kOtherRegisters = 32;
+    if (tkw::family_of(instruction.family).in_tensor_memory) return instruction.n_max;
     const int waves = (kernel_.team.waves * kernel_.team.consumer_groups) + kGroupWaves;
     const int columns = (context_.target.registers_for(waves) - kOtherRegisters) * kLanes / kWaveRows;
     return std::clamp(columns / kWaveRows * kWaveRows, instruction.n_step, instruction.n_max);
@@ -91,7 +92,7 @@ class Padder {
   void fit_product(const Op& op) {
     const Product& product = op.attributes.product;
     const MmaInstruction& instruction = instruction_of(op);
-    require(product.m, int64_t{kWaveRows} * product.m_waves);
+    require(product.m, row_multiple(product));
     require(product.k, product.shape.k);
     int64_t step = product.shape.n;
     if (step == 0) {
@@ -99,10 +100,13 @@ class Padder {
       const bool n_major = natural_dim(kernel_, context_.known, indexing_, op.operands[1]) == product.n;
       step = std::max(instruction.n_step, n_major ? 16 : 0);
       if (instruction.n_max > instruction.n_step)
-        step *= ceil_div(kernel_[product.n].size, int64_t{product.n_waves} * widest(instruction));
+        step *= ceil_div(kernel_[product.n].size, int64_t{column_parts(product)} * widest(instruction));
     }
-    require(product.n, step * product.n_waves);
+    require(product.n, std::lcm(step * column_parts(product), 8 * product.n_waves));
     settled_ |= {product.m, product.n, product.k};
+    if (block_scales_of(op).empty()) return;
+    settled_.insert(scale_dim(kernel_, op));
+    if (in_tensor_memory(op)) require(product.n, kTensorLanes);
   }
 
   void choose_width(Op& op) const {
@@ -110,7 +114,11 @@ class Padder {
     if (product.shape.n != 0) return;
     const MmaInstruction& instruction = instruction_of(op);
     product.shape.n = widest(instruction);
-    while (kernel_[product.n].padded / product.n_waves % product.shape.n != 0) product.shape.n -= instruction.n_step;
+    // The scales of 128 columns make one tile in tensor memory.
+    if (in_tensor_memory(op) && product.scale_block > 0 && kernel_[product.n].padded % product.shape.n != 0)
+      product.shape.n = kTensorLanes;
+    while (kernel_[product.n].padded / column_parts(product) % product.shape.n != 0)
+      product.shape.n -= instruction.n_step;
   }
 
   /// A partial sum is one instruction wide, so a narrower instruction needs fewer registers beside the accumulator.
