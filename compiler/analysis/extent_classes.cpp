@@ -69,7 +69,8 @@ DimSet classed_dims(const Kernel& kernel) {
   for (const ir::Condition& requirement : kernel.requirements) exact |= ir::extents_in(requirement.formula);
   walk(kernel, kernel.body, [&](OpId id) {
     const Op& op = kernel[id];
-    if (may_be_product(kernel, op) || op.code == Opcode::Gather) exact |= span_of(kernel, op);
+    if (may_be_product(kernel, op) || op.code == Opcode::Gather || op.code == Opcode::Inverse)
+      exact |= span_of(kernel, op);
     if (op.code == Opcode::TopK) exact.insert(op.attributes.dims[1]);
   });
   // Other axes, such as those of a window, take few extents and gain most from short tiles.

@@ -40,7 +40,8 @@ std::map<DimId, Misalignment> find_misalignments(const Kernel& kernel, const Lau
   }
   walk(kernel, kernel.body, [&](OpId id) {
     const Op& op = kernel[id];
-    if (op.code == Opcode::Mma) fixed |= span_of(kernel, op);
+    if (op.code == Opcode::ArgSort) fixed.insert(op.attributes.dims[0]);
+    if (op.code == Opcode::Mma || op.code == Opcode::Inverse) fixed |= span_of(kernel, op);
     if (op.code == Opcode::TopK) fixed.insert(op.attributes.dims[1]);
     if (!is_access(op.code)) return;
     const TensorFacts& facts = known.tensor(op.attributes.param);

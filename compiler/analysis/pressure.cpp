@@ -88,7 +88,8 @@ void Pressure::visit(BlockId block, std::set<ValueId> live) {
       for (Stretch& later : std::span(open).first(open.size() - 1)) later.live += registers_of(kernel_, op.result());
       open.back().loads.push_back(*id);
     }
-    const bool collective = op.code == Opcode::Reduce || op.code == Opcode::Partial || op.code == Opcode::Scan;
+    const bool collective =
+        op.code == Opcode::Reduce || op.code == Opcode::Partial || has_function(op.code) || op.code == Opcode::Sort;
     const bool loads = op.code == Opcode::Load || op.code == Opcode::SharedLoad;
     if (collective || loads || op.code == Opcode::Mma || op.code == Opcode::Await || op.code == Opcode::Barrier)
       measure(live, *id);

@@ -112,6 +112,33 @@ Work collective(const Kernel& kernel, const Op& op) {
   return work;
 }
 
+/// A scan calls its function twice for each element. Each step across lanes also exchanges a tuple.
+Work with_function(const Kernel& kernel, const Op& op) {
+  const Attributes& said = op.attributes;
+  const DimSet span = span_of(kernel, op);
+  const DimSet rows = span - DimSet{said.dims[0]};
+  const auto steps = static_cast<double>(said.function.steps.size());
+  Work work;
+  work[Count::Instructions] = pass_over(kernel, span, said.layout) * steps * (op.code == Opcode::ScanWith ? 2 : 1);
+  for (const Factor& lanes : said.layout[Axis::Lane]) {
+    if (lanes.dim != said.dims[0]) continue;
+    work[Count::Instructions] += 2 * (steps + static_cast<double>(parts_of(op).size())) * std::log2(lanes.size) *
+                                 pass_over(kernel, rows, project(said.layout, rows));
+  }
+  return work;
+}
+
+/// A minimum or a maximum for each element and step, at half the rate of other instructions.
+Work network(const Kernel& kernel, const Op& op) {
+  const Value& words = kernel[op.result()];
+  const double levels = std::log2(std::max<int64_t>(op.attributes.integer(), 1));
+  const bool crosses_lanes = words.layout.dims(Axis::Lane).contains(op.attributes.dims[0]);
+  const double steps = op.code == Opcode::Sort ? levels * (levels + 1) / 2 : crosses_lanes ? 2 : 1;
+  Work work;
+  work[Count::Instructions] = 2 * steps * pass_over(kernel, words.type.dims, words.layout);
+  return work;
+}
+
 /// `shared_per_product` counts the elements that each multiply-add reads from shared memory.
 Work product(MmaFamily family, Element operand, double multiply_adds, double shared_per_product) {
   Work work;
@@ -231,6 +258,10 @@ Work work_of(const Kernel& kernel, const Target& target, const Op& op) {
     case Opcode::ArgReduce:
     case Opcode::Partial:
     case Opcode::Scan: return collective(kernel, op);
+    case Opcode::ReduceWith:
+    case Opcode::ScanWith: return with_function(kernel, op);
+    case Opcode::Sort:
+    case Opcode::OrderPairs: return network(kernel, op);
     case Opcode::Mma: return is_inferred(kernel) ? inferred_product(kernel, op) : likely_product(kernel, target, op);
     case Opcode::Barrier: return one(Count::Barriers);
     case Opcode::Wait: return one(Count::Slots);

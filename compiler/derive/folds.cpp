@@ -5,13 +5,14 @@
 namespace tkw::derive {
 
 DimSet folded_dims(const Kernel& graph, const Op& op) {
-  if (op.code == Opcode::TopK) return {op.attributes.dims[0]};
+  if (op.code == Opcode::TopK || op.code == Opcode::ReduceWith) return {op.attributes.dims[0]};
   const bool folds = op.code == Opcode::Reduce || op.code == Opcode::ArgReduce || op.code == Opcode::Mma;
   return folds ? graph.type(op.operands[0]).dims - graph.type(op.result()).dims : DimSet{};
 }
 
 DimSet crossed_dims(const Kernel& graph, const Op& op) {
-  return op.code == Opcode::Scan ? DimSet{op.attributes.dims[0]} : folded_dims(graph, op);
+  if (op.code == Opcode::Inverse) return {op.attributes.dims[0], op.attributes.dims[1]};
+  return ir::is_scan(op.code) || op.code == Opcode::ArgSort ? DimSet{op.attributes.dims[0]} : folded_dims(graph, op);
 }
 
 int Ranks::of(ValueId value, DimSet over) {

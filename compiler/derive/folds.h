@@ -10,7 +10,7 @@ namespace tkw::derive {
 /// A *fold* is a reduction, a ranking or a product. These are the dimensions that it removes; none for any other
 /// operation.
 DimSet folded_dims(const Kernel& graph, const Op& op);
-/// The same, or the dimension of a scan: those along which one element of the result depends on many.
+/// The same, or those of a scan, a sort or an inverse: those along which one element of the result depends on many.
 DimSet crossed_dims(const Kernel& graph, const Op& op);
 
 /// Counts the passes that must end before a value is known. A *pass* is one loop over the stepped dimensions that

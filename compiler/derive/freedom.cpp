@@ -66,6 +66,8 @@ void hold_for_operations(const Kernel& graph, Freedom& freedom) {
         hold(freedom, {op.attributes.dims[0]}, op.loc, "`topk` goes on from earlier results");
       hold(freedom, {op.attributes.dims[1]}, op.loc, "the results of `topk` lie along it");
     }
+    if (op.code == Opcode::ArgSort) hold(freedom, crossed_dims(graph, op), op.loc, "it is sorted along");
+    if (op.code == Opcode::Inverse) hold(freedom, crossed_dims(graph, op), op.loc, "it is a side of an inverse");
     if (op.code != Opcode::Gather) continue;
     for (const DimId dim : op.attributes.dims) hold(freedom, {dim}, op.loc, "a tile is subscripted along it");
   }

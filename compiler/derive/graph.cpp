@@ -23,7 +23,8 @@ void merge_repeats(Kernel& kernel) {
     const ir::Attributes& said = op.attributes;
     const int64_t bits = std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, said.number);
     return std::tuple(op.code, op.operands, kernel.type(op.result()), said.dims, said.param, said.symbol, said.combiner,
-                      said.text, said.assembly, op.code == Opcode::Load ? versions[said.param] : bits);
+                      said.reversed, said.text, said.assembly, said.function,
+                      op.code == Opcode::Load ? versions[said.param] : bits);
   };
   std::map<decltype(key_of(Op())), OpId> seen;
   ir::Rewriter b(kernel);

@@ -133,10 +133,12 @@ class LoopWriter {
     if (kernel_.ops.size() > kMostGrowth * graph_.ops.size()) throw Tangle{stepped_, {graph_.loc, kTooManyPasses}};
     if (!over(id).empty()) {
       write_pass(id, home);
-    } else if (graph_[id].code == Opcode::Scan && stepped_.contains(graph_[id].attributes.dims[0])) {
+    } else if (ir::is_scan(graph_[id].code) && stepped_.contains(graph_[id].attributes.dims[0])) {
       if (home.open - home.parent->open != DimSet{graph_[id].attributes.dims[0]})
         throw Tangle{stepped_in(wanted), {graph_[id].loc, "the loop of a scan must be the innermost"}};
-      home.values[wanted] = to_.named(write_scan(to_, home, graph_[id]), wanted);
+      const std::vector<ValueId> scanned = write_scan(to_, home, graph_[id]);
+      for (size_t i = 0; i < scanned.size(); ++i)
+        home.values[graph_[id].results[i]] = to_.named(scanned[i], graph_[id].results[i]);
     } else {
       copy(id, home);
     }

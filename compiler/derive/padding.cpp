@@ -1,5 +1,7 @@
 #include "compiler/derive/padding.h"
 
+#include <cmath>
+
 #include "compiler/derive/folds.h"
 
 namespace tkw::derive {
@@ -49,6 +51,19 @@ void Padding::mask_operands(Op& op) {
       op.operands[0] = masked(op.operands[0], {op.attributes.dims[0]}, op.attributes.combiner);
       return;
     case Opcode::TopK: op.operands[0] = masked(op.operands[0], {op.attributes.dims[0]}, Opcode::Max); return;
+    case Opcode::ReduceWith:
+    case Opcode::ScanWith: op.operands[0] = within(op.operands[0], crossed); return;
+    case Opcode::Inverse: op.operands[0] = masked(op.operands[0], crossed, Opcode::Add); return;
+    case Opcode::ArgSort:
+      // The sort is stable, so the padding stays behind whatever it ties with.
+      if (const ValueId is_present = within({}, crossed)) {
+        const Element element = b_.kernel.type(op.operands[0]).element;
+        const bool rises = !op.attributes.reversed;
+        const Number last = rises && is_float(element) ? Number(std::nan(""))
+                                                       : ir::identity_of(rises ? Opcode::Min : Opcode::Max, element);
+        op.operands[0] = b_.apply(Opcode::Select, {is_present, op.operands[0], b_.constant(element, last)});
+      }
+      return;
     case Opcode::Mma:
       for (const int i : {0, 1}) op.operands[i] = masked(op.operands[i], crossed, Opcode::Add);
       return;

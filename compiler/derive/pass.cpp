@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "compiler/derive/loops.h"
 #include "compiler/derive/steps.h"
+#include "compiler/ir/function.h"
 
 namespace tkw::derive {
 namespace {
@@ -10,6 +12,37 @@ namespace {
 ValueId identity(Kernel& kernel, Opcode combiner, ir::Type type, const Scope& scope, SourceLoc loc) {
   ir::Builder b = builder_in(kernel, scope, loc);
   return b.broadcast(b.constant(type.element, ir::identity_of(combiner, type.element)), type.dims);
+}
+
+/// Makes a loop run in the direction of `op`, whose result depends on that.
+void follow_direction(Kernel& kernel, Scope& loop, const Op& op) {
+  bool& reversed = kernel[loop.loop].attributes.reversed;
+  if (std::exchange(loop.has_direction, true) && reversed != op.attributes.reversed)
+    throw Tangle{{op.attributes.dims[0]}, {op.loc, "one pass would have to run both ways along it"}};
+  reversed = op.attributes.reversed;
+}
+
+/// The results of a step of a `ReduceWith` or a `ScanWith`, which starts from the total of the earlier steps. Those of
+/// the first are for after the loop.
+std::vector<ValueId> write_step_with_function(const Translation& to, Scope& outer, Scope& loop, const Op& op) {
+  Kernel& kernel = to.kernel;
+  const DimSet along = {op.attributes.dims[0]};
+  const DimSet span = to.type_of(op.result()).dims | along;
+  const ValueId mask = to.value(op.operands[0], loop);
+  std::vector<ValueId> parts;
+  for (const ValueId part : ir::parts_of(op)) parts.push_back(to.value(part, loop));
+  std::vector<State> states;
+  std::vector<ValueId> starts;
+  for (const ValueId start : ir::starts_of(op)) {
+    const ValueId first = builder_in(kernel, outer, op.loc).broadcast(to.value(start, outer), span - along);
+    starts.push_back(states.emplace_back(carry(kernel, loop, outer, first)).before);
+  }
+  ir::Builder b = builder_in(kernel, loop, op.loc);
+  const auto step = [&](Opcode code) { return ir::combine_with(b, code, mask, parts, starts, span, op.attributes); };
+  const std::vector<ValueId> scanned = op.code == Opcode::ScanWith ? step(op.code) : std::vector<ValueId>();
+  std::vector<ValueId> totals = step(Opcode::ReduceWith);
+  for (size_t i = 0; i < totals.size(); ++i) loop.yields[states[i].slot] = std::exchange(totals[i], states[i].result);
+  return scanned.empty() ? totals : scanned;
 }
 
 class Pass {
@@ -35,6 +68,12 @@ class Pass {
     const ir::Type type = to_.type_of(op.result());
     ir::Builder b = builder_in(kernel_, inner_, op.loc);
     if (op.code == Opcode::TopK) return write_top_step(op);
+    if (op.code == Opcode::ReduceWith || op.code == Opcode::ArgReduce) follow_direction(kernel_, inner_, op);
+    if (op.code == Opcode::ReduceWith) {
+      const std::vector<ValueId> totals = write_step_with_function(to_, outer_, inner_, op);
+      for (size_t i = 0; i < totals.size(); ++i) results[op.results[i]] = totals[i];
+      return;
+    }
     if (op.code == Opcode::ArgReduce) {
       const ValueId x = to_.value(op.operands[0], inner_);
       ir::Builder before = builder_in(kernel_, outer_, op.loc);
@@ -150,8 +189,10 @@ std::map<ValueId, ValueId> write_steps(Translation& translation, Scope& outer, S
   return std::move(pass.results);
 }
 
-ValueId write_scan(const Translation& translation, Scope& loop, const Op& scan) {
+std::vector<ValueId> write_scan(const Translation& translation, Scope& loop, const Op& scan) {
   Kernel& kernel = translation.kernel;
+  follow_direction(kernel, loop, scan);
+  if (scan.code == Opcode::ScanWith) return write_step_with_function(translation, *loop.parent, loop, scan);
   const Opcode combiner = scan.attributes.combiner;
   const ir::Type type = translation.type_of(scan.result());
   const ir::Type total{type.element, type.dims - DimSet{scan.attributes.dims[0]}};
@@ -159,7 +200,7 @@ ValueId write_scan(const Translation& translation, Scope& loop, const Op& scan) 
   const State state = carry(kernel, loop, *loop.parent, identity(kernel, combiner, total, *loop.parent, scan.loc));
   ir::Builder b = builder_in(kernel, loop, scan.loc);
   loop.yields[state.slot] = reduction_step(b, combiner, state.before, x, {});
-  return b.apply(combiner, {state.before, b.value(Opcode::Scan, {x}, type, scan.attributes)});
+  return {b.apply(combiner, {state.before, b.value(Opcode::Scan, {x}, type, scan.attributes)})};
 }
 
 }  // namespace tkw::derive

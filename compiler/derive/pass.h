@@ -32,6 +32,6 @@ std::map<ValueId, ValueId> write_steps(Translation& translation, Scope& outer, S
                                        std::span<const OpId> folds, std::span<const Absence> absences);
 
 /// A step of a scan along the one dimension of `loop`, which carries the total of the earlier steps.
-ValueId write_scan(const Translation& translation, Scope& loop, const Op& scan);
+std::vector<ValueId> write_scan(const Translation& translation, Scope& loop, const Op& scan);
 
 }  // namespace tkw::derive

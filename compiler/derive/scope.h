@@ -16,6 +16,7 @@ struct Scope {
   DimSet open;  ///< What this loop and those around it step through.
   ir::BlockId block;
   OpId loop;
+  bool has_direction = false;  ///< Something in its loop depends on the order of the steps.
   std::vector<ValueId> yields;
   std::map<ValueId, ValueId> values;  ///< What stands here for values of the graph.
 

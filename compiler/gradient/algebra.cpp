@@ -17,7 +17,9 @@ Algebra::Algebra(Kernel& graph) : Builder(graph, graph.body) {
 std::optional<Algebra::Key> Algebra::key_of(Opcode code, const std::vector<ValueId>& operands, ir::Type type,
                                             const ir::Attributes& attributes) const {
   if (code == Opcode::Load && kernel[attributes.param].access == Access::InOut) return std::nullopt;
-  const std::string text = code == Opcode::Constant ? to_string(attributes.number) : attributes.text;
+  if (ir::has_function(code)) return std::nullopt;
+  std::string text = code == Opcode::Constant ? to_string(attributes.number) : attributes.text;
+  if (attributes.reversed) text = "reversed";
   return Key{code, operands, type, attributes.dims, attributes.param, attributes.combiner, text};
 }
 
@@ -131,9 +133,9 @@ ValueId Algebra::product(ValueId a, ValueId b, DimSet over) {
   return value(Opcode::Mma, {a, b, broadcast(constant(type.element, int64_t{0}), type.dims)}, type);
 }
 
-ValueId Algebra::scan(Opcode combiner, ValueId x, DimId dim) {
+ValueId Algebra::scan(Opcode combiner, ValueId x, DimId dim, bool reversed) {
   x = broadcast(x, {dim});
-  return value(Opcode::Scan, {x}, kernel.type(x), {.dims = {dim}, .combiner = combiner});
+  return value(Opcode::Scan, {x}, kernel.type(x), {.dims = {dim}, .combiner = combiner, .reversed = reversed});
 }
 
 std::vector<ValueId> Algebra::own_positions(ParamId tensor) {

@@ -58,7 +58,7 @@ class Algebra : public ir::Builder {
   ValueId sum(ValueId x, DimSet over);
   /// Both operands have the dimensions to sum over.
   ValueId product(ValueId a, ValueId b, DimSet over);
-  ValueId scan(Opcode combiner, ValueId x, DimId dim);
+  ValueId scan(Opcode combiner, ValueId x, DimId dim, bool reversed = false);
 
   std::vector<ValueId> own_positions(ParamId tensor);
   /// Gives 0 outside the tensor.

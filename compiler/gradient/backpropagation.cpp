@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/gradient/combiners.h"
+#include "compiler/gradient/inverses.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/gradient/products.h"
 #include "compiler/gradient/scatter.h"
@@ -32,7 +34,8 @@ class Backpropagator {
       const Op& op = graph_[*id];
       b_.loc = op.loc;
       if (ir::writes_global(op.code)) unwrite(*id);
-      if (op.results.empty() || !terms_.contains(op.result())) continue;
+      if (ir::has_function(op.code)) through_function(op);
+      if (op.results.empty() || ir::has_function(op.code) || !terms_.contains(op.result())) continue;
       const Adjoint gradient = sum_of(b_, terms_.at(op.result()));
       const std::string& name = graph_[op.result()].name;
       if (!name.empty()) b_.named(gradient.value, "d_" + name.substr(name.rfind('.') + 1));
@@ -161,21 +164,29 @@ class Backpropagator {
     return is_wanted ? std::optional(scatter_(gradient, std::move(read))) : std::nullopt;
   }
 
-  /// The sums from each position to the end.
-  ValueId sums_from_end(ValueId x, DimId dim) {
-    const ValueId mirror = b_.minus(b_.minus(b_.extent(dim), b_.i64(1)), b_.position(dim));
-    Substitution reverse(b_, storage_, {{dim, mirror}});
-    return reverse(b_.scan(Opcode::Add, reverse(x), dim));
+  /// The sums from each position to where the scan ends.
+  ValueId sums_from_end(ValueId x, const Op& scan) {
+    const DimId dim = scan.attributes.dims[0];
+    Substitution reverse = mirror_along(b_, storage_, dim);
+    return reverse(b_.scan(Opcode::Add, reverse(x), dim, scan.attributes.reversed));
+  }
+
+  void through_function(const Op& op) {
+    std::vector<ValueId> gradients;
+    for (const ValueId result : op.results)
+      gradients.push_back(terms_.contains(result) ? settled(b_, sum_of(b_, terms_.at(result))) : ValueId());
+    for (const auto& [operand, gradient, tile] : gradients_with_function(b_, storage_, op, gradients))
+      send(operand, {gradient}, tile);
   }
 
   Adjoint through_scan(const Op& op, Adjoint gradient) {
     const DimId dim = op.attributes.dims[0];
     const ValueId x = op.operands[0];
-    if (op.attributes.combiner == Opcode::Max)
+    if (op.attributes.combiner == Opcode::Max || op.attributes.combiner == Opcode::Min)
       return scatter_(gradient, subscripts_of(x, {&dim, 1}, std::vector{sources_of_running_maximum(b_, op)}, x));
     gradient = settled_along(b_, std::move(gradient), {dim});
     if (op.attributes.combiner == Opcode::Add) {
-      gradient.value = sums_from_end(gradient.value, dim);
+      gradient.value = sums_from_end(gradient.value, op);
       return gradient;
     }
     const Zeros zeros(b_, op);
@@ -184,7 +195,7 @@ class Backpropagator {
     };
     const ValueId by_later = b_.select(zeros.is_nth(2), b_.times(zeros.first(), by_nth(2)), zeros.slope_of_rest());
     const ValueId by_zero = b_.select(zeros.is_nth(1), by_nth(1), varying_as(b_, x, by_later));
-    const ValueId sums = sums_from_end(b_.times(gradient.value, op.result()), dim);
+    const ValueId sums = sums_from_end(b_.times(gradient.value, op.result()), op);
     gradient.value = b_.select(zeros.is_zero(), by_zero, b_.over(sums, x));
     return gradient;
   }
@@ -208,6 +219,7 @@ class Backpropagator {
       case Opcode::TopK:
         return send(x, scatter_(gradient, subscripts_of(x, dims.first(1), {&op.results[1], 1}, op.result())), {});
       case Opcode::Scan: return send(x, through_scan(op, gradient), {});
+      case Opcode::Inverse: return send(x, {gradient_of_inverse(b_, op, settled(b_, gradient))}, {});
       case Opcode::Reduce: return send(x, along(b_, gradient, slope_of_reduction(b_, op), b_.dims(x)), {});
       default:
         for (const int i : {0, 1}) {

@@ -40,7 +40,7 @@ std::vector<ValueId> savable_values(Kernel& graph) {
     from_tensors.insert(op.results.begin(), op.results.end());
     if (!ir::is_across_tile(op.code) || op.code == Opcode::Gather || (i >= own.size() && op.code != Opcode::ArgReduce))
       continue;
-    const bool is_large = op.code == Opcode::Mma || op.code == Opcode::Scan;
+    const bool is_large = op.code == Opcode::Mma || ir::is_scan(op.code) || op.code == Opcode::Inverse;
     for (const ValueId result : op.results) {
       if (is_large ? storage.fits_output(b.dims(result)) : storage.fits(b.dims(result))) values.push_back(result);
     }

@@ -7,6 +7,7 @@
 
 #include "compiler/derive/folds.h"
 #include "compiler/gradient/weights.h"
+#include "compiler/sema/conversions.h"
 #include "compiler/support/internal_error.h"
 
 namespace tkw::gradient {
@@ -74,8 +75,8 @@ bool is_steady(const Kernel& graph, ValueId x, DimSet dims) {
     const Op& op = graph.def(pending.back());
     pending.pop_back();
     const bool rounds = op.attributes.combiner == Opcode::Add || op.attributes.combiner == Opcode::Mul;
-    const bool sums =
-        op.code == Opcode::Mma || op.code == Opcode::Scan || (op.code == Opcode::Reduce && !(type.dims & dims).empty());
+    const bool sums = op.code == Opcode::Mma || op.code == Opcode::Scan || op.code == Opcode::Inverse ||
+                      ir::has_function(op.code) || (op.code == Opcode::Reduce && !(type.dims & dims).empty());
     if (sums && rounds && is_float(type.element)) return false;
     for (const ValueId operand : op.operands) {
       if (seen.insert(operand).second) pending.push_back(operand);
@@ -158,6 +159,28 @@ std::optional<Slope> slope_of(Algebra& b, const Op& op, size_t i, ValueId y) {
   }
 }
 
+ValueId times_slope(Algebra& b, const Slope& slope, ValueId tangent) {
+  for (const ValueId factor : slope.factors) tangent = b.times(factor, tangent);
+  return b.masked(slope.condition, tangent);
+}
+
+ValueId tangent_of_elementwise(Algebra& b, const Op& op, const std::function<bool(ValueId)>& is_varied,
+                               const std::function<ValueId(ValueId)>& of) {
+  const Element element = sema::promoted(b.element(op.result()));
+  if (op.code == Opcode::Select) {
+    const auto or_zero = [&](int i) { return of(op.operands[i]) ? of(op.operands[i]) : b.constant(element, 0.0); };
+    return of(op.operands[1]) || of(op.operands[2]) ? b.select(op.operands[0], or_zero(1), or_zero(2)) : ValueId();
+  }
+  ValueId sum;
+  for (size_t i = 0; i < op.operands.size(); ++i) {
+    const std::optional<Slope> slope = is_varied(op.operands[i]) ? slope_of(b, op, i, op.result()) : std::nullopt;
+    if (!slope || !of(op.operands[i])) continue;
+    const ValueId term = times_slope(b, *slope, b.convert(of(op.operands[i]), element));
+    sum = !slope->is_negated ? b.plus(sum, term) : sum ? b.minus(sum, term) : b.apply(Opcode::Neg, {term});
+  }
+  return sum;
+}
+
 Slope slope_of_reduction(Algebra& b, const Op& reduce) {
   if (reduce.attributes.combiner == Opcode::Add) return {};
   return reduce.attributes.combiner == Opcode::Mul ? of_factor(b, reduce) : of_extreme_term(b, reduce);
@@ -165,23 +188,28 @@ Slope slope_of_reduction(Algebra& b, const Op& reduce) {
 
 ValueId sources_of_running_maximum(Algebra& b, const Op& scan) {
   const DimId dim = scan.attributes.dims[0];
-  const ValueId leads = b.negation(b.less(scan.operands[0], scan.result()));
-  return b.scan(Opcode::Max, b.select(leads, b.position(dim), b.i64(0)), dim);
+  const bool reversed = scan.attributes.reversed;
+  const bool rises = scan.attributes.combiner == Opcode::Max;
+  const ValueId lags = rises ? b.less(scan.operands[0], scan.result()) : b.less(scan.result(), scan.operands[0]);
+  const ValueId sources = b.select(lags, reversed ? b.extent(dim) : b.i64(0), b.position(dim));
+  return b.scan(reversed ? Opcode::Min : Opcode::Max, sources, dim, reversed);
 }
 
 Zeros::Zeros(Algebra& b, const Op& scan)
     : b_(b),
       x_(scan.operands[0]),
       dim_(scan.attributes.dims[0]),
+      reversed_(scan.attributes.reversed),
       is_zero_(b.equal(x_, b.like(x_, 0))),
-      count_(b.scan(Opcode::Add, b.select(is_zero_, b.i32(1), b.i32(0)), dim_)) {}
+      count_(b.scan(Opcode::Add, b.select(is_zero_, b.i32(1), b.i32(0)), dim_, reversed_)) {}
 
 ValueId Zeros::product_without(int n) const {
-  return b_.scan(Opcode::Mul, b_.select(b_.both(is_zero_, b_.negation(has(n + 1))), b_.like(x_, 1), x_), dim_);
+  return b_.scan(Opcode::Mul, b_.select(b_.both(is_zero_, b_.negation(has(n + 1))), b_.like(x_, 1), x_), dim_,
+                 reversed_);
 }
 
 ValueId Zeros::slope_of_rest() const {
-  return product_of_zeros(b_, b_.scan(Opcode::Add, b_.masked(is_zero_, x_), dim_), has(3));
+  return product_of_zeros(b_, b_.scan(Opcode::Add, b_.masked(is_zero_, x_), dim_, reversed_), has(3));
 }
 
 ValueId varying_as(Algebra& b, ValueId y, ValueId model) {

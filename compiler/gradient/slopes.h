@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -21,10 +22,16 @@ struct Slope {
 /// `Refusal` if there is no derivative.
 std::optional<Slope> slope_of(Algebra& b, const Op& op, size_t i, ValueId y);
 
+/// That of an elementwise operation. `of` gives that of an operand which `is_varied`. A missing tangent is zero.
+ValueId tangent_of_elementwise(Algebra& b, const Op& op, const std::function<bool(ValueId)>& is_varied,
+                               const std::function<ValueId(ValueId)>& of);
+/// The tangent of a result, from that of one operand. It leaves out the sign.
+ValueId times_slope(Algebra& b, const Slope& slope, ValueId tangent);
+
 /// Of a `Reduce`, by each of its terms.
 Slope slope_of_reduction(Algebra& b, const Op& reduce);
 
-/// For each element of a running maximum, the position that it came from.
+/// For each element of a running maximum or minimum, the position that it came from.
 ValueId sources_of_running_maximum(Algebra& b, const Op& scan);
 
 /// A running product cannot be divided by a factor of zero, so its derivatives take the zeros one by one. Only the
@@ -41,7 +48,7 @@ class Zeros {
   /// The running product without the first `n`.
   ValueId product_without(int n) const;
   /// From the first zero on, that factor.
-  ValueId first() const { return b_.scan(Opcode::Add, b_.masked(is_nth(1), x_), dim_); }
+  ValueId first() const { return b_.scan(Opcode::Add, b_.masked(is_nth(1), x_), dim_, reversed_); }
   /// Stands for the slope by the third zero or a later one. It and its derivative are 0, and the next is NaN.
   ValueId slope_of_rest() const;
 
@@ -49,6 +56,7 @@ class Zeros {
   Algebra& b_;
   ValueId x_;
   DimId dim_;
+  bool reversed_;
   ValueId is_zero_;
   ValueId count_;
 };

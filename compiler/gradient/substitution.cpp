@@ -35,7 +35,8 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
   ir::Type type{b_.element(value), moved(b_.dims(value))};
   DimSet crossed = derive::crossed_dims(b_.kernel, op);
   for (const DimId dim : op.attributes.dims) crossed.insert(dim);
-  const bool is_in_the_way = !(crossed & (replaced_ | moved(b_.dims(value) & replaced_))).empty();
+  const bool is_in_the_way =
+      ir::has_function(op.code) || !(crossed & (replaced_ | moved(b_.dims(value) & replaced_))).empty();
   // If two of its dimensions became one, a product of matrices could turn into many of a matrix and a vector.
   const auto loses_side = [&](int i) {
     const DimSet own = b_.dims(op.operands[i]);
@@ -69,7 +70,10 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
     const ValueId product = b_.value(op.code, std::move(operands), {type.element, own});
     return b_.is_number(start, 0) ? product : b_.plus(start, product);
   }
-  type.dims = op.code == Opcode::Scan ? b_.dims(operands[0]) : spanned - crossed;
+  const bool folds = !derive::folded_dims(b_.kernel, op).empty();
+  type.dims = folds || op.code == Opcode::Gather ? b_.dims(operands[0]) - crossed : b_.dims(operands[0]);
+  for (const ValueId operand : std::span(operands).subspan(1))
+    type.dims |= b_.dims(operand) - (folds ? crossed : DimSet{});
   return b_.value(op.code, std::move(operands), type, op.attributes);
 }
 
@@ -78,6 +82,10 @@ Adjoint Substitution::operator()(const Adjoint& adjoint) {
   for (const ValueId factor : adjoint.factors) result.factors.insert((*this)(factor));
   for (const ValueId condition : adjoint.conditions) result.conditions.insert((*this)(condition));
   return result;
+}
+
+Substitution mirror_along(Algebra& b, Storage& storage, DimId dim) {
+  return {b, storage, {{dim, b.minus(b.minus(b.extent(dim), b.i64(1)), b.position(dim))}}};
 }
 
 }  // namespace tkw::gradient

@@ -33,4 +33,7 @@ class Substitution {
   std::map<ValueId, ValueId> known_;
 };
 
+/// Reads `dim` from its far end.
+Substitution mirror_along(Algebra& b, Storage& storage, DimId dim);
+
 }  // namespace tkw::gradient

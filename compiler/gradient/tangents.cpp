@@ -1,10 +1,13 @@
 #include "compiler/gradient/tangents.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "compiler/derive/folds.h"
+#include "compiler/gradient/combiners.h"
+#include "compiler/gradient/inverses.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/gradient/slopes.h"
 #include "compiler/ir/dead_code.h"
@@ -34,6 +37,10 @@ class Tangents {
       b_.restore(id);
       b_.loc = op.loc;
       if (ir::writes_global(op.code)) write(op);
+      if (ir::has_function(op.code)) {
+        through_function(op, varied);
+        continue;
+      }
       if (op.results.empty() || !varied.contains(op.result()) || !is_float(b_.element(op.result()))) continue;
       // What has no derivative is an error only if a result needs it.
       try {
@@ -82,22 +89,13 @@ class Tangents {
     return b_.promote(b_.value(op.code, std::move(operands), type, {.param = source->second}));
   }
 
-  ValueId along(const Slope& slope, ValueId tangent) {
-    for (const ValueId factor : slope.factors) tangent = b_.times(factor, tangent);
-    return b_.masked(slope.condition, tangent);
-  }
-
-  ValueId of_elementwise(const Op& op, const std::set<ValueId>& varied) {
-    if (op.code == Opcode::Select) return b_.select(op.operands[0], or_zero(op.operands[1]), or_zero(op.operands[2]));
-    ValueId sum;
-    for (size_t i = 0; i < op.operands.size(); ++i) {
-      const std::optional<Slope> slope =
-          varied.contains(op.operands[i]) ? slope_of(b_, op, i, op.result()) : std::nullopt;
-      if (!slope || !of(op.operands[i])) continue;
-      const ValueId term = along(*slope, b_.convert(of(op.operands[i]), sema::promoted(b_.element(op.result()))));
-      sum = !slope->is_negated ? b_.plus(sum, term) : sum ? b_.minus(sum, term) : b_.apply(Opcode::Neg, {term});
+  void through_function(const Op& op, const std::set<ValueId>& varied) {
+    if (std::ranges::none_of(op.results, [&](ValueId x) { return varied.contains(x); })) return;
+    try {
+      known_.merge(tangents_with_function(b_, op, [&](ValueId x) { return or_zero(x); }));
+    } catch (const Refusal& refusal) {
+      for (const ValueId result : op.results) refusals_[result] = refusal;
     }
-    return sum;
   }
 
   ValueId of_product(const Op& op) {
@@ -124,10 +122,13 @@ class Tangents {
   ValueId of_scan(const Op& op) {
     const ValueId x = op.operands[0];
     const DimId dim = op.attributes.dims[0];
-    if (op.attributes.combiner == Opcode::Add) return b_.scan(Opcode::Add, of(x), dim);
-    if (op.attributes.combiner == Opcode::Max) return gather(x, dim, sources_of_running_maximum(b_, op));
+    const bool reversed = op.attributes.reversed;
+    if (op.attributes.combiner == Opcode::Add) return b_.scan(Opcode::Add, of(x), dim, reversed);
+    if (op.attributes.combiner != Opcode::Mul) return gather(x, dim, sources_of_running_maximum(b_, op));
     const Zeros zeros(b_, op);
-    const auto sums = [&](ValueId where, ValueId terms) { return b_.scan(Opcode::Add, b_.masked(where, terms), dim); };
+    const auto sums = [&](ValueId where, ValueId terms) {
+      return b_.scan(Opcode::Add, b_.masked(where, terms), dim, reversed);
+    };
     const auto by_nth = [&](int n) { return b_.times(zeros.product_without(n), sums(zeros.is_nth(n), of(x))); };
     const ValueId by_others = b_.times(op.result(), sums(b_.negation(zeros.is_zero()), b_.over(of(x), x)));
     const ValueId by_rest = b_.times(zeros.slope_of_rest(), sums(b_.both(zeros.is_zero(), zeros.has(3)), of(x)));
@@ -137,7 +138,10 @@ class Tangents {
 
   ValueId compute(const Op& op, const std::set<ValueId>& varied) {
     if (op.code == Opcode::Load || op.code == Opcode::Scalar) return read(op);
-    if (ir::is_elementwise(op.code)) return of_elementwise(op, varied);
+    if (ir::is_elementwise(op.code)) {
+      return tangent_of_elementwise(
+          b_, op, [&](ValueId x) { return varied.contains(x); }, [&](ValueId x) { return of(x); });
+    }
     if (op.code == Opcode::Mma) return of_product(op);
     const ValueId x = op.operands[0];
     if (op.code == Opcode::Gather) {
@@ -149,7 +153,8 @@ class Tangents {
     if (!of(x)) return {};
     if (op.code == Opcode::TopK) return gather(x, op.attributes.dims[0], op.results[1]);
     if (op.code == Opcode::Scan) return of_scan(op);
-    return b_.sum(along(slope_of_reduction(b_, op), of(x)), derive::folded_dims(graph_, op));
+    if (op.code == Opcode::Inverse) return tangent_of_inverse(b_, op, in_full(x));
+    return b_.sum(times_slope(b_, slope_of_reduction(b_, op), of(x)), derive::folded_dims(graph_, op));
   }
 
   Kernel& graph_;

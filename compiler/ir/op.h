@@ -130,6 +130,25 @@ struct Assembly {
   auto operator<=>(const Assembly&) const = default;
 };
 
+/// Makes one tuple of scalars from two. Its values are numbered: the parts of the earlier tuple, those of the later
+/// one, and then the steps. function.h builds and calls one.
+struct Function {
+  /// A constant, or an elementwise operation on earlier values.
+  struct Step {
+    Opcode code = Opcode::Constant;
+    Element element = Element::F32;
+    std::vector<int> operands;
+    int64_t bits = 0;  ///< Of a constant: those of its `Number`, so that a NaN equals itself.
+
+    auto operator<=>(const Step&) const = default;
+  };
+
+  std::vector<Step> steps;
+  std::vector<int> results;
+
+  auto operator<=>(const Function&) const = default;
+};
+
 inline constexpr int kMostPacked = 16;
 constexpr bool is_pack(int64_t count) { return count >= 1 && count <= kMostPacked && (count & (count - 1)) == 0; }
 /// Whether `RandomBits` can give it.
@@ -152,6 +171,9 @@ struct Attributes {
   bool cold = false;  ///< Only the seldom chosen side of such a `Select` uses its result.
   std::string text;
   Assembly assembly;
+  Function function;
+  /// For each register of a result, and within that for each lane: 32 times the operand's register, plus its lane.
+  std::vector<int> sources;
   Special special = Special::None;
   bool remote = false;
   bool combines = false;
@@ -220,6 +242,14 @@ inline std::span<const ValueId> term_masks_of(const Op& op) {
 
 /// The values that a `TopK` goes on from. Their positions follow.
 inline constexpr int kEarlierOperand = 2;
+
+// The operands of an operation that has a `function`. Its mask comes first.
+inline std::span<const ValueId> parts_of(const Op& op) {
+  return std::span(op.operands).subspan(1, op.attributes.function.results.size());
+}
+inline std::span<const ValueId> starts_of(const Op& op) {
+  return std::span(op.operands).subspan(1 + op.attributes.function.results.size());
+}
 
 /// The operands of a `Loop` that precede its initial values.
 inline constexpr int kLoopBounds = 3;

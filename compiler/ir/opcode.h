@@ -80,11 +80,22 @@ enum class Opcode : uint8_t {
   ArgReduce,  ///< (x, mask) by `combiner`, `Max` or `Min`, over `dims[0]`: the i64 position, or -1.
   TopK,       ///< (x, mask, values, i64 positions) over `dims[0]`, to (values, positions) over `dims[1]`. It chooses
               ///< among `x` and those earlier results, of which the ones with a negative position are empty.
-  Scan,       ///< (x) by `combiner` along `dims[0]`, inclusive.
-  Mma,        ///< (a, b, acc): sums over the dimensions that `a` and `b` share and `acc` lacks; `product`. It may go on
-              ///< with a scalar and *term masks*. Where one is false the terms are left out, and `a` or `b` is zero,
-              ///< so it matters only if the other is infinite or NaN. The scalar is true only if they all hold.
-  Gather,     ///< (x, else, an i64 global position for each of `dims`), giving `else` outside the tile or if absent.
+  ArgSort,    ///< (x, mask) along the whole dimension `dims[0]`: the i64 positions in stable order, with NaN the
+              ///< greatest,
+              ///< and the greatest first if `reversed`. `x` may be narrow. The mask is true until `index` sets it.
+  Scan,       ///< (x) by `combiner` along `dims[0]`, inclusive, maybe `reversed`.
+  /// (mask, the parts of a tuple, those of its start) over `dims[0]`, in order or `reversed`, by the associative
+  /// `function`. It passes over the elements whose mask is false. From `collectives` on it may have no start.
+  ReduceWith,
+  ScanWith,  ///< The same, inclusive. From `collectives` on, the totals follow its results.
+  /// (a): the inverse of the matrix with rows `dims[0]` and columns `dims[1]` that has `a` below a diagonal of ones.
+  /// Its
+  /// products have operands of the type of `a`.
+  Inverse,
+  Mma,     ///< (a, b, acc): sums over the dimensions that `a` and `b` share and `acc` lacks; `product`. It may go on
+           ///< with a scalar and *term masks*. Where one is false the terms are left out, and `a` or `b` is zero,
+           ///< so it matters only if the other is infinite or NaN. The scalar is true only if they all hold.
+  Gather,  ///< (x, else, an i64 global position for each of `dims`), giving `else` outside the tile or if absent.
 
   // Global memory, all on tensor `param`: (data, mask, an i64 index for each axis). Elements whose mask is false or
   // whose index is out of bounds are not accessed. The access spans the dimensions of all its operands, and `dims`.
@@ -109,12 +120,15 @@ enum class Opcode : uint8_t {
 
   // Inference introduces the rest. From the `layout` pass on, each operation on tiles that is not elementwise says in
   // `layout` which threads perform it, and from `predicate` on an access checks no bounds but through its mask or TMA.
-  Loop,         ///< (i64 begin, end, positive step, initial values). The region takes the counter, then the values.
-  Iota,         ///< The i32 coordinates within the tile along `dims[0]`, padding included.
-  Argument,     ///< The i64 that the host computes from the kernel's formula `argument`.
-  Special,      ///< The u32 that `special` names.
-  Relayout,     ///< (x) in the result's layout.
-  Reshape,      ///< (x), with `dims[0]` cut into inner `dims[1]` and outer `dims[2]`, or those two joined into it.
+  Loop,      ///< (i64 begin, end, positive step, initial values). The region takes the counter, then the values.
+  Iota,      ///< The i32 coordinates within the tile along `dims[0]`, padding included.
+  Argument,  ///< The i64 that the host computes from the kernel's formula `argument`.
+  Special,   ///< The u32 that `special` names.
+  Relayout,  ///< (x) in the result's layout.
+  Reshape,   ///< (x), with `dims[0]` cut into inner `dims[1]` and outer `dims[2]`, or those two joined into it.
+  Shuffle,   ///< (x): the elements that `sources` names, each from within its own wave.
+  Sort,      ///< (u32 x), rising along `dims[0]`. From `sorting_networks` on, only each run of `number`, in one thread.
+  OrderPairs,   ///< (u32 x): of each two that are `number` apart along `dims[0]`, in one wave, the lesser goes first.
   Partial,      ///< Like `Reduce`, but a further dimension of the result keeps waves apart, and maybe lanes.
   WaveReduce,   ///< (x), to a scalar by `combiner`. Any thread can compute any element of the integer tile `x`, so each
                 ///< wave does it all for itself, in any role, and waits for no other.

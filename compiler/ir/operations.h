@@ -74,6 +74,8 @@ enum Fields : uint32_t {
   kRemote = 1 << 16,
   kCombines = 1 << 17,
   kAssembly = 1 << 18,
+  kFunction = 1 << 19,
+  kSources = 1 << 20,
 };
 
 /// The first and the last phase in which a kernel may have an operation.
@@ -103,6 +105,7 @@ inline constexpr Lifetime kAlways = {Phase::Checked, Phase::Allocated};
 inline constexpr Lifetime kInSource = {Phase::Checked, Phase::Checked};
 inline constexpr Lifetime kUntilBounds = {Phase::Checked, Phase::Indexed};
 inline constexpr Lifetime kUntilLayouts = {Phase::Checked, Phase::Bounded};
+inline constexpr Lifetime kUntilCollectives = {Phase::Checked, Phase::LaidOut};
 inline constexpr Lifetime kUntilPredicates = {Phase::Indexed, Phase::LaidOut};
 inline constexpr Lifetime kFromIndices = {Phase::Indexed, Phase::Allocated};
 inline constexpr Lifetime kOncePredicated = {Phase::Predicated, Phase::Allocated};
@@ -167,7 +170,11 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::Reduce, "reduce", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
     {Opcode::ArgReduce, "arg_reduce", AcrossTile, 2, kPure, 0, kDims | kCombiner, kInSource},
     {Opcode::TopK, "topk", AcrossTile, 4, kPure, 0, kDims, kInSource},
-    {Opcode::Scan, "scan", AcrossTile, 1, kPure, 0, kDims | kCombiner, kAlways},
+    {Opcode::ArgSort, "argsort", AcrossTile, 2, kPure, 0, kDims | kReversed, kUntilBounds},
+    {Opcode::Scan, "scan", AcrossTile, 1, kPure, 0, kDims | kCombiner | kReversed, kUntilCollectives},
+    {Opcode::ReduceWith, "reduce_with", AcrossTile, kAny, kPure, 0, kDims | kReversed | kFunction, kAlways},
+    {Opcode::ScanWith, "scan_with", AcrossTile, kAny, kPure, 0, kDims | kReversed | kFunction, kAlways},
+    {Opcode::Inverse, "inverse", AcrossTile, 1, kPure, 0, kDims, kInSource},
     {Opcode::Mma, "mma", AcrossTile, kAny, kReadsShared, 0, kProduct | kBuffer, kAlways},
     {Opcode::Gather, "gather", AcrossTile, kAny, kPure, 0, kDims, kUntilLayouts},
     {Opcode::Load, "load", Access, kAny, kReadsGlobal, 0, kDims | kParam | kTransfer, kAlways},
@@ -188,6 +195,9 @@ inline constexpr auto kOperations = std::to_array<Operation>({
     {Opcode::Special, "special", Leaf, 0, kPure, 0, kSpecial, kFromIndices},
     {Opcode::Relayout, "relayout", Other, 1, kPure, 0, 0, kUntilPredicates},
     {Opcode::Reshape, "reshape", Other, 1, kPure, 0, kDims, kFromIndices},
+    {Opcode::Shuffle, "shuffle", Other, 1, kPure, 0, kSources, kFromIndices},
+    {Opcode::Sort, "sort", Other, 1, kPure, 0, kNumber | kDims, kFromIndices},
+    {Opcode::OrderPairs, "order_pairs", Other, 1, kPure, 0, kNumber | kDims, kFromIndices},
     {Opcode::Partial, "partial", Other, 1, kPure, 0, kDims | kCombiner, kFromIndices},
     {Opcode::WaveReduce, "wave_reduce", Other, 1, kPure, 0, kCombiner, kFromIndices},
     {Opcode::Share, "share", Other, kAny, kSynchronises, 0, 0, kFromIndices},
@@ -242,6 +252,8 @@ constexpr bool has_trait(Opcode code, Traits trait) { return (operation_of(code)
 
 constexpr bool is_comparison(Opcode code) { return has_trait(code, kTests) && operation_of(code).operands == 2; }
 constexpr bool is_draw(Opcode code) { return code == Opcode::Uniform || code == Opcode::RandomBits; }
+constexpr bool has_function(Opcode code) { return (operation_of(code).fields & kFunction) != 0; }
+constexpr bool is_scan(Opcode code) { return code == Opcode::Scan || code == Opcode::ScanWith; }
 constexpr bool writes_global(Opcode code) { return has_effects(code, kWritesGlobal); }
 
 }  // namespace tkw::ir

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "compiler/ir/function.h"
 #include "compiler/ir/scanner.h"
 #include "compiler/ir/spelling.h"
 #include "compiler/ir/verifier.h"
@@ -130,6 +131,22 @@ class Parser {
       in_.expect(":");
       read(size);
     } while (in_.accept(","));
+  }
+
+  void read(Function::Step& step) {
+    read(step.code);
+    in_.expect(":");
+    read(step.element);
+    in_.expect("(");
+    if (step.code == Opcode::Constant) {
+      const auto number = get<Number>();
+      if (std::holds_alternative<double>(number) != is_float(step.element))
+        in_.fail("this is the wrong sort of number");
+      step = constant_step(step.element, number);
+    } else {
+      read(step.operands);
+    }
+    in_.expect(")");
   }
 
   void read(Factor& factor) {

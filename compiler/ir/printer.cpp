@@ -7,6 +7,7 @@
 #include <set>
 #include <type_traits>
 
+#include "compiler/ir/function.h"
 #include "compiler/ir/spelling.h"
 
 namespace tkw::ir {
@@ -77,6 +78,11 @@ class Printer {
     requires std::is_enum_v<Enum>
   static std::string text(Enum value) {
     return std::string(word_of(words_for(value), value));
+  }
+
+  std::string text(const Function::Step& step) const {
+    return fmt::format("{}:{}({})", text(step.code), text(step.element),
+                       step.code == Opcode::Constant ? text(number_of(step)) : text(step.operands));
   }
 
   /// A real never looks like an integer.

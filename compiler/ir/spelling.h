@@ -70,6 +70,9 @@ void fields_of(Attributes& a, const Field& field) {
   field("text", a.text, {});
   field("results", a.assembly.results, {});
   field("pack", a.assembly.pack, 1);
+  field("function", a.function.steps, {});
+  field("gives", a.function.results, {});
+  field("sources", a.sources, {});
   field("special", a.special, Special::None);
   field("argument", a.argument, 0);
   field("in_flight", a.in_flight, 0);

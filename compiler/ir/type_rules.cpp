@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "compiler/ir/function.h"
+#include "compiler/target/target.h"
+
 namespace tkw::ir {
 namespace {
 
@@ -30,7 +33,8 @@ int fields_in(const Attributes& a) {
          bit(&Attributes::reach, kReach) | bit(&Attributes::fenced, kFenced) | bit(&Attributes::product, kProduct) |
          bit(&Attributes::transfer, kTransfer) | bit(&Attributes::buffer, kBuffer) |
          bit(&Attributes::channel, kChannel) | bit(&Attributes::remote, kRemote) |
-         bit(&Attributes::combines, kCombines) | bit(&Attributes::assembly, kAssembly);
+         bit(&Attributes::combines, kCombines) | bit(&Attributes::assembly, kAssembly) |
+         bit(&Attributes::function, kFunction) | bit(&Attributes::sources, kSources);
 }
 
 class Rules {
@@ -48,7 +52,9 @@ class Rules {
     if (is_elementwise(op_.code)) return check_elementwise();
     if (is_access(op_.code) || op_.code == Opcode::Warm) return check_access();
     if (op_.code == Opcode::Mma) return check_product();
-    if (is_across_tile(op_.code) && op_.code != Opcode::Gather) return check_reduction();
+    if (has_function(op_.code)) return check_tuples();
+    if ((operation_of(op_.code).fields & kCombiner) != 0 ? is_across_tile(op_.code) : op_.code == Opcode::TopK)
+      return check_reduction();
     check_other();
   }
 
@@ -190,6 +196,42 @@ class Rules {
            "must have earlier results like its own");
   }
 
+  void check_tuples() const {
+    const size_t count = attributes_.function.results.size();
+    const bool is_late = kernel_.progress.phase >= Phase::LaidOut;
+    const bool scans = op_.code == Opcode::ScanWith;
+    const bool has_start = scans || !is_late || op_.operands.size() > 1 + count;
+    const bool has_totals = scans && is_late && op_.results.size() > count;
+    arity(1 + (has_start ? 2 * count : count), has_totals ? 2 * count : count, 1);
+    expect(count > 0 && operand(0).element == Element::Bool, "must have a boolean mask, and a tuple");
+    const DimSet span = span_of(kernel_, op_);
+    const DimId dim = attributes_.dims[0];
+    expect(span.contains(dim) && !dims_of(starts_of(op_)).contains(dim), "must have its dimension, unlike its start");
+    const std::vector<Element> parts = elements_of(kernel_, parts_of(op_));
+    expect(!has_start || elements_of(kernel_, starts_of(op_)) == parts, "must start with the types of its tuple");
+    for (size_t i = 0; i < op_.results.size(); ++i) {
+      expect(kernel_.type(op_.results[i]) == Type{parts[i % count], scans && i < count ? span : span - DimSet{dim}},
+             "has the wrong result type");
+    }
+    check_function(parts);
+  }
+
+  void check_function(std::span<const Element> parts) const {
+    const Function& function = attributes_.function;
+    auto known = static_cast<int>(2 * parts.size());
+    const auto is_known = [&](int number) { return number >= 0 && number < known; };
+    for (const Function::Step& step : function.steps) {
+      expect(can_be_step(step.code) && std::ranges::all_of(step.operands, is_known), "has a malformed function");
+      ++known;
+    }
+    expect(std::ranges::all_of(function.results, is_known), "has a malformed function");
+    Kernel own;
+    Builder builder(own, own.body);
+    const std::vector<ValueId> results = call(builder, function, add_arguments(builder, parts));
+    expect(std::ranges::equal(elements_of(own, results), parts), "has a function that gives other types than it takes");
+    for (const OpId id : own[own.body].ops) Rules(own, own[id]).check();
+  }
+
   void check_product() const {
     const Values masks = term_masks_of(op_);
     arity(masks.empty() ? 3 : kAny, 1);
@@ -268,6 +310,35 @@ class Rules {
         expect(all_are(operands().first(2), result().element), "must have one type");
         expect(result().dims.contains(dims_of(operands(1))), "must have the dimensions of its positions");
         return expect(all_are(operands(2), Element::I64), "must have i64 positions");
+      case Opcode::ArgSort:
+        arity(2, 1, 1);
+        expect(operand(0).dims.contains(attributes_.dims[0]) && is_whole(kernel_, attributes_.dims[0]),
+               "must have all of its dimension");
+        expect(operand(0).element != Element::Bool && operand(1).element == Element::Bool, "takes numbers and a mask");
+        return expect(result() == Type{Element::I64, dims_of(operands())}, "must give i64 positions");
+      case Opcode::Inverse:
+        arity(1, 1, 2);
+        expect(is_float(operand(0).element) && attributes_.dims[0] != attributes_.dims[1] &&
+                   operand(0).dims.contains(DimSet{attributes_.dims[0], attributes_.dims[1]}),
+               "takes a matrix of floats");
+        return expect(
+            result() == Type{operand(0).element == Element::F64 ? Element::F64 : Element::F32, operand(0).dims},
+            "has the wrong result type");
+      case Opcode::Sort:
+      case Opcode::OrderPairs:
+        arity(1, 1, 1);
+        return expect(
+            result() == operand(0) && result().element == Element::U32 && result().dims.contains(attributes_.dims[0]),
+            "orders u32s along one of their dimensions");
+      case Opcode::Shuffle: {
+        arity(1, 1);
+        const auto slots = [&](ValueId x) { return kLanes * kernel_[x].layout.size(Axis::Register); };
+        const auto exists = [&](int source) { return source >= 0 && source < slots(op_.operands[0]); };
+        expect(operand(0).element == result().element, "must keep the type");
+        return expect(
+            std::ssize(attributes_.sources) == slots(op_.result()) && std::ranges::all_of(attributes_.sources, exists),
+            "must have a source for each register of each lane");
+      }
       case Opcode::Assert:
       case Opcode::Where:
         arity(kAny, 0);

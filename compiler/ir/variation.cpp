@@ -58,9 +58,8 @@ bool Variations::is_determined(const Op& op) const {
 }
 
 DimSet Variations::reduced_by(const Op& op) const {
-  if (op.code == Opcode::TopK || op.code == Opcode::Scan) return {op.attributes.dims[0]};
-  if (op.code != Opcode::Mma && op.code != Opcode::Reduce && op.code != Opcode::ArgReduce) return {};
-  return span_of(kernel_, op) - kernel_.type(op.result()).dims;
+  if (op.code == Opcode::Mma || op.code == Opcode::Reduce) return span_of(kernel_, op) - kernel_.type(op.result()).dims;
+  return is_across_tile(op.code) && op.code != Opcode::Gather ? DimSet{op.attributes.dims[0]} : DimSet{};
 }
 
 void Variations::propagate(const Op& op) {

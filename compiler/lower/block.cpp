@@ -79,7 +79,11 @@ void emit_op(Emitter& e, OpId id) {
     case Opcode::Reduce:
     case Opcode::Partial: return emit_reduce(e, op);
     case Opcode::WaveReduce: return emit_wave_reduce(e, op);
-    case Opcode::Scan: return emit_scan(e, op);
+    case Opcode::ReduceWith:
+    case Opcode::ScanWith: return emit_scan(e, op);
+    case Opcode::Shuffle: return emit_shuffle(e, op);
+    case Opcode::Sort: return emit_sort(e, op);
+    case Opcode::OrderPairs: return emit_order_pairs(e, op);
     case Opcode::Reshape: return emit_reshape(e, op);
     case Opcode::Print: return emit_print(e, op);
     case Opcode::Assert: return emit_assert(e, op);

@@ -2,26 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/lower/digits.h"
 #include "compiler/lower/emitter.h"
 
 namespace tkw::lower {
 namespace {
-
-/// The value that the lane whose number differs in the bits of `lanes` holds.
-Word exchange(Emitter& e, Word value, Element element, int lanes) {
-  Code& code = e.code;
-  llvm::Type* word = code.getInt32Ty();
-  const std::string text = fmt::format("shfl.sync.bfly.b32 $0, $1, {}, 31, 0xffffffff;", lanes);
-  Word bits = e.arithmetic.pack({&value, 1}, element);
-  const auto half = [&](Word part) {
-    part = code.CreateZExtOrTrunc(part, word);
-    return code.ptx(text, {&part, 1}, {&word, 1})[0];
-  };
-  Word other = half(bits);
-  if (bits_of(element) == 64)
-    other = e.arithmetic.pack(std::array{other, half(code.CreateLShr(bits, 32))}, Element::U32);
-  return e.arithmetic.unpack(other, element, 0);
-}
 
 bool has_redux(Opcode combiner, Element element) {
   return is_integer(element) && bits_of(element) == 32 && combiner != Opcode::Mul;
@@ -67,93 +52,6 @@ class Combination {
   Element element_;
   Words partial_;
   int count_ = 0;
-};
-
-/// A digit of a coordinate, and for one on the lanes the lowest bit of the lane's number that it takes.
-struct Digit {
-  Factor factor;
-  int first_lane_bit = 0;
-};
-
-/// The digits of `dims` within a wave, the fastest first.
-std::vector<Digit> digits_of(const Layout& layout, std::span<const DimId> dims) {
-  std::vector<Digit> digits;
-  for (const Axis axis : {Axis::Register, Axis::Lane}) {
-    int below = 1;
-    for (const Factor& factor : layout[axis]) {
-      if (std::ranges::count(dims, factor.dim) > 0) digits.push_back({factor, axis == Axis::Lane ? below : 0});
-      below *= factor.size;
-    }
-  }
-  std::ranges::sort(digits, {}, [](const Digit& digit) { return std::pair(digit.factor.stride, digit.factor.dim); });
-  return digits;
-}
-
-/// Scans a digit at a time. After each, an element holds the scan within its span, the run that the digits so far
-/// cover, and the first register of each span holds the span's total.
-class Scanner {
- public:
-  Scanner(Emitter& e, const Op& op)
-      : e_(e),
-        layout_(op.attributes.layout),
-        dim_(op.attributes.dims[0]),
-        element_(e.kernel.type(op.result()).element),
-        combine_(e.arithmetic, op.attributes.combiner, element_),
-        identity_(e.arithmetic.constant(element_, identity_of(op.attributes.combiner, element_))),
-        points_(register_points(layout_)),
-        scanned_(e.values.all(op.operands[0], op.result())),
-        totals_(scanned_) {}
-
-  Words run() {
-    for (const Digit& digit : digits_of(layout_, {&dim_, 1})) {
-      // What precedes each span within the next larger one, by the span's first register.
-      Words before(points_.size());
-      for (size_t i = 0; i < points_.size(); ++i) {
-        const int larger = digit.factor.stride * (digit.first_lane_bit == 0 ? digit.factor.size : 1);
-        if (points_[i][dim_] % larger != 0) continue;
-        digit.first_lane_bit == 0 ? across_registers(digit.factor, points_[i], before)
-                                  : across_lanes(digit, totals_[i], before[i]);
-      }
-      for (size_t i = 0; i < points_.size(); ++i) {
-        Word preceding = before[index_of(moved(points_[i], dim_, -(points_[i][dim_] % digit.factor.stride)))];
-        if (preceding != nullptr) scanned_[i] = combine_(preceding, scanned_[i]);
-      }
-    }
-    return scanned_;
-  }
-
- private:
-  int index_of(const Point& point) const { return position_of(layout_, Axis::Register, point); }
-
-  void across_registers(const Factor& factor, const Point& first, Words& before) {
-    Word& total = totals_[index_of(first)];
-    for (int i = 1; i < factor.size; ++i) {
-      const int index = index_of(moved(first, dim_, i * factor.stride));
-      before[index] = total;
-      total = combine_(total, totals_[index]);
-    }
-  }
-
-  void across_lanes(const Digit& digit, Word& total, Word& before) {
-    Code& code = e_.code;
-    for (int bit = digit.first_lane_bit; bit < digit.first_lane_bit * digit.factor.size; bit *= 2) {
-      Word other = exchange(e_, total, element_, bit);
-      Word follows = code.CreateIsNotNull(code.CreateAnd(e_.threads.lane(), bit));
-      before = before == nullptr ? code.CreateSelect(follows, other, identity_)
-                                 : code.CreateSelect(follows, combine_(other, before), before);
-      total = combine_(total, other);
-    }
-  }
-
-  Emitter& e_;
-  const Layout& layout_;
-  DimId dim_;
-  Element element_;
-  Combination combine_;
-  Word identity_;
-  std::vector<Point> points_;
-  Words scanned_;
-  Words totals_;
 };
 
 }  // namespace
@@ -208,8 +106,6 @@ void emit_wave_reduce(Emitter& e, const Op& op) {
   for (int bit = 1; bit < kLanes; bit *= 2) total = own(total, exchange(e, total, element, bit));
   e.values.set(op.result(), {total});
 }
-
-void emit_scan(Emitter& e, const Op& op) { e.values.set(op.result(), Scanner(e, op).run()); }
 
 void emit_reshape(Emitter& e, const Op& op) {
   const DimId whole = op.attributes.dims[0];

@@ -141,8 +141,20 @@ void emit_await(Emitter& e, const Op& op);
 // collectives.cpp
 void emit_reduce(Emitter& e, const Op& op);
 void emit_wave_reduce(Emitter& e, const Op& op);
-void emit_scan(Emitter& e, const Op& op);
 void emit_reshape(Emitter& e, const Op& op);
+
+// scans.cpp
+/// `ScanWith` and `ReduceWith`.
+void emit_scan(Emitter& e, const Op& op);
+
+// shuffles.cpp
+/// The value that the lane whose number differs in the bits of `lanes` holds.
+Word exchange(Emitter& e, Word value, Element element, int lanes);
+void emit_shuffle(Emitter& e, const Op& op);
+
+// sorts.cpp
+void emit_sort(Emitter& e, const Op& op);
+void emit_order_pairs(Emitter& e, const Op& op);
 
 // debugging.cpp
 void emit_print(Emitter& e, const Op& op);

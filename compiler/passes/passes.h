@@ -37,6 +37,9 @@ void index(Kernel& kernel, Context& context);
 /// Folds, merges equal operations, hoists what loops leave unchanged, and drops what is dead.
 void simplify(Kernel& kernel, Context& context);
 
+/// Writes each `ArgSort` as sorts of words, a digit of the keys at a time.
+void argsorts(Kernel& kernel, Context& context);
+
 /// Drops a choice between a loop's first step and the others, if the others' code gives the same there.
 void first_steps(Kernel& kernel, Context& context);
 /// Makes one store of two to the same elements.
@@ -84,6 +87,9 @@ void place_shared(Kernel& kernel, Context& context);
 /// Spreads every other stored tile over the threads, and inserts a `Relayout` where two needs conflict.
 void layout(Kernel& kernel, Context& context);
 
+/// Takes the subscripts of a tile out of shared memory, where every element stays in its wave.
+void shuffles(Kernel& kernel, Context& context);
+
 /// Leaves a loop's running sums and extremes unreduced, a part in each thread, until the loop ends.
 void defer_reductions(Kernel& kernel, Context& context);
 
@@ -92,6 +98,9 @@ void exponents(Kernel& kernel, Context& context);
 
 /// Breaks reductions and scans that cross waves into steps that stay within one.
 void collectives(Kernel& kernel, Context& context);
+
+/// Writes each `Sort` as a network whose steps stay within a wave.
+void sorting_networks(Kernel& kernel, Context& context);
 
 /// Routes each `Relayout` through shared memory, and products' results out through TMA.
 void movement(Kernel& kernel, Context& context);

@@ -12,9 +12,7 @@ namespace scalar = ir::scalar;
 /// Applies a function to the operands' elements, in place of the first's.
 class Mapper {
  public:
-  Mapper(const Frame& frame, const ir::Op& op, const Order& order) {
-    for (const ir::ValueId operand : op.operands) operands_.push_back(frame.arrange(operand, order));
-  }
+  explicit Mapper(std::vector<std::vector<Cell>> operands) : operands_(std::move(operands)) {}
 
   /// Operands that the operation lacks repeat its last.
   template <typename Function>
@@ -56,27 +54,32 @@ void map_typed(Mapper& mapper, Opcode code, Element operand, Element result) {
 
 }  // namespace
 
+std::vector<Cell> map_elements(Opcode code, Element operand, Element result, std::vector<std::vector<Cell>> operands) {
+  Mapper mapper(std::move(operands));
+  switch (code) {
+    case Opcode::Broadcast: break;
+    case Opcode::Select: mapper.map([](Cell c, Cell a, Cell b) { return c.integer != 0 ? a : b; }); break;
+    case Opcode::Bitcast: mapper.map([&](Cell x, Cell, Cell) { return bitcast(x, operand, result); }); break;
+    case Opcode::RandomBits:
+      mapper.map([&](Cell seed, Cell n, Cell) { return cell(scalar::random_bits(result, seed.integer, n.integer)); });
+      break;
+    case Opcode::Uniform:
+      mapper.map([](Cell seed, Cell n, Cell) { return cell(scalar::uniform(seed.integer, n.integer)); });
+      break;
+    default: with_type(operand, [&]<typename T>(T) { map_typed<T>(mapper, code, operand, result); });
+  }
+  return mapper.take();
+}
+
 void run_elementwise(Frame& frame, const ir::Op& op) {
   const ir::Type& type = frame.kernel.type(op.result());
   const auto widest =
       std::ranges::find(op.operands, type.dims, [&](ir::ValueId operand) { return frame.dims(operand); });
   Order order = widest == op.operands.end() ? order_of({type.dims}) : frame[*widest].order;
-  const Element operand = frame.element(op.operands.back());
-  Mapper mapper(frame, op, order);
-  switch (op.code) {
-    case Opcode::Broadcast: break;
-    case Opcode::Select: mapper.map([](Cell c, Cell a, Cell b) { return c.integer != 0 ? a : b; }); break;
-    case Opcode::Bitcast: mapper.map([&](Cell x, Cell, Cell) { return bitcast(x, operand, type.element); }); break;
-    case Opcode::RandomBits:
-      mapper.map(
-          [&](Cell seed, Cell n, Cell) { return cell(scalar::random_bits(type.element, seed.integer, n.integer)); });
-      break;
-    case Opcode::Uniform:
-      mapper.map([](Cell seed, Cell n, Cell) { return cell(scalar::uniform(seed.integer, n.integer)); });
-      break;
-    default: with_type(operand, [&]<typename T>(T) { map_typed<T>(mapper, op.code, operand, type.element); });
-  }
-  frame[op.result()] = {std::move(order), mapper.take()};
+  std::vector<std::vector<Cell>> operands;
+  for (const ir::ValueId operand : op.operands) operands.push_back(frame.arrange(operand, order));
+  frame[op.result()] = {std::move(order),
+                        map_elements(op.code, frame.element(op.operands.back()), type.element, std::move(operands))};
 }
 
 }  // namespace tkw::reference

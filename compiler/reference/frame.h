@@ -25,6 +25,10 @@ struct Frame {
   }
 };
 
+/// An elementwise operation on lists of one length. `operand` is the type of the last.
+std::vector<Cell> map_elements(ir::Opcode code, Element operand, Element result,
+                               std::vector<std::vector<Cell>> operands);
+
 // Each of these performs one operation, and sets its results.
 
 void run_elementwise(Frame& frame, const ir::Op& op);
@@ -33,6 +37,10 @@ void run_reduce(Frame& frame, const ir::Op& op);
 void run_scan(Frame& frame, const ir::Op& op);
 /// `ArgReduce` and `TopK`.
 void run_ranking(Frame& frame, const ir::Op& op);
+void run_argsort(Frame& frame, const ir::Op& op);
+/// `ReduceWith` and `ScanWith`.
+void run_with_function(Frame& frame, const ir::Op& op);
+void run_inverse(Frame& frame, const ir::Op& op);
 void run_gather(Frame& frame, const ir::Op& op);
 void run_mma(Frame& frame, const ir::Op& op);
 

@@ -186,6 +186,10 @@ class Interpreter {
       case Opcode::ArgReduce:
       case Opcode::TopK: return run_ranking(frame_, op);
       case Opcode::Scan: return run_scan(frame_, op);
+      case Opcode::ArgSort: return run_argsort(frame_, op);
+      case Opcode::ReduceWith:
+      case Opcode::ScanWith: return run_with_function(frame_, op);
+      case Opcode::Inverse: return run_inverse(frame_, op);
       case Opcode::Mma: return run_mma(frame_, op);
       case Opcode::Gather: return run_gather(frame_, op);
       case Opcode::Load:

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/function.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/reference/frame.h"
 
@@ -66,10 +67,66 @@ void run_scan(Frame& frame, const ir::Op& op) {
   const size_t length = frame.shape.count(along);
   for (size_t first = 0; first < cells.size(); first += length) {
     Accumulator accumulator(op.attributes.combiner, frame.element(op.result()));
-    for (Cell& x : std::span(cells).subspan(first, length)) {
+    for (size_t i = 0; i < length; ++i) {
+      Cell& x = cells[first + (op.attributes.reversed ? length - 1 - i : i)];
       accumulator.add(x);
       x = accumulator.total();
     }
+  }
+  frame[op.result()] = {std::move(order), std::move(cells)};
+}
+
+void run_with_function(Frame& frame, const ir::Op& op) {
+  using Column = std::vector<Cell>;  // One element of each row.
+  const DimSet along = {op.attributes.dims[0]};
+  const DimSet rows = frame.dims(op.result()) - along;
+  const Order order = order_of({along, rows});
+  const auto width = static_cast<ptrdiff_t>(frame.shape.count(rows));
+  const auto length = static_cast<ptrdiff_t>(frame.shape.count(along));
+  const std::vector<Element> parts = ir::elements_of(frame.kernel, ir::parts_of(op));
+  const std::vector<Cell> mask = frame.arrange(op.operands[0], order);
+  std::vector<std::vector<Cell>> tiles;
+  std::vector<Column> totals;
+  for (const ir::ValueId part : ir::parts_of(op)) tiles.push_back(frame.arrange(part, order));
+  for (const ir::ValueId start : ir::starts_of(op)) totals.push_back(frame.arrange(start, order_of({rows})));
+  const auto perform = [&](const ir::Function::Step& step, Element last, std::vector<Column> operands) {
+    return step.code == Opcode::Constant ? Column(width, cell(ir::number_of(step)))
+                                         : map_elements(step.code, last, step.element, std::move(operands));
+  };
+  for (ptrdiff_t i = 0; i < length; ++i) {
+    const ptrdiff_t first = (op.attributes.reversed ? length - 1 - i : i) * width;
+    std::vector<Column> arguments = totals;
+    for (const std::vector<Cell>& tile : tiles)
+      arguments.emplace_back(tile.begin() + first, tile.begin() + first + width);
+    const std::vector<Column> next = ir::evaluate(op.attributes.function, parts, std::move(arguments), perform);
+    for (size_t part = 0; part < parts.size(); ++part) {
+      for (ptrdiff_t row = 0; row < width; ++row) {
+        if (mask[first + row].integer != 0) totals[part][row] = next[part][row];
+        tiles[part][first + row] = totals[part][row];
+      }
+    }
+  }
+  for (size_t part = 0; part < parts.size(); ++part) {
+    frame[op.results[part]] = op.code == Opcode::ScanWith ? Tile{order, std::move(tiles[part])}
+                                                          : Tile{order_of({rows}), std::move(totals[part])};
+  }
+}
+
+void run_argsort(Frame& frame, const ir::Op& op) {
+  const DimSet along = {op.attributes.dims[0]};
+  Order order = order_of({frame.dims(op.result()) - along, along});
+  std::vector<Cell> cells = frame.arrange(op.operands[0], order);
+  const Element element = frame.element(op.operands[0]);
+  const bool falls = op.attributes.reversed;
+  std::vector<Candidate> row(frame.shape.count(along));
+  for (size_t first = 0; first < cells.size(); first += row.size()) {
+    // A rising order is the reverse of the falling one in which ties go to the highest position.
+    for (int64_t i = 0; i < std::ssize(row); ++i) row[i] = {cells[first + i], falls ? i : -i};
+    std::ranges::sort(row, [&](const Candidate& a, const Candidate& b) {
+      return with_type(element, [&]<typename T>(T) { return ranks_before<T>(element, a, b, true); });
+    });
+    if (!falls) std::ranges::reverse(row);
+    for (size_t i = 0; i < row.size(); ++i) cells[first + i] = cell(std::abs(row[i].position));
   }
   frame[op.result()] = {std::move(order), std::move(cells)};
 }

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "compiler/ir/fold.h"
+#include "compiler/sema/combiners.h"
 #include "compiler/sema/conversions.h"
 #include "compiler/sema/dimensions.h"
 #include "compiler/sema/expressions.h"
@@ -16,6 +17,8 @@
 #include "compiler/sema/products.h"
 #include "compiler/sema/random.h"
 #include "compiler/sema/reductions.h"
+#include "compiler/sema/reshapes.h"
+#include "compiler/sema/sorts.h"
 
 namespace tkw::sema {
 namespace {
@@ -230,9 +233,18 @@ constexpr auto kBuiltins = std::to_array<Builtin>({
     {"argmax", "x, N", 2, 2, call_arg_reduce, Opcode::Max},
     {"argmin", "x, N", 2, 2, call_arg_reduce, Opcode::Min},
     {"topk", "x, N, J", 3, 5, call_topk, Opcode::Max},
-    {"cumsum", "x, N", 2, 2, call_scan, Opcode::Add},
-    {"cumprod", "x, N", 2, 2, call_scan, Opcode::Mul},
-    {"cummax", "x, N", 2, 2, call_scan, Opcode::Max},
+    {"sort", "x, N", 2, 3, call_sort, Opcode::Gather},
+    {"argsort", "x, N", 2, 3, call_sort, Opcode::ArgSort},
+    {"cumsum", "x, N", 2, 3, call_scan, Opcode::Add},
+    {"cumprod", "x, N", 2, 3, call_scan, Opcode::Mul},
+    {"cummax", "x, N", 2, 3, call_scan, Opcode::Max},
+    {"cummin", "x, N", 2, 3, call_scan, Opcode::Min},
+    {"reduce", "f, x, N, start", 4, 5, call_with_function, Opcode::ReduceWith},
+    {"scan", "f, x, N, start", 4, 5, call_with_function, Opcode::ScanWith},
+    {"split", "x, N, G, I", 4, kAny, call_reshape},
+    {"join", "x, G, I, N", 4, kAny, call_reshape},
+    {"concat", "a, A, b, B, N", 5, kAny, call_concat},
+    {"triangular_inverse", "a, I, J", 3, 4, call_triangular_inverse},
     {"mma", "a, b, acc", 3, 3, call_mma},
     {"dot", "a, b, K", 3, kAny, call_dot},
     {"uniform", "seed, n", 2, 2, call_uniform},

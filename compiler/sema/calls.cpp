@@ -42,16 +42,25 @@ void check_depth(Context& context, const syntax::Function& function, SourceLoc l
   }
 }
 
-Entity inline_call(Context& context, const syntax::Function& function, const syntax::Expr& expr) {
+Entity call_function(Context& context, const syntax::Function& function, const syntax::Expr& expr) {
   std::string usage;
   for (const syntax::Name& param : function.params) usage += (usage.empty() ? "" : ", ") + param.text;
   const size_t count = function.params.size();
-  const size_t least = count - function.defaults.size();
-  const std::vector<Entity> arguments =
-      arguments_of(context, expr, least, count, fmt::format("it is `fn {}({})`", function.name.text, usage));
-  check_depth(context, function, expr.loc);
+  return inline_call(context, function,
+                     arguments_of(context, expr, count - function.defaults.size(), count,
+                                  fmt::format("it is `fn {}({})`", function.name.text, usage)),
+                     expr.loc);
+}
 
-  Call call{&function, expr.loc, context.call, context.builder.block};
+}  // namespace
+
+Entity inline_call(Context& context, const syntax::Function& function, std::span<const Entity> arguments,
+                   SourceLoc loc) {
+  const size_t count = function.params.size();
+  const size_t least = count - function.defaults.size();
+  check_depth(context, function, loc);
+
+  Call call{&function, loc, context.call, context.builder.block};
   Scope params{&context.session.globals};
   const Scoped frame(context.call, &call);
   const Scoped scope(context.scope, &params);
@@ -64,8 +73,6 @@ Entity inline_call(Context& context, const syntax::Function& function, const syn
   return call.result.value_or(Entity{Entity::Tuple{}});
 }
 
-}  // namespace
-
 Entity evaluate_call(Context& context, const syntax::Expr& call) {
   const syntax::Expr& callee = call.operands[0];
   const Builtin* builtin = find_builtin(callee.text);
@@ -74,7 +81,7 @@ Entity evaluate_call(Context& context, const syntax::Expr& call) {
     return builtin->call(context, *builtin, arguments_of(context, call, builtin->least, builtin->most, usage));
   }
   const Entity entity = evaluate(context, callee);
-  if (const auto* function = entity.as<const syntax::Function*>()) return inline_call(context, **function, call);
+  if (const auto* function = entity.as<const syntax::Function*>()) return call_function(context, **function, call);
   if (entity.as<Element>() == nullptr) {
     fail_kind(context, entity, "a function",
               builtin == nullptr ? "" : fmt::format("this `{}` shadows the built-in function; rename it", callee.text));

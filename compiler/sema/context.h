@@ -113,6 +113,8 @@ struct Context {
   /// Settles a dimension's extent, if that is still to do. Constraints come in any order, so each use asks.
   std::function<void(DimId, SourceLoc)> resolve = [](DimId, SourceLoc) {};
   DimSet loops;  ///< What the enclosing `for`s step through.
+  /// For a dimension under `tile` that a `var` keeps across its steps, the whole one that holds a step's worth.
+  std::map<DimId, DimId> slots;
   std::vector<Conjunct> conjuncts;
   Exits exits;
   std::map<std::string, ValueId> bound;  ///< A value for each `let` and `var` so far, for the schedule.

@@ -8,6 +8,7 @@
 #include "compiler/sema/formulas.h"
 #include "compiler/sema/memory.h"
 #include "compiler/sema/operators.h"
+#include "compiler/sema/slots.h"
 
 namespace tkw::sema {
 namespace {
@@ -76,10 +77,13 @@ Entity evaluate_name(Context& context, const Expr& expr) {
   const Entity& entity = look_up(context, {expr.text, expr.loc});
   if (const auto* variable = entity.as<std::shared_ptr<Variable>>()) {
     // A `var` is no constant, whatever it holds now. A `Bitcast` that changes nothing hides that, and is dropped later.
-    const ValueId held = (*variable)->current;
+    const ValueId held = in_step(context, (*variable)->current);
     const bool is_known = ir::constant_of(context.kernel, held).has_value();
     return {
         typed(context, is_known ? context.builder.value(Opcode::Bitcast, {held}, context.kernel.type(held)) : held)};
+  }
+  if (const auto* tile = entity.as<Tile>()) {
+    if (const ValueId moved = in_step(context, tile->value); moved != tile->value) return {typed(context, moved)};
   }
   if (const auto* deferred = entity.as<std::shared_ptr<Deferred>>())
     return evaluate_deferred(context, **deferred, expr.loc);

@@ -7,17 +7,12 @@
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
+#include "compiler/sema/reshapes.h"
 
 namespace tkw::sema {
 namespace {
 
 using syntax::Expr;
-
-struct Replacement {
-  DimId dim;
-  ValueId position;
-  SourceLoc loc;
-};
 
 /// `available` is the dimensions of what is subscripted.
 std::vector<Replacement> evaluate_replacements(Context& context, const Expr& subscript, DimSet available) {
@@ -48,13 +43,15 @@ ValueId fill_value(Context& context, const std::optional<Tile>& otherwise, Eleme
   return otherwise ? convert(context, *otherwise, element) : context.builder.constant(element, int64_t{0});
 }
 
-Place place_of(Context& context, ir::ParamId param, const Expr* subscript, SourceLoc loc) {
+DimSet axes_of(const Parameter& tensor) {
+  DimSet axes;
+  for (const int dim : tensor.dims) axes.insert(DimId(dim));
+  return axes;
+}
+
+Place place_of(Context& context, ir::ParamId param, std::span<const Replacement> replacements, SourceLoc loc) {
   Parameter& tensor = context.kernel.params[param].declared;
-  DimSet available;
-  for (const int dim : tensor.dims) available.insert(DimId(dim));
-  std::vector<Replacement> replacements;
-  if (subscript != nullptr) replacements = evaluate_replacements(context, *subscript, available);
-  tensor.subscripted |= subscript != nullptr;
+  tensor.subscripted |= !replacements.empty();
 
   Place place{.param = param, .loc = loc};
   for (const int index : tensor.dims) {
@@ -107,32 +104,6 @@ Opcode combiner_of(const Expr& atomic) {
   return kCombiners.at(atomic.text);
 }
 
-ValueId gather(Context& context, const Tile& tile, const Expr& subscript) {
-  const ValueId x = settle(context, tile);
-  Type type = context.kernel.type(x);
-  const std::vector<Replacement> replacements = evaluate_replacements(context, subscript, type.dims);
-  const Expr* otherwise = else_of(subscript);
-  const ValueId fill = fill_value(
-      context, otherwise != nullptr ? std::optional(evaluate_tile(context, *otherwise)) : std::nullopt, type.element);
-  std::vector<ValueId> operands = {x, fill};
-  ir::Attributes attributes;
-  DimSet added = context.dims(fill);
-  for (const auto& [dim, position, loc] : replacements) {
-    if (!is_whole(context.kernel, dim) && !is_twinned(context.kernel, dim)) {
-      context.fail(
-          Diag::BadSubscript, loc,
-          fmt::format("a tile holds only part of {}, so it cannot be subscripted there", context.spell(DimSet{dim})),
-          "subscript the tensor instead; on a tile, a subscript takes whole dimensions and twins");
-    }
-    operands.push_back(position);
-    attributes.dims.push_back(dim);
-    type.dims = type.dims - DimSet{dim};
-    added |= context.dims(position);
-  }
-  type.dims |= added;
-  return context.builder.value(Opcode::Gather, std::move(operands), type, std::move(attributes));
-}
-
 }  // namespace
 
 ValueId read(Context& context, const Place& place, const std::optional<Tile>& otherwise) {
@@ -152,23 +123,56 @@ ValueId read_parameter(Context& context, ir::ParamId param) {
   const Parameter& declared = context.kernel[param];
   if (!declared.is_tensor)
     return unpacked(context, context.builder.value(Opcode::Scalar, {}, {declared.element}, {.param = param}));
-  return read(context, place_of(context, param, nullptr, context.builder.loc));
+  return read(context, place_of(context, param, {}, context.builder.loc));
 }
 
-Tile evaluate_subscript(Context& context, const Expr& subscript) {
-  const Entity base = evaluate(context, subscript.operands[0]);
+DimSet dims_to_subscript(Context& context, Entity& base) {
   const auto* param = base.as<ir::ParamId>();
-  if (param == nullptr || !context.kernel[*param].is_tensor)
-    return typed(context, gather(context, as_tile(context, base), subscript));
-  const Place place = place_of(context, *param, &subscript, subscript.loc);
-  const Expr* otherwise = else_of(subscript);
+  if (param != nullptr && context.kernel[*param].is_tensor) return axes_of(context.kernel[*param]);
+  base.meaning = Tile{settle(context, as_tile(context, base))};
+  return context.dims(base.as<Tile>()->value);
+}
+
+ValueId subscript(Context& context, const Entity& base, std::span<const Replacement> replacements,
+                  const std::optional<Tile>& otherwise, std::string remedy) {
+  if (const auto* param = base.as<ir::ParamId>())
+    return read(context, place_of(context, *param, replacements, context.builder.loc), otherwise);
+  const ValueId x = base.as<Tile>()->value;
+  Type type = context.kernel.type(x);
+  const ValueId fill = fill_value(context, otherwise, type.element);
+  std::vector<ValueId> operands = {x, fill};
+  ir::Attributes attributes;
+  DimSet added = context.dims(fill);
+  for (const auto& [dim, position, loc] : replacements) {
+    if (!is_whole(context.kernel, dim) && !is_twinned(context.kernel, dim)) {
+      context.fail(
+          Diag::BadSubscript, loc,
+          fmt::format("a tile holds only part of {}, so it cannot be subscripted there", context.spell(DimSet{dim})),
+          std::move(remedy));
+    }
+    operands.push_back(position);
+    attributes.dims.push_back(dim);
+    type.dims = type.dims - DimSet{dim};
+    added |= context.dims(position);
+  }
+  type.dims |= added;
+  return context.builder.value(Opcode::Gather, std::move(operands), type, std::move(attributes));
+}
+
+Tile evaluate_subscript(Context& context, const Expr& expr) {
+  Entity base = evaluate(context, expr.operands[0]);
+  const std::vector<Replacement> replacements = evaluate_replacements(context, expr, dims_to_subscript(context, base));
+  const Expr* otherwise = else_of(expr);
   return typed(context,
-               otherwise != nullptr ? read(context, place, evaluate_tile(context, *otherwise)) : read(context, place));
+               subscript(context, base, replacements,
+                         otherwise != nullptr ? std::optional(evaluate_tile(context, *otherwise)) : std::nullopt,
+                         "subscript the tensor instead; on a tile, a subscript takes whole dimensions and twins"));
 }
 
 Place evaluate_target(Context& context, const Expr& target) {
   const bool is_subscripted = target.kind == Expr::Kind::Subscript;
-  const Expr& base = is_subscripted ? target.operands[0] : target;
+  const bool is_reshaped = is_reshape(context, target);
+  const Expr& base = is_subscripted ? target.operands[0] : is_reshaped ? target.operands[1] : target;
   if (base.kind != Expr::Kind::Name) {
     context.fail(Diag::NotAssignable, target.loc, "only a `var` or a tensor can be assigned");
   }
@@ -192,7 +196,11 @@ Place evaluate_target(Context& context, const Expr& target) {
     context.fail(Diag::BadSubscript, else_of(target)->loc, "a target has no `else`",
                  "a write outside the tensor is dropped");
   }
-  return place_of(context, *param, is_subscripted ? &target : nullptr, base.loc);
+  const DimSet axes = axes_of(context.kernel[*param]);
+  std::vector<Replacement> replacements;
+  if (is_subscripted) replacements = evaluate_replacements(context, target, axes);
+  if (is_reshaped) replacements = evaluate_reshape(context, target, axes);
+  return place_of(context, *param, replacements, base.loc);
 }
 
 void write(Context& context, const Place& place, const Tile& value, const std::optional<Tile>& condition) {

@@ -31,6 +31,18 @@ ValueId presence(Context& context, DimSet span, DimSet along, std::string_view w
   return all;
 }
 
+void expect_no_conjunct(Context& context, DimSet dims, std::string_view what) {
+  for (const Conjunct& conjunct : context.conjuncts) {
+    const DimSet common = context.dims(conjunct.condition) & dims;
+    if (common.empty()) continue;
+    context.fail(
+        Diag::PartialConjunct, context.builder.loc,
+        fmt::format("{} cannot leave out the elements along {} that `where` does", what, context.spell(common)),
+        "give those elements a value with `?:`, in a loop without that conjunct",
+        {{conjunct.loc, "the conjunct is here"}});
+  }
+}
+
 ValueId select_present(Context& context, ValueId present, ValueId x, ValueId otherwise) {
   return truth_of(context, present) == true ? x : context.builder.apply(Opcode::Select, {present, x, otherwise});
 }

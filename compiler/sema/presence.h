@@ -14,6 +14,9 @@ std::vector<ValueId> conjuncts_for(Context& context, DimSet span, DimSet along =
 /// Their conjunction, `true` if there is none.
 ValueId presence(Context& context, DimSet span, DimSet along = {}, std::string_view what = {});
 
+/// Rejects a conjunct with any of `dims`, for an operation that cannot leave elements out. `what` is as in "`sort`".
+void expect_no_conjunct(Context& context, DimSet dims, std::string_view what);
+
 /// `x` where `present`, and elsewhere `otherwise`.
 ValueId select_present(Context& context, ValueId present, ValueId x, ValueId otherwise);
 

@@ -1,7 +1,11 @@
 #include "compiler/sema/products.h"
 
+#include <algorithm>
+
 #include "compiler/sema/conversions.h"
+#include "compiler/sema/dimensions.h"
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/formulas.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/sema/reductions.h"
@@ -97,6 +101,25 @@ ValueId multiply_add(Context& context, Factors factors, ValueId acc, DimSet cont
   return accumulates ? product : builder.apply(Opcode::Add, {acc, product});
 }
 
+/// A tile is square if its sides are twins, or are whole and equally long.
+void expect_square(Context& context, DimId rows, DimId columns) {
+  ir::Kernel& kernel = context.kernel;
+  if (kernel.original(rows) == kernel.original(columns)) return;
+  const SourceLoc loc = context.builder.loc;
+  const auto length = [&](DimId dim) { return formula_of(context, extent_of(context, dim, loc)); };
+  const auto is_plain = [&](DimId dim) { return is_whole(kernel, dim) && !kernel[kernel.original(dim)].ragged; };
+  const Formula is_square = is_plain(rows) && is_plain(columns)
+                                ? Formula::apply(Formula::Kind::Eq, {length(rows).value(), length(columns).value()})
+                                : Formula::integer(0);
+  if (is_square.as_integer() == 0) {
+    context.fail(Diag::DimensionMismatch, loc,
+                 fmt::format("a tile of {} need not be square", context.spell(DimSet{rows, columns})),
+                 fmt::format("declare a twin: `dim {} like {};`", kernel[columns].name, kernel[rows].name));
+  }
+  if (!is_square.as_integer() && std::ranges::count(kernel.assumptions, is_square, &ir::Condition::formula) == 0)
+    kernel.assumptions.push_back({is_square, loc});
+}
+
 }  // namespace
 
 Entity call_mma(Context& context, const Builtin& builtin, Arguments arguments) {
@@ -120,6 +143,41 @@ Entity call_dot(Context& context, const Builtin& builtin, Arguments arguments) {
   factors.a = context.builder.broadcast(factors.a, contracted);
   factors.b = context.builder.broadcast(factors.b, contracted);
   return {typed(context, multiply_add(context, factors, zero(context, factors.result), contracted))};
+}
+
+Entity call_triangular_inverse(Context& context, const Builtin& builtin, Arguments arguments) {
+  ir::Builder& b = context.builder;
+  const ValueId a = settle(context, as_tile(context, arguments[0]));
+  const Type type = context.kernel.type(a);
+  if (!is_float(type.element) || bits_of(type.element) < 16) {
+    context.fail(Diag::BadOperands, arguments[0].loc,
+                 fmt::format("{} takes floats of 16 bits or more, not `{}`", builtin.quoted(), name_of(type.element)),
+                 "convert the matrix, as in `f16(a)`");
+  }
+  const DimId rows = as_dim(context, arguments[1]);
+  const DimId columns = as_dim(context, arguments[2]);
+  const DimSet sides = reduced_dims(context, arguments.subspan(1, 2), type.dims);
+  if (sides != DimSet{rows, columns}) {
+    context.fail(Diag::DimensionMismatch, b.loc, fmt::format("{} needs a tile along both sides", builtin.quoted()),
+                 "split or step them with `by`");
+  }
+  expect_square(context, rows, columns);
+  expect_no_conjunct(context, sides, builtin.quoted());
+  const Element result = promoted(type.element);
+  const auto invert = [&](ValueId x) {
+    return b.value(Opcode::Inverse, {x}, {result, type.dims}, {.dims = {rows, columns}});
+  };
+  if (flag_among(context, arguments, 3, "whether the diagonal is taken to be ones")) return {typed(context, invert(a))};
+
+  // Dividing each row of a matrix by a number multiplies that column of its inverse.
+  const ValueId row = position_of(context, rows, b.loc);
+  const ValueId column = position_of(context, columns, b.loc);
+  const ValueId wide = b.convert(a, result);
+  const ValueId diagonal = b.apply(Opcode::Select, {b.apply(Opcode::Eq, {row, column}), wide, zero(context, result)});
+  const ValueId lower = b.apply(Opcode::Select, {b.apply(Opcode::Lt, {column, row}), wide, zero(context, result)});
+  const ValueId scaled = b.apply(Opcode::Div, {lower, b.reduce(Opcode::Add, diagonal, {columns})});
+  const ValueId inverse = invert(b.convert(scaled, type.element));
+  return {typed(context, b.apply(Opcode::Div, {inverse, b.reduce(Opcode::Add, diagonal, {rows})}))};
 }
 
 }  // namespace tkw::sema

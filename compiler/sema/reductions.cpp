@@ -92,8 +92,9 @@ std::array<ValueId, 2> earlier_results(Context& context, const Reduction& reduct
 DimSet reduced_dims(Context& context, Arguments arguments, DimSet available) {
   DimSet dims;
   for (const Entity& argument : arguments) {
-    const DimId dim = as_dim(context, argument);
+    DimId dim = as_dim(context, argument);
     if (is_unit(context.kernel, dim)) continue;
+    if (context.slots.contains(dim) && available.contains(context.slots.at(dim))) dim = context.slots.at(dim);
     if (!available.contains(dim)) {
       context.fail(Diag::DimensionMismatch, argument.loc,
                    fmt::format("the operand has no dimension {}", context.spell(DimSet{dim})),
@@ -107,14 +108,23 @@ DimSet reduced_dims(Context& context, Arguments arguments, DimSet available) {
   return dims;
 }
 
+bool flag_among(Context& context, Arguments arguments, size_t index, std::string_view what) {
+  if (index >= arguments.size()) return false;
+  const ValueId flag = as_condition(context, as_tile(context, arguments[index]));
+  const std::optional<bool> truth = context.dims(flag).empty() ? truth_of(context, flag) : std::nullopt;
+  if (!truth) context.fail(Diag::NotConstant, arguments[index].loc, fmt::format("{} must be a constant", what));
+  return *truth;
+}
+
 Entity call_reduce(Context& context, const Builtin& builtin, Arguments arguments) {
   return across_tile(context, builtin, arguments,
                      [&](ValueId x, DimSet over) { return context.builder.reduce(builtin.code, x, over); });
 }
 
 Entity call_scan(Context& context, const Builtin& builtin, Arguments arguments) {
-  return across_tile(context, builtin, arguments, [&](ValueId x, DimSet over) {
-    const ir::Attributes attributes{.dims = {*over.begin()}, .combiner = builtin.code};
+  const bool reversed = flag_among(context, arguments, 2, "the direction of a scan");
+  return across_tile(context, builtin, arguments.first(2), [&](ValueId x, DimSet over) {
+    const ir::Attributes attributes{.dims = {*over.begin()}, .combiner = builtin.code, .reversed = reversed};
     return context.builder.value(Opcode::Scan, {x}, context.kernel.type(x), attributes);
   });
 }

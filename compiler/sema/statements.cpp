@@ -2,12 +2,12 @@
 
 #include "compiler/sema/control.h"
 #include "compiler/sema/conversions.h"
-#include "compiler/sema/dimensions.h"
 #include "compiler/sema/exits.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/memory.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
+#include "compiler/sema/slots.h"
 #include "compiler/support/internal_error.h"
 #include "compiler/support/limits.h"
 
@@ -39,7 +39,7 @@ std::vector<Tile> unpack(Context& context, const Entity& value, size_t count) {
   return tiles;
 }
 
-Type evaluate_type(Context& context, const syntax::TypeExpr& written, const std::string& owner) {
+Type evaluate_type(Context& context, const syntax::TypeExpr& written) {
   Type type{as_value_type(context, evaluate(context, written.element))};
   DimSet seen;
   for (const syntax::Name& name : written.dims.value_or(std::vector<syntax::Name>())) {
@@ -49,8 +49,7 @@ Type evaluate_type(Context& context, const syntax::TypeExpr& written, const std:
                    fmt::format("declare a twin: `dim J like {};`", name.text));
     }
     seen.insert(dim);
-    expect_in_loop(context, dim, name.loc, owner);
-    if (!is_unit(context.kernel, dim)) type.dims.insert(dim);
+    if (!is_unit(context.kernel, dim)) type.dims.insert(dim_or_slots(context, dim));
   }
   return type;
 }
@@ -59,7 +58,7 @@ void bind(Context& context, const syntax::Binding& binding, const syntax::Name& 
   const std::string quoted = fmt::format("`{}`", name.text);
   ValueId value;
   if (binding.type) {
-    value = convert_implicitly(context, tile, evaluate_type(context, *binding.type, quoted), quoted);
+    value = convert_implicitly(context, tile, evaluate_type(context, *binding.type), quoted);
   } else {
     const Element element = settled_type(context, tile);
     value = convert(context, tile, binding.is_variable ? promoted(element) : element);
@@ -91,14 +90,16 @@ void execute(Context& context, const syntax::Constant& constant) {
 
 void assign_variable(Context& context, Variable& variable, const Tile& tile, const std::optional<Tile>& condition,
                      const std::string& quoted) {
-  const ValueId value = convert_implicitly(context, tile, variable.type, quoted);
-  ValueId present = presence(context, variable.type.dims);
+  const ValueId before = in_step(context, variable.current);
+  const Type type = context.kernel.type(before);
+  const ValueId value = convert_implicitly(context, tile, type, quoted);
+  ValueId present = presence(context, type.dims);
   if (condition) {
     as_condition(context, *condition);
     present = combine(context, Opcode::And, present,
-                      convert_implicitly(context, *condition, {Element::Bool, variable.type.dims}, quoted));
+                      convert_implicitly(context, *condition, {Element::Bool, type.dims}, quoted));
   }
-  variable.current = select_present(context, present, value, variable.current);
+  variable.current = in_slots(context, select_present(context, present, value, before), variable.current);
   ++variable.assignments;
   name_value(context, value, variable.name);
   name_value(context, variable.current, variable.name);
@@ -107,13 +108,16 @@ void assign_variable(Context& context, Variable& variable, const Tile& tile, con
 void assign(Context& context, const Expr& target, const std::string& combiner, Tile value,
             const std::optional<Tile>& condition) {
   const Entity* entity = target.kind == Expr::Kind::Name ? context.scope->find(target.text) : nullptr;
+  // An earlier `let` may have discarded a part too.
+  if (target.kind == Expr::Kind::Name && target.text == "_" && (entity == nullptr || entity->as<Tile>() != nullptr))
+    return;
   if (target.kind == Expr::Kind::Name && entity == nullptr) {
-    if (target.text == "_") return;
     context.fail(Diag::UnknownName, target.loc, fmt::format("unknown name `{}`", target.text),
                  fmt::format("declare it, as in `let {} = …;`, or with `var`", target.text));
   }
   if (const auto* variable = entity != nullptr ? entity->as<std::shared_ptr<Variable>>() : nullptr) {
-    if (!combiner.empty()) value = binary(context, combiner, typed(context, (*variable)->current), value);
+    if (!combiner.empty())
+      value = binary(context, combiner, typed(context, in_step(context, (*variable)->current)), value);
     return assign_variable(context, **variable, value, condition, fmt::format("`{}`", target.text));
   }
   const Place place = evaluate_target(context, target);

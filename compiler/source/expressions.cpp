@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "compiler/ir/builder.h"
+#include "compiler/ir/function.h"
 #include "compiler/ir/printer.h"
 #include "compiler/sema/conversions.h"
 #include "runtime/module/error.h"
@@ -56,6 +57,10 @@ Expression bare(Element element, const Number& number) {
 
 Expression choice(const Expression& condition, const Expression& if_true, const Expression& if_false) {
   return {fmt::format("{} ? {} : {}", condition.at(1), if_true.at(1), if_false.text), Expression::kLoosest};
+}
+
+std::string tuple(const std::vector<std::string>& parts) {
+  return parts.size() == 1 ? parts[0] : "(" + listed(parts) + ")";
 }
 
 [[noreturn]] void refuse(const Kernel& kernel, const Op& op) {
@@ -117,6 +122,7 @@ Expression Speller::across(const std::string& function, const Op& op, std::vecto
     refuse(kernel_, op);
   if (arguments.empty()) arguments = {arithmetic(std::span(op.operands).first(1))[0].text};
   for (const DimId dim : op.attributes.dims) arguments.push_back(kernel_[dim].name);
+  if (op.attributes.reversed || op.code == Opcode::Inverse) arguments.emplace_back("true");
   if (op.code == Opcode::TopK && has_earlier_results(kernel_, op))
     std::ranges::copy(texts(std::span(op.operands).subspan(ir::kEarlierOperand)), std::back_inserter(arguments));
   return call(function, arguments);
@@ -233,6 +239,40 @@ Expression Speller::elementwise(const Op& op) {
   return call(op.code == Opcode::CeilDiv ? "ceil_div" : std::string(name_of(op.code)), arguments);
 }
 
+/// Defines the operation's function, and gives its name.
+std::string Speller::combiner(const Op& op) {
+  Kernel own;
+  Builder builder(own, own.body);
+  Speller speller(own, Names(), wrappers_);
+  const std::vector<ValueId> arguments = add_arguments(builder, elements_of(kernel_, parts_of(op)));
+  const size_t count = arguments.size() / 2;
+  for (size_t i = 0; i < arguments.size(); ++i)
+    speller.name(arguments[i], fmt::format("{}{}", i < count ? 'a' : 'b', i % count));
+  const size_t first = own[own.body].ops.size();
+  const std::vector<ValueId> results = ir::call(builder, op.attributes.function, arguments);
+  Lines lines;
+  lines.open("(" + listed(speller.texts(arguments)) + ")");
+  int named = 0;
+  for (const OpId id : std::span(own[own.body].ops).subspan(first)) {
+    const ValueId value = own[id].result();
+    speller.define(value, speller.spell(own[id]));
+    if (speller.is_literal(value)) continue;
+    const std::string name = fmt::format("t{}", named++);
+    lines.add(fmt::format("let {} = {};", name, speller[value].text));
+    speller.name(value, name);
+  }
+  lines.add(fmt::format("return {};", tuple(speller.texts(results))));
+  lines.close();
+  return wrappers_.combiner(lines.text);
+}
+
+Expression Speller::with_function(const Op& op) {
+  std::vector<std::string> arguments = {combiner(op), tuple(texts(parts_of(op))), kernel_[op.attributes.dims[0]].name,
+                                        tuple(texts(starts_of(op)))};
+  if (op.attributes.reversed) arguments.emplace_back("true");
+  return call(op.code == Opcode::ScanWith ? "scan" : "reduce", arguments);
+}
+
 Expression Speller::product(const Op& op) {
   const ValueId acc = op.operands[kAccumulatorOperand];
   const Element element = kernel_.type(acc).element;
@@ -298,7 +338,14 @@ Expression Speller::spell(const Op& op) {
   const Opcode combiner = op.attributes.combiner;
   switch (op.code) {
     case Opcode::Reduce: return across(reduction_of(combiner), op, {});
-    case Opcode::Scan: return across(combiner == Opcode::Max ? "cummax" : "cum" + reduction_of(combiner), op, {});
+    case Opcode::Scan: {
+      const bool is_extreme = combiner == Opcode::Max || combiner == Opcode::Min;
+      return across("cum" + (is_extreme ? std::string(name_of(combiner)) : reduction_of(combiner)), op, {});
+    }
+    case Opcode::ReduceWith:
+    case Opcode::ScanWith: return with_function(op);
+    case Opcode::ArgSort: return across("argsort", op, {(*this)[op.operands[0]].text});
+    case Opcode::Inverse: return across("triangular_inverse", op, {(*this)[op.operands[0]].text});
     case Opcode::ArgReduce: return across(combiner == Opcode::Max ? "argmax" : "argmin", op, {});
     case Opcode::TopK: return across("topk", op, {});
     case Opcode::Mma: return product(op);

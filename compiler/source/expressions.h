@@ -62,6 +62,8 @@ class Speller {
   Expression assembly(const ir::Op& op);
   Expression conversion(const ir::Op& op) const;
   Expression selection(const ir::Op& op) const;
+  std::string combiner(const ir::Op& op);
+  Expression with_function(const ir::Op& op);
   Expression product(const ir::Op& op);
   Expression subscripted(const std::string& base, std::span<const DimId> dims, std::span<const ir::ValueId> positions,
                          ir::ValueId otherwise) const;

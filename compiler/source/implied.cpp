@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/ir/dead_code.h"
+#include "compiler/ir/function.h"
 #include "compiler/ir/rewriter.h"
 
 namespace tkw::source {
@@ -39,6 +40,11 @@ class MaskDropper {
       case Opcode::Reduce:
       case Opcode::Scan: unmask(op.operands[0], op.attributes.combiner); break;
       case Opcode::Mma: unmask_product(op); break;
+      case Opcode::ReduceWith:
+      case Opcode::ScanWith:
+        op.operands[0] = rest_of(op.operands[0]);
+        absorb_mask(b_, id);
+        break;
       case Opcode::ArgReduce:
       case Opcode::TopK:
       case Opcode::Store:

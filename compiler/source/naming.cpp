@@ -26,6 +26,8 @@ std::string word_for(const Kernel& kernel, ValueId value, int depth) {
     case Opcode::Max: return "top";
     case Opcode::Min: return "least";
     case Opcode::Mma: return "acc";
+    case Opcode::Inverse: return "inverse";
+    case Opcode::ArgSort:
     case Opcode::ArgReduce:
     case Opcode::TopK: return is_float(element) ? "best" : "at";
     case Opcode::Add: {

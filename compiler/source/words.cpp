@@ -72,6 +72,12 @@ std::string Wrappers::part(size_t index, size_t parts) {
   return name;
 }
 
+std::string Wrappers::combiner(const std::string& text) {
+  std::string name = combiners_.try_emplace(text, fmt::format("combiner_{}", combiners_.size() + 1)).first->second;
+  definitions_[name] = "fn " + name + text;
+  return name;
+}
+
 std::string Wrappers::definitions() const {
   std::string text;
   for (const auto& each : definitions_) text += each.second;

@@ -33,10 +33,13 @@ class Wrappers {
   std::string of(const std::string& builtin, size_t arguments);
   /// The name of one that gives a part of a tuple.
   std::string part(size_t index, size_t parts);
+  /// The name of one with this text, which starts at its parameters.
+  std::string combiner(const std::string& text);
   std::string definitions() const;
 
  private:
   std::map<std::string, std::string> definitions_;
+  std::map<std::string, std::string> combiners_;  ///< By their text.
 };
 
 /// Indented lines.

@@ -135,8 +135,12 @@ void refuse_foreign_statement(Cursor& cursor, const Expr& opener) {
   if (opener.text == "continue") refuse("put the rest of the step under an `if`");
 }
 
+bool at_assignment(const Cursor& cursor) {
+  return cursor.at("=") || cursor.at("+=") || cursor.at("-=") || cursor.at("*=");
+}
+
 Assignment parse_assignment(Cursor& cursor, Expr target) {
-  if (!cursor.at("=") && !cursor.at("+=") && !cursor.at("-=") && !cursor.at("*=")) {
+  if (!at_assignment(cursor)) {
     if (target.kind == Expr::Kind::Name) refuse_foreign_statement(cursor, target);
     constexpr std::array<std::string_view, 12> kOpeners = {"let", "var",  "for",     "while",  "atomic", "workgroup",
                                                            "dim", "tile", "require", "assume", "tune",   "schedule"};
@@ -209,7 +213,9 @@ Statement parse_statement(Cursor& cursor) {
   if (at_invocation(cursor)) return {loc, parse_invocation(cursor)};
 
   Expr expr = parse_value(cursor);
-  if (expr.kind != Expr::Kind::Atomic && (expr.kind != Expr::Kind::Call || cursor.in_program)) {
+  // A call such as `split(y, N, G, I)` may be the target.
+  const bool is_effect = expr.kind == Expr::Kind::Call && !cursor.in_program && !at_assignment(cursor);
+  if (expr.kind != Expr::Kind::Atomic && !is_effect) {
     return {loc, parse_assignment(cursor, std::move(expr))};
   }
   cursor.expect(";");

@@ -11,6 +11,7 @@ from values import Dim, Dims, Value, names, volume
 _ENOUGH_TENSORS = 14
 _SMALL_TARGETS = ("sm_86", "sm_89")  # With 99 KB of shared memory.
 _FUNCTIONS = {
+    "compose": "fn compose(a, b, c, d) { return (a * c, b * c + d); }",
     "cast": "fn cast(x, T) { return T(x); }",
     "total": "fn total(x, D) { return sum(x, D); }",
     "ordered": "fn ordered(a, b) { let low = min(a, b); return (low, max(a, b)); }",

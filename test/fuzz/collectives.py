@@ -107,10 +107,42 @@ def scan(c: Choices, request: Request) -> Value | None:
     along = [dim for dim in without(request.dims, request.scope.masked or ()) if not dim.tuned]
     if request.family is Family.BOOL or not along:
         return None
-    dim, function = c.pick(along), c.weighted({"cumsum": 3, "cummax": 1, "cumprod": 1})
+    dim, function = c.pick(along), c.weighted({"cumsum": 3, "cummax": 1, "cumprod": 1, "cummin": 0.5})
     terms = volume([dim]) if function == "cumsum" else 1
     x = _factors(c, request, request.dims) if function == "cumprod" else summable(request.operand(c), terms)
-    return computed(f"{function}({x}, {dim.name})", promoted(x.type), [x], x.bound * terms)
+    return computed(f"{function}({x}, {dim.name}{_direction(c)})", promoted(x.type), [x], x.bound * terms)
+
+
+def _direction(c: Choices) -> str:
+    return ", true" if c.chance(0.3) else ""
+
+
+def with_function(c: Choices, request: Request) -> Value | None:
+    """Composes affine maps of integers, so the order of the elements shows."""
+    along = [dim for dim in without(request.dims, request.scope.masked or ()) if not dim.tuned]
+    choices = [("scan", dim) for dim in along] + [("reduce", dim) for dim in request.scope.reducible(request.dims)]
+    if request.family is not Family.INT or not choices:
+        return None
+    function, dim = c.pick(choices)
+    dims, element = union(request.dims, [dim]), c.pick(["i32", "u32", "i64"])
+    factor, term = (convert(x, element) for x in replace(request, dims=dims).operands(c, 2))
+    start = convert(request.operand(c, dims=tuple(d for d in without(dims, (dim,)) if c.chance(0.5))), element)
+    name = request.scope.case.fresh("t")
+    arguments = f"compose, ({factor} | 1, {term}), {dim.name}, (1, {start}){_direction(c)}"
+    request.scope.lines.append(f"let (_, {name}) = {function}({arguments});")
+    return Value(name, element, request.dims, CAPACITY[element])
+
+
+def sort(c: Choices, request: Request) -> Value | None:
+    along = [dim for dim in without(request.dims, request.scope.masked or ()) if dim.whole]
+    if not along or not request.scope.case.holds_in_shared(request.dims, "i64"):
+        return None
+    dim = c.pick(along)
+    if request.family is Family.INT and c.chance(0.6):
+        x = request.operand(c, c.pick(list(Family)))
+        return Value(f"argsort({x}, {dim.name}{_direction(c)})", "i64", request.dims, dim.extent)
+    x = request.operand(c)
+    return replace(x, text=f"sort({x}, {dim.name}{_direction(c)})")
 
 
 def tile_subscript(c: Choices, request: Request) -> Value | None:

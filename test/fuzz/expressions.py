@@ -34,6 +34,8 @@ _ALL: Forms = {
     collectives.arg_reduction: 3,
     collectives.top_k: 8,
     collectives.scan: 1.5,
+    collectives.with_function: 2,
+    collectives.sort: 1,
     collectives.tile_subscript: 2,
     collectives.product: 5,
 }

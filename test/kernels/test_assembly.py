@@ -18,6 +18,7 @@ STATIC_EXTENTS |= {"sequence": {"D": 128}, "based": {"D": 16}, "hedgehog": {"D":
 STATIC_EXTENTS |= {"layers": {"N": 4096}, "rotary": {"P": 64}, "linear_gate_residual": {}}
 STATIC_EXTENTS |= {"route": {"E": 64, "J": 8}, "permute": {"O": 65, "J": 8}, "combine": {"J": 8}}
 STATIC_EXTENTS |= {"plain_attention": {"D": 128, "E": 128}}
+STATIC_EXTENTS |= {"sort": {"N": 256}, "selective_scan": {"N": 16}}
 CASES = [(path, {}) for path in KERNEL_EXAMPLES]
 CASES += [(path, {"CAUSAL": True}) for path, _ in CASES if "CAUSAL = false" in path.read_text()]
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]

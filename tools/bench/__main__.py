@@ -37,6 +37,7 @@ FAMILIES = {
     "pipelines": "attention_pipelines",
     "models": "attention_models",
     "sequence": "sequence_models",
+    "orders": "orders",
     "convolution": "convolution",
     "layers": "layers",
     "experts": "experts",

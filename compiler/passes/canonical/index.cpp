@@ -11,6 +11,7 @@
 #include "compiler/analysis/steps.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/passes/canonical/inverse.h"
 #include "compiler/passes/canonical/positions.h"
 #include "compiler/passes/canonical/ranking.h"
 #include "compiler/passes/canonical/search.h"
@@ -45,6 +46,12 @@ class Indexer {
       case Opcode::ArgReduce: return search(op);
       case Opcode::TopK: return rank(op);
       case Opcode::Gather: return gather(op);
+      case Opcode::Inverse: return invert(op);
+      case Opcode::ArgSort: op.operands[kMaskOperand] = positions_.present({op.attributes.dims[0]}); break;
+      case Opcode::ReduceWith:
+      case Opcode::ScanWith:
+        op.operands[0] = b_.apply(Opcode::And, {op.operands[0], positions_.present({op.attributes.dims[0]})});
+        break;
       case Opcode::Print: print(op); break;
       case Opcode::Where:
         for (const DimId dim : span_of(kernel_, op)) op.operands.push_back(positions_.present({dim}));
@@ -275,6 +282,12 @@ class Indexer {
     const DimId dim = op.attributes.dims[0];
     const ValueId mask = b_.apply(Opcode::And, {op.operands[kMaskOperand], positions_.present({dim})});
     b_.replace(op.result(), position_of(find_extreme(b_, op.attributes.combiner, op.operands[0], mask, dim)[1], dim));
+  }
+
+  void invert(const Op& op) {
+    const DimId rows = op.attributes.dims[0];
+    const ValueId a = or_else(positions_.present({rows}), op.operands[0], int64_t{0});
+    b_.replace(op.result(), unit_lower_inverse(b_, a, rows, op.attributes.dims[1]));
   }
 
   void rank(const Op& op) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/fixed_subscripts.h"
 #include "compiler/analysis/products.h"
 #include "compiler/passes/distribute/coalescing.h"
 
@@ -15,6 +16,7 @@ struct LayoutClass {
   std::vector<OpId> takers;        ///< The products that take it as A.
   std::vector<OpId> accesses;      ///< To global memory.
   std::vector<ValueId> tiles;      ///< The shared tiles that it is stored to or loaded from.
+  std::vector<OpId> reads;         ///< From those.
   std::multimap<int, int> larger;  ///< The layout classes that it is a projection of, by how often they meet.
   std::vector<int> smaller;
   DimSet reduced;
@@ -63,6 +65,8 @@ class Chooser {
     if (op.code == Opcode::Mma && classes_.is_stored(op.operands[0])) class_of(op.operands[0]).takers.push_back(id);
     if (op.code == Opcode::SharedStore) layout_class.tiles.push_back(op.operands[1]);
     if (op.code == Opcode::SharedLoad) layout_class.tiles.push_back(op.operands[0]);
+    if (op.code == Opcode::SharedLoad) layout_class.reads.push_back(id);
+    if (has_function(op.code)) layout_class.reduced.insert(op.attributes.dims[0]);
     const auto meet = [&](ValueId value) {
       if (!classes_.is_stored(value) || class_of(value).dims == layout_class.dims) return;
       class_of(value).larger.emplace(-structure_.loop_depth(id), classes_.of(id));
@@ -70,6 +74,22 @@ class Chooser {
     };
     std::ranges::for_each(op.results, meet);
     std::ranges::for_each(local_operands(op), meet);
+  }
+
+  /// A tile that only gets other names for its dimensions stays with its threads.
+  std::optional<Layout> layout_of_original(const LayoutClass& layout_class) {
+    for (const OpId read : layout_class.name.empty() ? layout_class.reads : std::vector<OpId>()) {
+      const OpId store = store_behind(kernel_, structure_, kernel_[read]);
+      if (!store || !needs_threads(kernel_, classes_, kernel_[store])) continue;
+      const int original = classes_.of(store);
+      const LayoutClass& source = all_.at(original);
+      if (!layouts_.contains(original) && !source.accesses.empty() && source.dims.size() == layout_class.dims.size())
+        layouts_[original] = layout_for(source);
+      if (!layouts_.contains(original)) continue;
+      if (std::optional<Layout> renamed = as_renamed(kernel_, indexing_, kernel_[read], layouts_.at(original)))
+        return renamed;
+    }
+    return std::nullopt;
   }
 
   OpId most_frequent(std::span<const OpId> ops) const {
@@ -94,7 +114,8 @@ class Chooser {
       return coalesced_layout(kernel_, context_.known, indexing_, kernel_[most_frequent(layout_class.accesses)],
                               layout_class.accesses, layout_class.name);
     }
-    return layout_from_shared(layout_class);
+    const std::optional<Layout> renamed = layout_of_original(layout_class);
+    return renamed ? *renamed : layout_from_shared(layout_class);
   }
 
   Layout layout_from_shared(const LayoutClass& layout_class) const {

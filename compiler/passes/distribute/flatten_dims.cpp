@@ -43,6 +43,9 @@ bool tolerates(const Kernel& kernel, const Op& op, DimSet group) {
   switch (op.code) {
     case Opcode::Reduce: return !divides(named, group);
     case Opcode::Scan:
+    case Opcode::ReduceWith:
+    case Opcode::ScanWith:
+    case Opcode::Sort:
     case Opcode::Gather:
     case Opcode::Print: return (named & group).empty();
     case Opcode::Mma: {

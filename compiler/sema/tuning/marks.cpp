@@ -186,7 +186,7 @@ Marks Marking::brought_by_collective(const Op& op) const {
     }
     // An `else` for each position can stand in for what the neighbouring tiles hold.
     blocks |= originals(kernel_, kernel_.type(op.operands[1]).dims);
-  } else if (op.code != Opcode::Scan) {
+  } else if (!is_scan(op.code)) {
     for (const ValueId operand : op.operands) blocks |= node(operand).blocks;
   }
   const DimSet dims = tuned(crossed);

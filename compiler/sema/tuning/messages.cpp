@@ -70,6 +70,12 @@ std::string TuningMessages::completion(const ir::Op& op, DimId dim) const {
           "go on from the best so far, and write after the loop: `for {0} {{ (v, at) = topk(x, {0}, J, v, at); }} y = "
           "v;`",
           name);
+    case Opcode::ReduceWith:
+    case Opcode::ScanWith:
+      return fmt::format(
+          "start each step from the total of the earlier ones: "
+          "`for {0} {{ y = scan(f, x, {0}, v); v = reduce(f, x, {0}, v); }}`",
+          name);
     case Opcode::Load: return "write to another tensor, or carry a scan in a `var`";
     default: return fmt::format("subscript the tensor instead of its tile, as in `x[{0}: @{0} - 1]`", name);
   }
@@ -98,7 +104,7 @@ void TuningMessages::partial(ValueId cause, Mark mark, DimId dim, const Diagnost
         "complete it with a scan, as in `{1} + cumsum(x, {0})`",
         name, op.code == Opcode::Load ? kernel_[op.attributes.param].name : kernel_[cause].name);
   } else {
-    const bool pairs = mark == Mark::Order && op.code != Opcode::Scan && op.code != Opcode::Gather &&
+    const bool pairs = mark == Mark::Order && !is_scan(op.code) && op.code != Opcode::Gather &&
                        (is_leaf(op.code) || is_elementwise(op.code) || is_across_tile(op.code));
     remedy = pairs ? "a twin reaches only this step's positions: add those of the earlier steps, from a `var`"
                    : completion(op, dim);
