@@ -110,10 +110,10 @@ def scan(c: Choices, request: Request) -> Value | None:
     dim, function = c.pick(along), c.weighted({"cumsum": 3, "cummax": 1, "cumprod": 1, "cummin": 0.5})
     terms = volume([dim]) if function == "cumsum" else 1
     x = _factors(c, request, request.dims) if function == "cumprod" else summable(request.operand(c), terms)
-    return computed(f"{function}({x}, {dim.name}{_direction(c)})", promoted(x.type), [x], x.bound * terms)
+    return computed(f"{function}({x}, {dim.name}{_flag(c)})", promoted(x.type), [x], x.bound * terms)
 
 
-def _direction(c: Choices) -> str:
+def _flag(c: Choices) -> str:
     return ", true" if c.chance(0.3) else ""
 
 
@@ -128,7 +128,7 @@ def with_function(c: Choices, request: Request) -> Value | None:
     factor, term = (convert(x, element) for x in replace(request, dims=dims).operands(c, 2))
     start = convert(request.operand(c, dims=tuple(d for d in without(dims, (dim,)) if c.chance(0.5))), element)
     name = request.scope.case.fresh("t")
-    arguments = f"compose, ({factor} | 1, {term}), {dim.name}, (1, {start}){_direction(c)}"
+    arguments = f"compose, ({factor} | 1, {term}), {dim.name}, (1, {start}){_flag(c)}"
     request.scope.lines.append(f"let (_, {name}) = {function}({arguments});")
     return Value(name, element, request.dims, CAPACITY[element])
 
@@ -140,9 +140,9 @@ def sort(c: Choices, request: Request) -> Value | None:
     dim = c.pick(along)
     if request.family is Family.INT and c.chance(0.6):
         x = request.operand(c, c.pick(list(Family)))
-        return Value(f"argsort({x}, {dim.name}{_direction(c)})", "i64", request.dims, dim.extent)
+        return Value(f"argsort({x}, {dim.name}{_flag(c)})", "i64", request.dims, dim.extent)
     x = request.operand(c)
-    return replace(x, text=f"sort({x}, {dim.name}{_direction(c)})")
+    return replace(x, text=f"sort({x}, {dim.name}{_flag(c)})")
 
 
 def tile_subscript(c: Choices, request: Request) -> Value | None:
@@ -161,6 +161,40 @@ def tile_subscript(c: Choices, request: Request) -> Value | None:
     index = c.pick([at, f"{at} - 1", f"({at} + {extent} / 2) % {extent}", f"{at} ^ 1", f"{extent} - 1 - {at}", None])
     index = index or request.operand(c, Family.INT, union([dim], [d for d in request.dims if c.chance(0.3)])).text
     return with_default(c, replace(x, text=f"{x}[{source.name}: {index}]", dims=request.dims))
+
+
+def reshape(c: Choices, request: Request) -> Value | None:
+    """The extents need not agree, since what lies past one reads as 0."""
+    scope = request.scope
+    sources = [dim for dim in c.shuffled(scope.reducible(request.dims)) if dim.whole]
+    targets = c.shuffled([dim for dim in request.dims if not dim.ragged])
+    if not sources or not targets:
+        return None
+    function = c.pick(["concat", *["split"] * (len(targets) > 1), *["join"] * (len(sources) > 1)])
+    old, new = tuple(sources[: 1 + (function == "join")]), tuple(targets[: 1 + (function == "split")])
+    held = union(without(request.dims, new), old)
+    if not scope.case.holds_in_shared(held, "i64"):
+        return None
+    x = request.operand(c, dims=held)
+    if function != "concat":
+        return replace(x, text=f"{function}({x}, {names(old + new)})", dims=request.dims)
+    y = convert(request.operand(c, dims=held), x.type)
+    text = f"concat({x}, {names(old)}, {y}, {names(old + new)})"
+    return Value(text, x.type, request.dims, max(x.bound, y.bound), x.finite and y.finite)
+
+
+def inverse(c: Choices, request: Request) -> Value | None:
+    """With only signs and zeros just below the diagonal, the inverse has nothing else either."""
+    free = [dim for dim in without(request.dims, request.scope.masked or ()) if not dim.tuned]
+    pairs = [(dim, dim.twin_of) for dim in free if dim.twin_of in free]
+    pairs += [(a, b) for a in free for b in free if a < b and a.static and b.static and a.whole and b.whole]
+    pairs = [(a, b) for a, b in pairs if a.extent == b.extent and volume([a]) <= 64]
+    if request.family is not Family.FLOAT or not pairs or not request.scope.case.holds_in_shared(request.dims, "i64"):
+        return None
+    rows, columns = (dim.name for dim in c.shuffled(c.pick(pairs)))
+    x = f"@{rows} - @{columns} > 1 ? 0 : {request.operand(c, Family.BOOL)} ? 1 : -1"
+    text = f"triangular_inverse({c.pick(['f16', 'bf16', 'tf32', 'f32'])}({x}), {rows}, {columns}{_flag(c)})"
+    return Value(text, "f32", request.dims, 1)
 
 
 @dataclass(frozen=True)

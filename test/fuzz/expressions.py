@@ -36,6 +36,8 @@ _ALL: Forms = {
     collectives.scan: 1.5,
     collectives.with_function: 2,
     collectives.sort: 1,
+    collectives.reshape: 1,
+    collectives.inverse: 6,
     collectives.tile_subscript: 2,
     collectives.product: 5,
 }

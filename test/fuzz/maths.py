@@ -159,7 +159,20 @@ def _scan(c: Choices, request: Request) -> Term | None:
     if not dims:
         return None
     x = _small(_term(c, body, dims, depth), 64)
-    return Term(f"({c.pick(['cumsum', 'cummax'])}({x.text}, {c.pick(sorted(dims)).name}) % 7)", dims, 7)
+    along = c.pick(sorted(dims)).name + (", true" if c.chance(0.3) else "")
+    return Term(f"({c.pick(['cumsum', 'cummax'])}({x.text}, {along}) % 7)", dims, 7)
+
+
+def _fold_by_function(c: Choices, request: Request) -> Term | None:
+    body, dims, depth = request
+    span = dims | body.some_dims(c, 0.3)
+    if not span or len(span - dims) > 1:
+        return None
+    x = _small(_term(c, body, span, depth), 64)
+    along, name = c.pick(sorted(span - dims or dims)).name, body.case.fresh("t")
+    arguments = f"compose, (i32(3), i32({x.text})), {along}, (1, 2){', true' * c.chance(0.3)}"
+    body.case.body.append(f"let (_, {name}) = {'scan' if span == dims else 'reduce'}({arguments});")
+    return Term(f"f32({name} % 7)", dims, 7)
 
 
 _TERMS: dict[Callable[[Choices, Request], Term | None], float] = {
@@ -171,6 +184,7 @@ _TERMS: dict[Callable[[Choices, Request], Term | None], float] = {
     _reduction: 3,
     _product: 3,
     _scan: 0.5,
+    _fold_by_function: 0.5,
 }
 
 

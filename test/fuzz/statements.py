@@ -85,6 +85,24 @@ def _var(c: Choices, scope: Scope) -> bool:
     return True
 
 
+def _slots(c: Choices, scope: Scope) -> bool | None:
+    """A `var` that has the dimension of a loop, from before that until after it."""
+    loops = [dim for dim in without(scope.case.dims, scope.entered) if dim.looped and dim.tile and not dim.twin_of]
+    loops = [dim for dim in loops if dim.groups is None and not dim.tuned and not dim.ragged]
+    loops = [dim for dim in loops if scope.repeats * dim.steps <= _MAX_REPEATS]
+    if not loops or scope.nesting >= _MAX_NESTING:
+        return None
+    dim = c.pick(loops)
+    body = scope.inner((dim,), dim.steps)
+    dims = body.some_dims(c, (dim,), most=2)
+    if not scope.case.holds_in_shared(dims, "i64"):
+        return None
+    variable = _declare(scope, Value(scope.case.fresh("v"), "i32", dims, 2**31), 1)
+    body.lines.append(f"{variable} = 3 * {variable} + {convert(expression(c, body, Family.INT, dims, 1), 'i32')};")
+    scope.emit_block(f"for {dim.name}", body)
+    return effects.store(c, scope, sum_over(variable, (dim,)))
+
+
 def _assignment(c: Choices, scope: Scope) -> bool | None:
     if not scope.assignable:
         return None
@@ -249,6 +267,7 @@ _ALL: Forms = {
     _let: 3,
     _var: 2,
     _ranking: 0.5,
+    _slots: 1,
     _assignment: 8,
     _if: 1.2,
     _while: 1,

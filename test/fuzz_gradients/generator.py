@@ -54,6 +54,7 @@ SUBSCRIPTS = {
 }
 ONE_TO_ONE = ["{0} + 1", "4 - {0}", "2 * {0} - 1"]
 TRUE = Tile(np.True_)
+THEN = "fn then(a, b, c, d) { return (a * c, b * c + d); }\n"
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Kernel:
         ]
         given = {dim for p in self.parameters.values() for dim in p.dims}
         static = [f"dim {dim} = {extent};" for dim, extent in self.extents.items() if dim not in given]
-        return "\n  ".join([f"kernel k({', '.join(declared)}) {{", *static, *self.lines]) + "\n}\n"
+        functions = THEN * any("(then, " in line for line in self.lines)
+        return functions + "\n  ".join([f"kernel k({', '.join(declared)}) {{", *static, *self.lines]) + "\n}\n"
 
     def evaluate(self, data):
         """Gives the written tensors."""
@@ -129,7 +131,7 @@ class Kernel:
     def term(self, dims, depth):
         """With just those dimensions."""
         kinds = [self.unary, self.binary, self.binary, self.choice, self.reduction, self.product, self.softmax]
-        kinds += [self.subscripted, self.subscripted, self.scan, self.largest]
+        kinds += [self.subscripted, self.subscripted, self.scan, self.recurrence, self.largest]
         term = self.random.choice(kinds)(dims, depth - 1) if depth > 0 else None
         if term is None:
             return self.leaf(dims)
@@ -242,6 +244,26 @@ class Kernel:
         name, function = self.random.choice([("cumsum", np.add), ("cumprod", np.multiply), ("cummax", np.maximum)])
         x = self.factors(x, dim) if name == "cumprod" else self.scaled(x, dim) if name == "cumsum" else x
         return Term(f"{name}({x.text}, {dim})", dims, lambda state: tiles.scan(function, x.value(state), dim))
+
+    def recurrence(self, dims, depth):
+        """A scan or a reduction by a function, in either direction."""
+        dim, back = self.random.choice(sorted(self.extents)), self.random.random() < 0.5
+        decay = mapped("(sin({0}) / 2)", lambda x: np.sin(x) / 2, self.leaf(self.some(dims) | {dim}))
+        x, start, name = self.term(dims | {dim}, depth), self.leaf(self.some(dims - {dim})), f"h{len(self.lines)}"
+        arguments = f"then, ({decay.text}, {x.text}), {dim}, (1, {start.text}){', true' * back}"
+        self.lines.append(f"let (_, {name}) = {'scan' if dim in dims else 'reduce'}({arguments});")
+
+        def step(state):
+            tile, factors, first = x.value(state), decay.value(state), start.value(state)
+            h, running = [], first
+            for i in range(self.extents[dim])[:: -1 if back else 1]:
+                a, b = (tiles.gather(t, {dim: Tile(np.array(i))}, Tile(np.array(0.0))) for t in (factors, tile))
+                h.append(running := tiles.apply(lambda total, a, b: total * a + b, running, a, b))
+            scanned = Tile(np.stack([t.array for t in h[:: -1 if back else 1]]), (dim, *running.dims))
+            state[name] = tiles.apply(np.positive, scanned) if dim in dims else running
+
+        self.steps.append(step)
+        return Term(name, dims, lambda state: state[name])
 
     def largest(self, dims, depth):
         pairs = [

@@ -137,13 +137,11 @@ EXTENTS |= {"EDGE": 3}
 IMAGES = {"N": 2, "H": 10, "W": 10, "R": 3, "S": 3}
 OWN_EXTENTS = {"topk": {"K": 4}, "based": {"D": 16}, "mamba2": {"N": 64}, "scheduled": {"D": 128, "E": 128}}
 OWN_EXTENTS |= {"latent_decode": {"E": 128}, "expert_swiglu": {"E": 3}, "conv2d_nchw": IMAGES, "conv2d_nhwc": IMAGES}
-OWN_EXTENTS |= {"selective_scan": {"N": 16, "L": 16}, "gated_delta": {"B": 1, "H": 1, "L": 70}}
+OWN_EXTENTS |= {"selective_scan": {"N": 16, "L": 16}}
 # Random offsets would give two experts the same rows to write.
 OWN_INPUTS = {"expert_swiglu": {"offsets": np.array([0, 10, 10, 64])}}
-# Random keys and rates would make these recurrences diverge.
+# Random rates would make the recurrence diverge.
 OWN_INPUTS |= {"selective_scan": {"a": -np.ones((64, 16)), "dt": np.full((2, 16, 64), 0.125)}}
-OWN_INPUTS |= {"gated_delta": {"k": np.eye(64)[np.arange(70) % 9].reshape(1, 70, 1, 64)}}
-OWN_INPUTS["gated_delta"] |= {"g": np.full((1, 70, 1), -0.125), "beta": np.full((1, 70, 1), 0.5)}
 
 
 @pytest.mark.parametrize("compiled", ["sim-sm_90a", "cuda-sm_90a"], indirect=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import EXAMPLES, KernelError, assert_rows_close, round_to_bf16
+from harness import EXAMPLES, KernelError, assert_rows_close, round_to_bf16, tkwc
 from numpy.testing import assert_allclose
 
 INVERSE = """kernel k<T = f32, UNIT = false>(a: f32[B, I, J], out t: f32[B, I, J]) {
@@ -28,6 +28,15 @@ def test_derivatives(ref, rng):
     assert ref.output.startswith("ok: the derivatives of ")
 
 
+def test_a_gradient_against_its_formula(ref, rng):
+    a, w = rng.uniform(-0.4, 0.4, (1, 5, 5)), rng.standard_normal((1, 5, 5))
+    path = ref.path_of(INVERSE.replace("UNIT = false", "UNIT = true"))
+    source = ref.path_of(tkwc("grad", path).stdout)
+    t = np.linalg.inv(np.tril(a, -1) + np.eye(5))
+    gradient = ref.run(source, outputs=["grad_a"], flags=["--kernel", "k_backward"], saved_inverse=t, grad_t=w)
+    assert_allclose(gradient[0], -np.tril(t[0].T @ w[0] @ t[0].T, -1), atol=1e-5)
+
+
 def test_the_sides_must_be_equal(ref):
     with pytest.raises(KernelError, match="I == J"):
         ref.run(INVERSE, a=np.ones((1, 3, 4)))
@@ -35,7 +44,7 @@ def test_the_sides_must_be_equal(ref):
         ref.compile(INVERSE.replace("  t =", "  workgroup I by 8; t ="))
 
 
-def test_gated_delta(hopper, rng):
+def test_gated_delta(sim, rng):
     q, k, v = (round_to_bf16(rng.standard_normal((1, 150, 1, 64))) for _ in range(3))
     k += 1  # Keys that overlap make the system matter.
     k = round_to_bf16(k / np.linalg.norm(k, axis=-1, keepdims=True))
@@ -45,5 +54,6 @@ def test_gated_delta(hopper, rng):
         state *= np.exp(g[0, t, 0])
         state += np.outer(k[0, t, 0], beta[0, t, 0] * (v[0, t, 0] - k[0, t, 0] @ state))
         expected[0, t, 0] = 0.125 * q[0, t, 0] @ state
-    o = hopper.run(EXAMPLES / "sequence/gated_delta.tkw", q=q, k=k, v=v, g=g, beta=beta, scale=0.125)
+    path, flags = EXAMPLES / "programs/gated_delta.tkw", ["--kernel", "gated_delta"]
+    o = sim.run(path, outputs=["o"], flags=flags, q=q, k=k, v=v, g=g, beta=beta, scale=0.125)
     assert_rows_close(o, expected, 4)

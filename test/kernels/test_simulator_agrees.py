@@ -175,14 +175,9 @@ INPUTS = {
     "cumsum": lambda rng: {"x": integers(rng, 5, 4099)},
     "topk": lambda rng: {"x": integers(rng, 5, 300), "defines": {"K": 5}},
     "sort": lambda rng: {"x": integers(rng, 5, 3000)},
-    "sample": lambda rng: {"logits": four_peaks(rng, 70, 300), "seed": 1},
     "selective_scan": lambda rng: {
         **drawn(rng, x=(2, 20, 70), dt=(2, 20, 70), b=(2, 20, 16), c=(2, 20, 16), skip=(70,)),
         "a": np.zeros((70, 16)),
-    },
-    "gated_delta": lambda rng: {
-        **drawn(rng, q=(1, 150, 2, 64), v=(1, 150, 2, 64)),
-        **{"k": np.eye(64)[rng.integers(0, 9, (1, 150, 2))], "g": np.zeros((1, 150, 2)), "beta": np.ones((1, 150, 2))},
     },
     "linear_attention": lambda rng: sequence(rng, 64),
     "decayed_attention": lambda rng: {**sequence(rng, 64), "rate": np.zeros(2)},

@@ -119,10 +119,12 @@ def test_a_subscript_within_a_wave_is_a_shuffle(compiled, rng, subscript):
 
 def test_sampling(device, rng):
     """Every row has the same logits, so the tokens are draws from one distribution."""
-    row = round_to_bf16(rng.standard_normal(40) * 2)
+    row = round_to_bf16(rng.standard_normal(590) * 2 - 9)
     tokens = device.run(
-        EXAMPLES / "rows/sample.tkw",
-        logits=np.tile(row, (600, 1)),
+        EXAMPLES / "programs/sample.tkw",
+        outputs=["tokens"],
+        flags=["--kernel", "sample"],
+        logits=np.tile(row, (300, 1)),
         seed=5,
         temperature=2.0,
         top_p=0.7,
@@ -130,9 +132,9 @@ def test_sampling(device, rng):
     )
     best = np.argsort(-row, kind="stable")[:8]
     p = np.exp(row[best] / 2) / np.exp(row[best] / 2).sum()
-    expected = np.zeros(40)
+    expected = np.zeros(590)
     expected[best] = np.where(p.cumsum() - p < 0.7, p, 0)
     expected /= expected.sum()
-    shares = np.bincount(tokens, minlength=40) / 600
+    shares = np.bincount(tokens, minlength=590) / 300
     assert_array_equal(shares > 0, expected > 0)
-    assert_allclose(shares, expected, atol=4 * np.sqrt(0.25 / 600))
+    assert_allclose(shares, expected, atol=4 * np.sqrt(0.25 / 300))

@@ -53,7 +53,7 @@ def sample_task(rows: int, width: int) -> Task:
 
     return Task(
         f"sample {rows}x{width}",
-        "rows/sample.tkw",
+        "programs/sample.tkw:sample",
         draw,
         lambda logits: logits.argmax(-1).float(),
         2e-9 * rows * width,
@@ -154,8 +154,8 @@ def delta_task(batch: int, length: int, heads: int, size: int = 128) -> Task:
         return [q / size**0.5, torch.nn.functional.normalize(k, dim=-1), v, -rand() / 10, rand()]
 
     name, work = f"gated_delta {batch}x{length}x{heads}", 8e-9 * batch * length * heads * size
-    peers = [Peer("flash-linear-attention", flash_linear_attention)]
-    return Task(name, "sequence/gated_delta.tkw", draw, gated_delta, work, "GB/s", peers)
+    peers = [Peer("flash-linear-attention", flash_linear_attention, compiles=True)]
+    return Task(name, "programs/gated_delta.tkw:gated_delta", draw, gated_delta, work, "GB/s", peers)
 
 
 def tasks() -> Iterator[Task]:
