@@ -94,7 +94,7 @@ def _slots(c: Choices, scope: Scope) -> bool | None:
         return None
     dim = c.pick(loops)
     body = scope.inner((dim,), dim.steps)
-    dims = body.some_dims(c, (dim,), most=2)
+    dims = union(scope.some_dims(c, most=1), [dim])
     if not scope.case.holds_in_shared(dims, "i64"):
         return None
     variable = _declare(scope, Value(scope.case.fresh("v"), "i32", dims, 2**31), 1)

@@ -9,6 +9,7 @@ CASES = [
     ("gemm/gemm", "sm_80", ["-DBM=128", "-DBN=128", "-DBK=64"]),
     ("attention/attention", "sm_90a", ["-DD=64", "-DE=64", "-DCAUSAL=true", "-DBM=128", "-DBN=128"]),
     ("rows/softmax", "sm_90a", ["-DN=4096"]),
+    ("sequence/selective_scan", "sm_80", ["-DN=4"]),
 ]
 
 
