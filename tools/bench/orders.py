@@ -5,13 +5,12 @@ import importlib
 from collections.abc import Iterator
 
 import torch
-import triton
-import triton.language as tl
 from contest import Task, normal, run_tasks
 from race import DEVICE, Peer
 from settings import Settings
 from timing import Operands
 from torch import Tensor
+from triton_kernels import selective_scan as triton_scan
 
 SORTED_ELEMENTS = 2**24
 TOP_K, TOP_P = 50, 0.9
@@ -62,55 +61,6 @@ def sample_task(rows: int, width: int) -> Task:
         outputs=(torch.int32,),
         scalars={"seed": 1},
     )
-
-
-@triton.jit
-def then(decay: tl.tensor, given: tl.tensor, next_decay: tl.tensor, next_given: tl.tensor) -> tuple[tl.tensor, ...]:
-    return decay * next_decay, given * next_decay + next_given
-
-
-@triton.autotune(
-    [
-        triton.Config({"block_d": d, "block_l": steps}, num_warps=warps)
-        for d, steps, warps in [(16, 16, 4), (32, 8, 4), (32, 4, 1), (8, 16, 1), (64, 8, 4), (16, 4, 1)]
-    ],
-    key=["length", "width"],
-)
-@triton.jit
-def scan_kernel(
-    x: tl.tensor,
-    dt: tl.tensor,
-    a: tl.tensor,
-    b: tl.tensor,
-    c: tl.tensor,
-    skip: tl.tensor,
-    y: tl.tensor,
-    length: int,
-    width: int,
-    states: tl.constexpr,
-    block_d: tl.constexpr,
-    block_l: tl.constexpr,
-) -> None:
-    """The blocks must divide the extents."""
-    d = tl.program_id(0) * block_d + tl.arange(0, block_d)
-    n, steps = tl.arange(0, states), tl.arange(0, block_l)
-    rate = tl.load(a + d[:, None] * states + n) * 1.4426950408889634
-    state = tl.zeros((block_d, states), tl.float32)
-    for first in range(0, length, block_l):
-        t = tl.program_id(1) * length + first + steps[:, None]
-        xs, dts = tl.load(x + t * width + d).to(tl.float32), tl.load(dt + t * width + d).to(tl.float32)
-        bs, cs = tl.load(b + t * states + n).to(tl.float32), tl.load(c + t * states + n).to(tl.float32)
-        decay, h = tl.associative_scan((tl.exp2(dts[:, :, None] * rate), (dts * xs)[:, :, None] * bs[:, None]), 0, then)
-        h += decay * state
-        state = tl.sum(tl.where(steps[:, None, None] == block_l - 1, h, 0), 0)
-        tl.store(y + t * width + d, tl.sum(h * cs[:, None], 2) + tl.load(skip + d) * xs)
-
-
-def triton_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:
-    batch, length, width = x.shape
-    y = torch.empty_like(x)
-    scan_kernel[lambda meta: (width // meta["block_d"], batch)](x, dt, a, b, c, skip, y, length, width, a.shape[1])
-    return y
 
 
 def selective_scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor, skip: Tensor) -> Tensor:

@@ -49,3 +49,54 @@ def gemm(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, bm: int, bn: int, st
     maps = [TensorDescriptor.from_tensor(*each) for each in ((a, [bm, BK]), (b, [bn, BK]), (c, [bm, bn]))]
     blocks = min(multiprocessors(), -(-m // bm) * -(-n // bn))
     gemm_kernel[(blocks,)](*maps, m, n, k, bm, bn, BK, multiprocessors(), num_warps=8, num_stages=stages)
+
+
+@triton.jit
+def then(decay, given, next_decay, next_given):
+    return decay * next_decay, given * next_decay + next_given
+
+
+@triton.autotune(
+    [
+        triton.Config({"block_d": d, "block_l": steps}, num_warps=warps)
+        for d, steps, warps in [(16, 16, 4), (32, 8, 4), (32, 4, 1), (8, 16, 1), (64, 8, 4), (16, 4, 1)]
+    ],
+    key=["length", "width"],
+)
+@triton.jit
+def scan_kernel(
+    x,
+    dt,
+    a,
+    b,
+    c,
+    skip,
+    y,
+    length,
+    width,
+    states: tl.constexpr,
+    block_d: tl.constexpr,
+    block_l: tl.constexpr,
+):
+    """The blocks must divide the extents."""
+    d = tl.program_id(0) * block_d + tl.arange(0, block_d)
+    n, steps = tl.arange(0, states), tl.arange(0, block_l)
+    rate = tl.load(a + d[:, None] * states + n) * 1.4426950408889634
+    state = tl.zeros((block_d, states), tl.float32)
+    for first in range(0, length, block_l):
+        t = tl.program_id(1) * length + first + steps[:, None]
+        xs, dts = tl.load(x + t * width + d).to(tl.float32), tl.load(dt + t * width + d).to(tl.float32)
+        bs, cs = tl.load(b + t * states + n).to(tl.float32), tl.load(c + t * states + n).to(tl.float32)
+        decay, h = tl.associative_scan((tl.exp2(dts[:, :, None] * rate), (dts * xs)[:, :, None] * bs[:, None]), 0, then)
+        h += decay * state
+        state = tl.sum(tl.where(steps[:, None, None] == block_l - 1, h, 0), 0)
+        tl.store(y + t * width + d, tl.sum(h * cs[:, None], 2) + tl.load(skip + d) * xs)
+
+
+def selective_scan(
+    x: torch.Tensor, dt: torch.Tensor, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, skip: torch.Tensor
+) -> torch.Tensor:
+    batch, length, width = x.shape
+    y = torch.empty_like(x)
+    scan_kernel[lambda meta: (width // meta["block_d"], batch)](x, dt, a, b, c, skip, y, length, width, a.shape[1])
+    return y
