@@ -52,7 +52,7 @@ def gemm(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor, bm: int, bn: int, st
 
 
 @triton.jit
-def then(decay, given, next_decay, next_given):
+def then(decay, given, next_decay, next_given) -> tuple[tl.tensor, tl.tensor]:
     return decay * next_decay, given * next_decay + next_given
 
 
@@ -77,7 +77,7 @@ def scan_kernel(
     states: tl.constexpr,
     block_d: tl.constexpr,
     block_l: tl.constexpr,
-):
+) -> None:
     """The blocks must divide the extents."""
     d = tl.program_id(0) * block_d + tl.arange(0, block_d)
     n, steps = tl.arange(0, states), tl.arange(0, block_l)
