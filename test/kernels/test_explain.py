@@ -40,7 +40,13 @@ def assert_round_trip(folder, path, flags, target):
     assert output(copy, "-o", "-", "-I", path.parent, *flags, target=target) == before, schedule
 
 
-TRIPS = [(path, defines, "sm_90a") for path, defines in CASES if path.parent.name != "maths"]
+# A derived cut has no schedule, and a kernel with an optional tensor has one for each form.
+ONE_FORM = {"to_nvfp4": {"overall": "given"}}
+TRIPS = [
+    (path, defines | ONE_FORM.get(path.stem, {}), "sm_90a")
+    for path, defines in CASES
+    if path.parent.name != "maths" and path.stem != "sort"
+]
 TRIPS += [(path, defines, "sm_80") for path, defines in CASES if path.stem in ("gemm", "attention", "softmax")]
 
 
