@@ -59,6 +59,7 @@ OWN_EXTENTS = {
     "latent_decode": "B=32 H=64 E=512",
     "paged_combine": "B=64",
     "paged_decode": "B=32",
+    "selective_scan": "D=2048 N=16",
 }
 SCALARS = {"scale": 0.125, "cap": 4.0, "window": 200, "longest": 600, "rate": 0.1, "seed": 1, "eps": 1e-5, "v_scale": 1}
 TYPES = {
