@@ -169,6 +169,11 @@ INPUTS = {
     },
     "cumsum": lambda rng: {"x": integers(rng, 5, 4099)},
     "topk": lambda rng: {"x": integers(rng, 5, 300), "defines": {"K": 5}},
+    "sort": lambda rng: {"x": integers(rng, 5, 3000)},
+    "selective_scan": lambda rng: {
+        **drawn(rng, x=(2, 20, 70), dt=(2, 20, 70), b=(2, 20, 16), c=(2, 20, 16), skip=(70,)),
+        "a": np.zeros((70, 16)),
+    },
     "linear_attention": lambda rng: sequence(rng, 64),
     "decayed_attention": lambda rng: {**sequence(rng, 64), "rate": np.zeros(2)},
     "based": lambda rng: {**sequence(rng, 16), "scale": 1.0},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/analysis/accesses.h"
+#include "compiler/analysis/fixed_subscripts.h"
 #include "compiler/analysis/products.h"
 #include "compiler/passes/distribute/coalescing.h"
 #include "compiler/passes/distribute/team.h"
@@ -17,6 +18,7 @@ struct LayoutClass {
   std::vector<OpId> takers;        ///< The products that take it as A.
   std::vector<OpId> accesses;      ///< To global memory.
   std::vector<ValueId> tiles;      ///< The shared tiles that it is stored to or loaded from.
+  std::vector<OpId> reads;         ///< From those.
   std::multimap<int, int> larger;  ///< The layout classes that it is a projection of, by how often they meet.
   std::vector<int> smaller;
   DimSet reduced;
@@ -70,6 +72,8 @@ class Chooser {
     }
     if (op.code == Opcode::SharedStore) layout_class.tiles.push_back(op.operands[1]);
     if (op.code == Opcode::SharedLoad) layout_class.tiles.push_back(op.operands[0]);
+    if (op.code == Opcode::SharedLoad) layout_class.reads.push_back(id);
+    if (has_function(op.code)) layout_class.reduced.insert(op.attributes.dims[0]);
     const auto meet = [&](ValueId value) {
       if (!classes_.is_stored(value) || class_of(value).dims == layout_class.dims) return;
       class_of(value).larger.emplace(-structure_.loop_depth(id), classes_.of(id));
@@ -77,6 +81,22 @@ class Chooser {
     };
     std::ranges::for_each(op.results, meet);
     std::ranges::for_each(local_operands(op), meet);
+  }
+
+  /// A tile that only gets other names for its dimensions stays with its threads.
+  std::optional<Layout> layout_of_original(const LayoutClass& layout_class) {
+    for (const OpId read : layout_class.name.empty() ? layout_class.reads : std::vector<OpId>()) {
+      const OpId store = store_behind(kernel_, structure_, kernel_[read]);
+      if (!store || !needs_threads(kernel_, classes_, kernel_[store])) continue;
+      const int original = classes_.of(store);
+      const LayoutClass& source = all_.at(original);
+      if (!layouts_.contains(original) && !source.accesses.empty() && source.dims.size() == layout_class.dims.size())
+        layouts_[original] = layout_for(source);
+      if (!layouts_.contains(original)) continue;
+      if (std::optional<Layout> renamed = as_renamed(kernel_, indexing_, kernel_[read], layouts_.at(original)))
+        return renamed;
+    }
+    return std::nullopt;
   }
 
   OpId most_frequent(std::span<const OpId> ops) const {
@@ -99,7 +119,10 @@ class Chooser {
       }
       if (std::optional<Layout> square = as_outer_product(layout_class)) return *square;
     }
-    if (layout_class.accesses.empty()) return layout_from_shared(layout_class);
+    if (layout_class.accesses.empty()) {
+      const std::optional<Layout> renamed = layout_of_original(layout_class);
+      return renamed ? *renamed : layout_from_shared(layout_class);
+    }
     // Any layout suits a load of short rows about as well as its own.
     const OpId leader = std::ranges::max(layout_class.accesses, {}, [&](OpId id) {
       return std::pair(structure_.loop_depth(id), !has_short_rows(kernel_, context_.known, indexing_, kernel_[id]));
