@@ -50,8 +50,9 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& called, const tkw_argu
     };
   }
   // Launches are remembered with their code, which changes even if the search then fails.
-  const std::unique_ptr<RecentLaunches, void (*)(RecentLaunches*)> forget(
-      &called.recent, [](RecentLaunches* recent) { recent->clear(); });
+  using Forget = std::unique_ptr<RecentLaunches, decltype([](RecentLaunches* recent) { recent->clear(); })>;
+  const Forget of_call(&called.recent);
+  const Forget of_form(&kernel.recent);
   Jit& jit = *static_cast<Jit*>(kernel.jit.get());
   const auto search = [&] {
     return kernel.program ? tune::tune_program(jit, *kernel.program, *bench, binding, options)

@@ -56,7 +56,7 @@ struct tkw_kernel {
   tkw::Signature signature;
   tkw::program::Compile compile;                   ///< Of a kernel.
   std::optional<tkw::program::Callable> program;   ///< Of a program.
-  mutable tkw::api::RecentLaunches recent;         ///< On GPUs.
+  mutable tkw::api::RecentLaunches recent;         ///< Launches only on GPUs.
   std::shared_ptr<void> jit;                       ///< The `tkw::Jit` behind it, if it compiles just in time,
   size_t index = 0;                                ///< and its place among that one's kernels.
   std::shared_ptr<const void> origin;              ///< What it was compiled from, if that was source.

@@ -7,27 +7,34 @@
 #include <vector>
 
 #include "runtime/include/tkw/runtime.h"
+#include "runtime/launch/module.h"
 
 namespace tkw::api {
 
-/// Prepared launches, by all that their arguments say. Programs that allocate from a pool repeat the same few.
+/// What a kernel's latest launches came to. A newer one may displace any other.
 class RecentLaunches {
  public:
   using Entry = std::shared_ptr<const tkw_prepared>;
 
+  /// By all that the arguments say. Programs that allocate from a pool repeat the same few.
   Entry find(std::span<const tkw_argument> arguments);
   void add(std::span<const tkw_argument> arguments, Entry launch);
+
+  /// The code of a plain launch, by all that the choice of code depends on. So it serves tensors at new addresses, and
+  /// new scalars. Its module is null if there is none.
+  Compiled find_code(const Device& device, const Binding& binding);
+  void add_code(const Device& device, const Binding& binding, Compiled code);
+
   /// For when the same arguments should get other code.
   void clear();
 
  private:
-  using Key = std::vector<uint64_t>;
-  static constexpr size_t kSlots = 256;
-
-  std::pair<Key, Entry>& slot_for(const Key& key);
+  template <typename Value>
+  using Slots = std::vector<std::pair<std::vector<uint64_t>, Value>>;
 
   std::mutex mutex_;
-  std::vector<std::pair<Key, Entry>> slots_;
+  Slots<Entry> launches_;
+  Slots<Compiled> code_;
 };
 
 }  // namespace tkw::api

@@ -30,14 +30,18 @@ tkw_prepared prepare(const tkw_kernel& called, const tkw_argument* given, size_t
   const int place = common_place(kernel.signature, arguments);
   tkw_prepared prepared{.gpu = place == kHost ? nullptr : cuda::Gpu::get(place)};
   const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
-  program::Plan plan =
-      kernel.program ? make_plan(*kernel.program, *device, binding) : make_plan(kernel.compile, *device, binding);
-  if (kernel.program || !plan.is_plain()) {
-    prepared.program =
-        std::make_shared<ProgramLaunch>(kernel.signature, std::move(binding), std::move(plan), device, prepared.gpu);
-    return prepared;
+  if (!kernel.program) prepared.compiled = kernel.recent.find_code(*device, binding);
+  if (!prepared.compiled.module) {
+    program::Plan plan =
+        kernel.program ? make_plan(*kernel.program, *device, binding) : make_plan(kernel.compile, *device, binding);
+    if (kernel.program || !plan.is_plain()) {
+      prepared.program =
+          std::make_shared<ProgramLaunch>(kernel.signature, std::move(binding), std::move(plan), device, prepared.gpu);
+      return prepared;
+    }
+    prepared.compiled = std::move(plan.steps[0].code);
+    kernel.recent.add_code(*device, binding, prepared.compiled);
   }
-  prepared.compiled = std::move(plan.steps[0].code);
   prepared.launch = prepared.compiled.prepare(device, binding);
   return prepared;
 }
