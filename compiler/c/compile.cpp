@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "compiler/c/errors.h"
+#include "compiler/c/origin.h"
 #include "compiler/driver/gradient_source.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/jit/programs.h"
@@ -18,10 +19,7 @@ constexpr uint64_t kKnownFlags = TKW_COMPILE_AHEAD_OF_TIME | TKW_COMPILE_LINE_IN
 constexpr const char* kUnknownFlag = "the options set a flag that this version of TKW lacks";
 
 void read_program_options(const tkw_compile_options& options, sema::Input& input) {
-  for (size_t i = 0; i < options.define_count; ++i) {
-    const tkw_define& define = required(options.defines, "defines")[i];
-    input.defines[required(define.name, "a define's name")] = required(define.value, "a define's value");
-  }
+  add_defines(input, options.defines, options.define_count);
   for (size_t i = 0; i < options.import_dir_count; ++i) {
     input.import_dirs.emplace_back(required(required(options.import_dirs, "import_dirs")[i], "an import folder"));
   }
@@ -61,11 +59,29 @@ void compile_just_in_time(tkw_module& module, Compilation compilation, JitOption
   }
 }
 
-/// What a module was compiled from, which its derivatives need.
-struct Origin {
-  sema::Input input;
-  JitOptions options;
-};
+tkw_module* compile_input(sema::Input input, const tkw_compile_options* given) {
+  const tkw_compile_options options = read_options(given);
+  if ((options.flags & ~kKnownFlags) != 0) throw ArgumentError(kUnknownFlag);
+  read_program_options(options, input);
+  JitOptions jit_options{.code = {.line_info = (options.flags & TKW_COMPILE_LINE_INFO) != 0}};
+  if (options.tuning != nullptr) jit_options.code.tuning = std::make_shared<Record>(read_record(options.tuning));
+  if (options.target != nullptr) jit_options.target = options.target;
+  if ((options.flags & TKW_COMPILE_NO_CACHE) == 0) jit_options.cache = DiskCache::from_environment(options.cache_dir);
+  return compile({std::move(input), std::move(jit_options)}, (options.flags & TKW_COMPILE_AHEAD_OF_TIME) != 0);
+}
+
+tkw_module* differentiate(const tkw_kernel& kernel, const tkw_gradient_options& given) {
+  if ((given.flags & ~uint64_t{TKW_GRADIENT_FORWARD_MODE | TKW_GRADIENT_DETERMINISTIC}) != 0)
+    throw ArgumentError(kUnknownFlag);
+  const std::string& name = kernel.signature.name;
+  Origin origin = origin_of(kernel, "a derivative");
+  const GradientOptions options{names_in(given.wrt), names_in(given.of), (given.flags & TKW_GRADIENT_FORWARD_MODE) != 0,
+                                (given.flags & TKW_GRADIENT_DETERMINISTIC) != 0, names_in(given.same)};
+  std::string text = with_diagnostics([&] { return gradient_source(origin.input, options).text; });
+  return compile({{.path = "<derivative of " + name + ">", .text = std::move(text)}, std::move(origin.options)});
+}
+
+}  // namespace
 
 tkw_module* compile(Origin origin, bool is_ahead_of_time) {
   auto module = std::make_unique<tkw_module>();
@@ -88,15 +104,20 @@ tkw_module* compile(Origin origin, bool is_ahead_of_time) {
   return module.release();
 }
 
-tkw_module* compile(sema::Input input, const tkw_compile_options* given) {
-  const tkw_compile_options options = read_options(given);
-  if ((options.flags & ~kKnownFlags) != 0) throw ArgumentError(kUnknownFlag);
-  read_program_options(options, input);
-  JitOptions jit_options{.code = {.line_info = (options.flags & TKW_COMPILE_LINE_INFO) != 0}};
-  if (options.tuning != nullptr) jit_options.code.tuning = std::make_shared<Record>(read_record(options.tuning));
-  if (options.target != nullptr) jit_options.target = options.target;
-  if ((options.flags & TKW_COMPILE_NO_CACHE) == 0) jit_options.cache = DiskCache::from_environment(options.cache_dir);
-  return compile({std::move(input), std::move(jit_options)}, (options.flags & TKW_COMPILE_AHEAD_OF_TIME) != 0);
+Origin origin_of(const tkw_kernel& kernel, const std::string& wanted) {
+  const std::string& name = kernel.signature.name;
+  if (!kernel.origin) throw ArgumentError(name + " was loaded as compiled code, and " + wanted + " needs its source");
+  Origin origin = *static_cast<const Origin*>(kernel.origin.get());
+  origin.input.kernel = plain_name(name);
+  for (const std::string& tensor : absent_from(name)) origin.input.defines[tensor] = "none";
+  return origin;
+}
+
+void add_defines(sema::Input& input, const tkw_define* defines, size_t count) {
+  for (size_t i = 0; i < count; ++i) {
+    const tkw_define& define = required(defines, "defines")[i];
+    input.defines[required(define.name, "a define's name")] = required(define.value, "a define's value");
+  }
 }
 
 std::optional<std::vector<std::string>> names_in(const char* list) {
@@ -107,21 +128,6 @@ std::optional<std::vector<std::string>> names_in(const char* list) {
   return names;
 }
 
-tkw_module* differentiate(const tkw_kernel& kernel, const tkw_gradient_options& given) {
-  if ((given.flags & ~uint64_t{TKW_GRADIENT_FORWARD_MODE | TKW_GRADIENT_DETERMINISTIC}) != 0)
-    throw ArgumentError(kUnknownFlag);
-  const std::string& name = kernel.signature.name;
-  if (!kernel.origin) throw ArgumentError(name + " was loaded as compiled code, and a derivative needs its source");
-  Origin origin = *static_cast<const Origin*>(kernel.origin.get());
-  origin.input.kernel = plain_name(name);
-  for (const std::string& tensor : absent_from(name)) origin.input.defines[tensor] = "none";
-  const GradientOptions options{names_in(given.wrt), names_in(given.of), (given.flags & TKW_GRADIENT_FORWARD_MODE) != 0,
-                                (given.flags & TKW_GRADIENT_DETERMINISTIC) != 0, names_in(given.same)};
-  std::string text = with_diagnostics([&] { return gradient_source(origin.input, options).text; });
-  return compile({{.path = "<derivative of " + name + ">", .text = std::move(text)}, std::move(origin.options)}, false);
-}
-
-}  // namespace
 }  // namespace tkw::api
 
 using tkw::api::guarded;
@@ -132,14 +138,14 @@ tkw_error* tkw_compile(const char* source, size_t size, const char* name, const 
   return guarded([&] {
     *required(module, "module") = nullptr;
     const std::string text(required(source, "source"), size);
-    *module = tkw::api::compile({.path = name != nullptr ? name : "<source>", .text = text}, options);
+    *module = tkw::api::compile_input({.path = name != nullptr ? name : "<source>", .text = text}, options);
   });
 }
 
 tkw_error* tkw_compile_file(const char* path, const tkw_compile_options* options, tkw_module** module) {
   return guarded([&] {
     *required(module, "module") = nullptr;
-    *module = tkw::api::compile({.path = required(path, "path")}, options);
+    *module = tkw::api::compile_input({.path = required(path, "path")}, options);
   });
 }
 

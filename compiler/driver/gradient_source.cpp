@@ -8,11 +8,10 @@
 #include <utility>
 
 #include "compiler/driver/compilation.h"
-#include "compiler/driver/symbols.h"
+#include "compiler/driver/subject.h"
 #include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
 #include "compiler/gradient/repeatable.h"
-#include "compiler/sema/coverage.h"
 #include "compiler/support/deep_stack.h"
 #include "compiler/support/diagnostic_kinds.h"
 
@@ -20,49 +19,6 @@ namespace tkw {
 namespace {
 
 using gradient::Callee;
-
-/// Differentiating and printing recurse from a value to its operands, through the longest kernel that is allowed.
-constexpr size_t kStackBytes = size_t{256} << 20;
-
-/// The names of the programs of the main file that no other calls, or else of its kernels.
-std::vector<std::string> entries_of(const sema::Checked& checked) {
-  std::set<std::string> called;
-  for (const auto& program : checked.programs) {
-    program::walk_calls(program->body, [&](const program::Call& call) {
-      if (call.kind == program::Call::Kind::Program) called.insert(checked.programs[call.callee]->signature.name);
-    });
-  }
-  std::vector<std::string> names;
-  for (const auto& program : checked.programs) {
-    if (program->is_exported && !called.contains(program->signature.name)) names.push_back(program->signature.name);
-  }
-  for (size_t i = 0; checked.programs.empty() && i < checked.kernels.size(); ++i)
-    names.push_back(checked.kernels[i].name);
-  return names;
-}
-
-/// Gives the one to differentiate.
-Callee fill_unit(source::Unit& unit, sema::Checked& checked, const std::string& path, const Sources& sources) {
-  const std::vector<std::string> names = entries_of(checked);
-  if (names.size() != 1)
-    throw Error(fmt::format("'{}' has {}: choose one with --kernel", path, fmt::join(names, ", ")));
-  if (checked.programs.empty()) {
-    pin_visible_symbols(checked.kernels[0]);
-    sema::mark_overwritten(checked.kernels[0]);
-    return gradient::add_to(unit, std::move(checked.kernels[0]));
-  }
-  std::map<int, const ir::Kernel*> stages;
-  for (sema::StageKernel& stage : checked.stages) {
-    pin_visible_symbols(stage.kernel);
-    stages.emplace(stages.size(), &stage.kernel);
-  }
-  unit = source::unit_of(stages, checked.programs, sources);
-  const auto is_entry = [&](const program::Definition& each) {
-    return each.is_exported && each.signature.name == names[0];
-  };
-  return {program::Call::Kind::Program,
-          static_cast<int>(std::ranges::find_if(unit.programs, is_entry) - unit.programs.begin())};
-}
 
 std::set<int> parameters_to_vary(const Signature& signature, const std::optional<std::vector<std::string>>& names) {
   const std::vector<Parameter>& all = signature.parameters;
@@ -136,16 +92,11 @@ void differentiate(source::Unit& unit, Callee subject, const GradientOptions& op
 }  // namespace
 
 GradientSource gradient_source(sema::Input input, const GradientOptions& options) {
-  std::erase_if(input.defines, [](const auto& define) { return define.first.starts_with(solve::kKeyPrefix); });
-  input.keeps_derivatives = true;
-  Diagnostics diagnostics;
-  sema::Checked checked = sema::check(input, diagnostics);
-  if (diagnostics.has_errors()) throw CompileError(diagnostics);
-  source::Unit unit;
-  const Callee subject = fill_unit(unit, checked, input.path, diagnostics.sources);
-  GradientSource result{gradient::signature_of(unit, subject).name, {}, diagnostics.sources};
+  Subject subject = check_subject(std::move(input));
+  Diagnostics& diagnostics = subject.diagnostics;
+  GradientSource result{gradient::signature_of(subject.unit, subject.callee).name, {}, diagnostics.sources};
   try {
-    run_with_stack(kStackBytes, [&] { differentiate(unit, subject, options, result); });
+    run_with_stack(kRewritingStackBytes, [&] { differentiate(subject.unit, subject.callee, options, result); });
   } catch (const gradient::Refusal& refusal) {
     diagnostics.error(Diag::NoDerivative, refusal.loc, refusal.message, refusal.remedy);
     throw CompileError(diagnostics);

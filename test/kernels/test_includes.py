@@ -7,7 +7,7 @@ from harness import ROOT
 
 RUNTIME = ["include", "module", "launch", "program", "sim", "cuda", "api", "c"]
 COMPILER = ["include", "support", "symbolic", "layout", "target", "ir", "syntax", "sema", "reference", "analysis"]
-COMPILER += ["cost", "passes", "derive", "source", "gradient", "solve", "lower"]
+COMPILER += ["cost", "passes", "derive", "source", "gradient", "parallel", "solve", "lower"]
 COMPILER += ["driver", "explain", "jit", "tune", "c"]
 ORDER = [f"runtime/{name}" for name in RUNTIME] + [f"compiler/{name}" for name in COMPILER]
 # The reference shares no code with what it checks.

@@ -1,9 +1,9 @@
 #include "compiler/explain/explain.h"
 
 #include <algorithm>
-#include <set>
 
 #include "compiler/driver/derivation.h"
+#include "compiler/driver/plan_jobs.h"
 #include "compiler/driver/symbols.h"
 #include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
@@ -33,22 +33,6 @@ Binding imagine_arguments(const Signature& signature, const Options& options) {
 bool has_every_extent(const Signature& signature, const Options& options) {
   return std::ranges::all_of(signature.dims,
                              [&](const Dimension& dim) { return dim.extent || options.sizes.contains(dim.name); });
-}
-
-/// One for each different step of a plan that joins none.
-std::vector<KernelJob> jobs_of(const Compilation& compilation, const program::Plan& plan, const CodeOptions& code) {
-  std::vector<KernelJob> jobs;
-  std::set<std::pair<size_t, std::vector<int64_t>>> seen;
-  for (const program::Step& step : plan.steps) {
-    if (!seen.emplace(step.kernel, step.binding.extents).second) continue;
-    KernelJob& job = jobs.emplace_back(job_for_launch(compilation, step.kernel, step.binding, code));
-    const ir::Kernel& kernel = *job.kernel;
-    for (const DimId dim : kernel.dims.ids()) {
-      if (!kernel[dim].extent && !kernel[dim].twin_of)
-        job.sizes[kernel[dim].name] = {std::max<int64_t>(step.binding.extents[dim.index], 1)};
-    }
-  }
-  return jobs;
 }
 
 /// Reports on a launch, and gives the jobs of its stages.

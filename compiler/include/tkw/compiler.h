@@ -40,6 +40,65 @@ TKW_API tkw_error* tkw_compile(const char* source, size_t size, const char* name
                                tkw_module** module);
 TKW_API tkw_error* tkw_compile_file(const char* path, const tkw_compile_options* options, tkw_module** module);
 
+/* Kernels that are made from another. Each comes as a module of its own, which compiles just in time. */
+
+typedef struct tkw_specialise_options {
+  size_t size;               /* sizeof(tkw_specialise_options) */
+  const tkw_define* defines; /* These add to the module's, or replace them. */
+  size_t define_count;
+  /* The element type of each argument, with commas between and nothing for one that is no tensor, as in "f16,,f32". A
+   * type of the `<...>` list that no define sets becomes that of the first tensor that has it. */
+  const char* types;
+} tkw_specialise_options;
+
+/* The same kernel with other settings. The module is NULL if they change nothing, as types never do for code that was
+ * compiled ahead of time. */
+TKW_API tkw_error* tkw_specialise(const tkw_kernel* kernel, const tkw_specialise_options* options, tkw_module** module);
+
+/* One that does the same for each of a batch. The `tensors` named, with commas between, and all that it writes get the
+ * batch as their first dimension. */
+TKW_API tkw_error* tkw_batch(const tkw_kernel* kernel, const char* tensors, tkw_module** module);
+
+/* One that takes the `scalars` named as tensors with no dimensions. It fails if the host needs one of their values, as
+ * it does for an extent or an `assume`. */
+TKW_API tkw_error* tkw_scalars_in_memory(const tkw_kernel* kernel, const char* scalars, tkw_module** module);
+
+/* Sharding: how several devices can share a call, each making it on its own part of one dimension. */
+
+typedef struct tkw_sharding tkw_sharding;
+
+typedef enum tkw_placement {
+  TKW_REPLICATED = 0,  /* Each has all of it. */
+  TKW_SHARDED = 1,     /* Each has its part of the dimension. */
+  TKW_PARTIAL_SUM = 2, /* It is the sum of what they have, */
+  TKW_PARTIAL_MAX = 3, /* or the maximum, */
+  TKW_PARTIAL_MIN = 4  /* or the minimum. */
+} tkw_placement;
+
+typedef struct tkw_sharding_rule {
+  const char* dim;
+  int64_t unit;                    /* The extent of each part must be a positive multiple of this. */
+  const tkw_placement* placements; /* For each parameter, both before the call and after it. */
+} tkw_sharding_rule;
+
+/* Finds a rule for each dimension along which the compiler can prove one. */
+TKW_API tkw_error* tkw_find_sharding(const tkw_kernel* kernel, tkw_sharding** sharding);
+/* NULL past the last. It lives as long as `sharding`. */
+TKW_API const tkw_sharding_rule* tkw_sharding_get_rule(const tkw_sharding* sharding, size_t index);
+TKW_API void tkw_sharding_free(tkw_sharding* sharding);
+
+/* Reports, as `tkwc explain` writes them. Their text lives as long as they do. */
+
+typedef struct tkw_report tkw_report;
+
+/* On a launch with these arguments, or with a `count` of 0 on the code for any. */
+TKW_API tkw_error* tkw_explain(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
+                               tkw_report** report);
+TKW_API const char* tkw_report_text(const tkw_report* report);
+/* One page that loads nothing else. */
+TKW_API const char* tkw_report_html(const tkw_report* report);
+TKW_API void tkw_report_free(tkw_report* report);
+
 /* Gradients. */
 
 enum { TKW_GRADIENT_FORWARD_MODE = 1, TKW_GRADIENT_DETERMINISTIC = 2 };
