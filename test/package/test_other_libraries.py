@@ -1,11 +1,7 @@
-import os
-
 import numpy as np
 import pytest
 
 import tkw
-
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 SOURCE = "kernel double<T = f32>(x: T[M, N], out y: T[M, N]) { workgroup M by 4, N by 32; y = x + x; }"
 X = np.arange(24, dtype=np.float32).reshape(4, 6)
@@ -42,8 +38,6 @@ def test_jax_arrays_without_memory_are_refused():
     jax = pytest.importorskip("jax")
     double = tkw.compile(SOURCE).double
     x = jax.numpy.array(X)
-    with pytest.raises(tkw.ArgumentError, match="'x' of double"):
-        jax.jit(lambda traced: double(traced))(x)
     x.delete()
     with pytest.raises(tkw.ArgumentError, match="'x' of double has been deleted"):
         double(x)

@@ -87,7 +87,7 @@ def test_views_are_not_copied(module):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda k, y: k(X.astype(np.float64), y), "'x' of scale has type f64, but the kernel declares `x: f32[M, N]`"),
+        (lambda k, y: k(X.astype(np.float64), y), "'y' of scale has type f32, but the kernel declares `out y: f64"),
         (lambda k, y: k(X.astype(np.complex64), y), "'x' of scale has type complex64"),
         (lambda k, y: k(X.astype(">f4"), y), "'x' of scale cannot be exported"),
         (lambda k, y: k(X[0]), "'x' of scale has rank 1"),

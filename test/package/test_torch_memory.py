@@ -24,15 +24,6 @@ def fake(device):
         return torch.ones(64, device=device)[16:]
 
 
-def distributed(device):
-    tensors = importlib.import_module("torch.distributed.tensor")
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    try:
-        return tensors.DTensor.from_local(torch.ones(64, device=device)[16:], tensors.DeviceMesh(device, [0]))
-    finally:
-        torch.distributed.destroy_process_group()
-
-
 def resized(device, size):
     view = torch.ones(64, device=device)[16:]
     view.untyped_storage().resize_(size)
@@ -41,7 +32,6 @@ def resized(device, size):
 
 WITHOUT_MEMORY = {
     "fake": fake,
-    "distributed": distributed,
     "freed": lambda device: resized(device, 0),
     "shrunk": lambda device: resized(device, 255),
     "meta": lambda _: torch.ones(64, device="meta")[16:],
@@ -52,8 +42,7 @@ WITHOUT_MEMORY = {
 
 @pytest.mark.filterwarnings("ignore:.*(FakeTensor|nested tensors)")
 @pytest.mark.parametrize("kind", WITHOUT_MEMORY)
-def test_a_tensor_without_memory_is_refused(copy, device, kind, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def test_a_tensor_without_memory_is_refused(copy, device, kind):
     bad, good = WITHOUT_MEMORY[kind](device), torch.ones(48, device=device)
     for name, use in [
         ("x", lambda: copy(bad, good)),
@@ -65,7 +54,7 @@ def test_a_tensor_without_memory_is_refused(copy, device, kind, monkeypatch):
             use()
 
 
-def test_a_tensor_under_vmap_is_launched_for_each_of_its_batch(copy):
+def test_a_tensor_under_vmap_stands_for_each_of_its_batch(copy):
     x = torch.arange(8.0).view(2, 4)
     assert torch.equal(torch.vmap(copy, 1, 1)(x), x)
 

@@ -1,4 +1,4 @@
-"""Host time: a launch from Python against Triton's, a prepared one from C++ against the driver's, a cached load."""
+"""Host time: calls from Python against PyTorch's and Triton's, one from C++ against the driver's, a cached load."""
 
 import functools
 import statistics
@@ -12,6 +12,7 @@ import torch
 from settings import EXAMPLES, ROOT, Settings
 
 import tkw
+import tkw.torch
 
 CALLS = 200  # Few enough that the driver's queue never fills.
 ROUNDS = 21
@@ -44,6 +45,27 @@ def from_python(name: str, file: str, shape: tuple[int, ...], peer: Callable[...
     print(f"{name} from the disk cache: {loading * 1e3:.2f} ms to check, load, launch and unload", flush=True)
 
 
+def against_pytorch() -> None:
+    """Each allocates its result."""
+    a, b = (torch.randn(4096, dtype=torch.bfloat16, device="cuda") for _ in range(2))
+    trained, half = a.clone().requires_grad_(), a.half()
+    add = tkw.load(EXAMPLES / "basics/add.tkw").add
+    op = tkw.torch.register("tkw_bench::add", add)
+    cases: dict[str, tuple[Callable[[], object], Callable[[], object]]] = {
+        "a call": (lambda: add(a, b), lambda: torch.add(a, b)),
+        "a call that infers its type": (lambda: add(half, half), lambda: torch.add(half, half)),
+        "a call that records a gradient": (lambda: add(trained, b), lambda: torch.add(trained, b)),
+        "an operator": (lambda: op(a, b), lambda: torch.add(a, b)),
+        "an operator that records a gradient": (lambda: op(trained, b), lambda: torch.add(trained, b)),
+    }
+    for name, pair in cases.items():
+        with torch.enable_grad():
+            ours, theirs = host_seconds(*pair)
+        print(
+            f"{name}: {ours * 1e6:.2f} us; torch.add {theirs * 1e6:.2f} us: {ours / theirs:.2f} of its time", flush=True
+        )
+
+
 def program_from_python() -> None:
     a, b, c = (torch.randn(4096, dtype=torch.bfloat16, device="cuda") for _ in range(3))
     add, chain = tkw.load(EXAMPLES / "basics/add.tkw").add, tkw.load(CHAIN).chain
@@ -70,6 +92,8 @@ def run(settings: Settings) -> bool:
         import triton_kernels
 
         add, gemm = triton_kernels.add, functools.partial(triton_kernels.gemm, bm=128, bn=128, stages=4)
+    if settings.wants("calls"):
+        against_pytorch()
     if settings.wants("add"):
         from_python("add", "basics/add.tkw", (4096,), add)
     if settings.wants("gemm"):

@@ -19,13 +19,17 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 # From Python 3.12 on, one build serves every later version.
-nanobind_add_module(_native NB_DOMAIN tkw STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-                    native/call.cpp native/module.cpp native/pytorch.cpp)
+file(GLOB native CONFIGURE_DEPENDS native/*.cpp)
+nanobind_add_module(_native NB_DOMAIN tkw STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${native})
 target_compile_features(_native PRIVATE cxx_std_20)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_include_directories(_native PRIVATE ${PROJECT_SOURCE_DIR}/../..)
-# A RUNPATH would hide the interpreter's own search path. Under conda that has the libstdc++ that PyTorch needs.
-target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
+# A process keeps the libstdc++ that it loads first, and the system's may be too old for a PyTorch from conda.
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static-libstdc++ TKW_PYTHON_HAS_STATIC_LIBSTDCXX)
+if(TKW_PYTHON_HAS_STATIC_LIBSTDCXX)
+  target_link_options(_native PRIVATE -static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 target_link_libraries(_native PRIVATE tkw::compiler)
 
 # The build tree has a package that imports as it is.

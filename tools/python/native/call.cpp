@@ -3,8 +3,10 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <functional>
 #include <string>
 
+#include "tools/python/native/errors.h"
 #include "tools/python/native/pytorch.h"
 
 namespace tkw::python {
@@ -59,28 +61,38 @@ bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_C
 
 }  // namespace
 
-void raise(const char* type, const std::string& message) {
-  PyErr_SetString(nb::module_::import_("tkw._errors").attr(type).ptr(), message.c_str());
-  throw nb::python_error();
-}
-
-Call::Call(const Kernel& kernel, const nb::args& positional, const nb::kwargs& named) : kernel_(kernel) {
-  size_t count = 0;
-  while (tkw_kernel_parameter(kernel.get(), count) != nullptr) ++count;
-  slots_.resize(count);
-  arguments_.resize(count);
-  for (size_t i = 0; i < count; ++i) slots_[i].parameter = tkw_kernel_parameter(kernel.get(), i);
-  place(positional);
+Call::Call(const PythonKernel& kernel, const nb::args& positional, const nb::kwargs& named, Order order) {
+  redirect(kernel);
+  place(positional, order);
   if (named.is_valid()) place(named);
 }
 
-void Call::place(const nb::args& positional) {
+void Call::redirect(const PythonKernel& kernel) {
+  kernel_ = &kernel;
+  slots_.resize(kernel.declared.size());
+  arguments_.resize(slots_.size());
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    slots_[i].parameter = kernel.declared[i];
+    if (arguments_[i].kind == TKW_TENSOR) arguments_[i].value.tensor = &slots_[i].tensor;
+  }
+}
+
+void Call::narrow(const PythonKernel& form) {
+  std::erase_if(slots_, std::mem_fn(&Slot::is_absent));
+  redirect(form);
+}
+
+void Call::place(const nb::args& positional, Order order) {
+  if (positional.size() > slots_.size())
+    refuse_call("takes " + std::to_string(slots_.size()) + " arguments, not " + std::to_string(positional.size()));
   auto slot = slots_.begin();
   for (const nb::handle value : positional) {
-    // A number cannot be an output, so the outputs before it were left out.
-    while (slot != slots_.end() && slot->parameter->access == TKW_OUT && is_number(value)) ++slot;
-    if (positional.size() > slots_.size())
-      refuse_call("takes " + std::to_string(slots_.size()) + " arguments, not " + std::to_string(positional.size()));
+    // A number cannot be a tensor, so the outputs and optional ones before it were left out.
+    const auto is_left_out = [&](const tkw_parameter& parameter) {
+      if (order == Order::ParametersButOutputs) return parameter.access == TKW_OUT;
+      return (parameter.access == TKW_OUT || parameter.optional != 0) && is_number(value);
+    };
+    while (slot != slots_.end() && is_left_out(*slot->parameter)) ++slot;
     if (slot == slots_.end())
       refuse_call("has no parameter left for the value " + std::string(nb::repr(value.type()).c_str()));
     (slot++)->value = value;
@@ -89,11 +101,11 @@ void Call::place(const nb::args& positional) {
 
 void Call::place(const nb::kwargs& named) {
   for (const auto [key, value] : named) {
-    const std::string name = nb::str(key).c_str();
-    const auto slot = std::ranges::find_if(slots_, [&](const Slot& each) { return each.parameter->name == name; });
-    if (slot == slots_.end()) refuse_call("has no parameter '" + name + "'");
-    if (!slot->value.is_none()) refuse(*slot, "is given twice");
-    slot->value = value;
+    const std::optional<size_t> number = kernel_->number_of(key);
+    if (!number) refuse_call("has no parameter '" + std::string(nb::str(key).c_str()) + "'");
+    Slot& slot = slots_[*number];
+    if (!slot.value.is_none()) refuse(slot, "is given twice");
+    slot.value = value;
   }
 }
 
@@ -175,6 +187,7 @@ bool Call::read() {
   for (size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     const bool is_tensor = slot.parameter->access != TKW_SCALAR;
+    if (slot.parameter->access == TKW_OUT && slot.value.is_none()) continue;
     if (is_tensor && !read_tensor(slot)) return false;
     arguments_[i] = is_tensor ? tkw_argument{TKW_TENSOR, {&slot.tensor}} : read_scalar(slot);
   }
@@ -188,9 +201,45 @@ void Call::read_shapes() {
       arguments_[i] = read_scalar(slot);
       continue;
     }
-    slot.shape = nb::cast<std::vector<int64_t>>(slot.value);
-    slot.tensor = {
-        .ndim = static_cast<int>(slot.shape.size()), .dtype = slot.parameter->dtype, .shape = slot.shape.data()};
+    std::vector<int64_t>& shape = shapes_.emplace_back(nb::cast<std::vector<int64_t>>(slot.value));
+    slot.tensor = {.ndim = static_cast<int>(shape.size()), .dtype = slot.parameter->dtype, .shape = shape.data()};
+    arguments_[i] = {TKW_TENSOR, {&slot.tensor}};
+  }
+}
+
+const Call::Slot* Call::first_tensor() const {
+  const auto found = std::ranges::find(arguments_, TKW_TENSOR, &tkw_argument::kind);
+  return found != arguments_.end() ? &slots_[found - arguments_.begin()] : nullptr;
+}
+
+bool Call::lacks_outputs() const {
+  return std::ranges::any_of(
+      slots_, [](const Slot& slot) { return slot.parameter->access == TKW_OUT && slot.value.is_none(); });
+}
+
+std::vector<int64_t> Call::shape_of(size_t parameter) const {
+  std::vector<int64_t> shape(parameter < slots_.size() ? slots_[parameter].parameter->rank : 0);
+  check(tkw_kernel_shape(kernel_->kernel.get(), arguments(), count(), parameter, shape.data()));
+  return shape;
+}
+
+void Call::allocate_outputs() {
+  const Slot& like = *first_tensor();
+  std::vector<int64_t> shape;
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    Slot& slot = slots_[i];
+    if (slot.parameter->access != TKW_OUT || !slot.value.is_none()) continue;
+    // The launch will check all the extents, so most can simply be copied.
+    shape.clear();
+    shape.reserve(slot.parameter->rank);
+    for (const auto& [source, axis] : kernel_->extent_sources[i]) {
+      const Slot& given = slots_[source];
+      if (!given.value.is_none() && given.tensor.ndim == given.parameter->rank)
+        shape.push_back(given.tensor.shape[axis]);
+    }
+    if (std::ssize(shape) < slot.parameter->rank) shape = shape_of(i);
+    slot.value = slot.allocated = like.pytorch->allocate(*slot.parameter, shape, like.tensor.device);
+    borrow(slot, *last_api_);
     arguments_[i] = {TKW_TENSOR, {&slot.tensor}};
   }
 }
@@ -203,12 +252,9 @@ void* Call::stream() const {
   return stream;
 }
 
-Workspace Call::allocate(size_t bytes, void* stream) {
-  const Slot* first = nullptr;
-  for (const Slot& slot : slots_) {
-    if (first == nullptr && slot.parameter->access != TKW_SCALAR) first = &slot;
-  }
-  if (first == nullptr) return {};
+void* Call::allocate_workspace(size_t bytes, void* stream) {
+  const Slot* first = first_tensor();
+  if (first == nullptr) return nullptr;
   const ExchangeApi* api = first->array.is(first->value) ? exchange_api_of(first->array) : nullptr;
   if (api == nullptr || api->allocate == nullptr) {
     const nb::object exported =
@@ -216,7 +262,7 @@ Workspace Call::allocate(size_t bytes, void* stream) {
     workspace_ = std::make_shared<nb::object>(exported);
     Slot slot{.parameter = first->parameter, .value = exported};
     read_capsule(slot);
-    return {static_cast<char*>(slot.tensor.data) + slot.tensor.byte_offset, bytes};
+    return static_cast<char*>(slot.tensor.data) + slot.tensor.byte_offset;
   }
   auto length = static_cast<int64_t>(bytes);
   DLTensor prototype{.device = first->tensor.device, .ndim = 1, .dtype = dtype_of<uint8_t>(), .shape = &length};
@@ -231,12 +277,38 @@ Workspace Call::allocate(size_t bytes, void* stream) {
     throw nb::python_error();
   }
   workspace_.reset(made, made->deleter);
-  return {static_cast<char*>(made->tensor.data) + made->tensor.byte_offset, bytes};
+  return static_cast<char*>(made->tensor.data) + made->tensor.byte_offset;
 }
 
-bool Call::is_recorded() const {
-  return std::ranges::any_of(
-      slots_, [](const Slot& slot) { return slot.pytorch != nullptr && slot.pytorch->records(slot.array); });
+void Call::launch(void* stream, bool wait) {
+  struct Context {
+    Call& call;
+    void* stream;
+    std::exception_ptr failure;
+  } context{*this, stream};
+  const auto allocate = [](void* given, size_t size, void** workspace) noexcept {
+    auto& own = *static_cast<Context*>(given);
+    const nb::gil_scoped_acquire locked;
+    try {
+      *workspace = own.call.allocate_workspace(size, own.stream);
+    } catch (...) {
+      own.failure = std::current_exception();
+    }
+    return own.failure ? 1 : 0;
+  };
+  const tkw_launch_options options = {
+      .size = sizeof options, .stream = stream, .wait = wait ? 1 : 0, .allocate = allocate, .context = &context};
+  try {
+    const nb::gil_scoped_release unlocked;
+    check(tkw_launch(kernel_->kernel.get(), arguments(), count(), &options));
+  } catch (const Error& error) {
+    if (context.failure) std::rethrow_exception(context.failure);
+    // A kernel that failed as it ran may have written a part of its results.
+    if (error.kind() == TKW_ERROR_RUNTIME) mark_written();
+    throw;
+  }
+  mark_written();
+  kernel_->warnings->show();
 }
 
 void Call::mark_written() const {
@@ -247,7 +319,7 @@ void Call::mark_written() const {
 
 void Call::refuse(const Slot& slot, const std::string& fault) const {
   raise("ArgumentError",
-        "argument '" + std::string(slot.parameter->name) + "' of " + std::string(kernel_.name()) + " " + fault);
+        "argument '" + std::string(slot.parameter->name) + "' of " + std::string(kernel_->kernel.name()) + " " + fault);
 }
 
 void Call::refuse_export(const Slot& slot, const nb::python_error& reason) const {
@@ -256,7 +328,7 @@ void Call::refuse_export(const Slot& slot, const nb::python_error& reason) const
 }
 
 void Call::refuse_call(const std::string& fault) const {
-  raise("ArgumentError", std::string(kernel_.name()) + " " + fault);
+  raise("ArgumentError", std::string(kernel_->kernel.name()) + " " + fault);
 }
 
 }  // namespace tkw::python

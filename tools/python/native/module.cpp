@@ -1,5 +1,4 @@
-// `tkw._native`. A call never leaves C++ if its tensors are all given, offer DLPack's C exchange and need no gradient.
-// Any other goes to `tkw._calls`, which comes back with plain capsules.
+// `tkw._native`.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
@@ -10,149 +9,18 @@
 
 #include <tkw/compiler.hpp>
 
-#include "tools/python/native/call.h"
+#include "tools/python/native/dispatch.h"
+#include "tools/python/native/errors.h"
+#include "tools/python/native/tuples.h"
+#include "tools/python/native/xla.h"
 
 namespace tkw::python {
 namespace {
 
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
-/// Messages quote source, which may not be UTF-8.
-nb::object text_of(std::string_view bytes) {
-  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace"));
-}
-
-nb::object to_python(const tkw_diagnostic& found) {
-  return nb::module_::import_("tkw._errors")
-      .attr("Diagnostic")(found.severity, found.kind, text_of(found.file), found.line, found.column,
-                          text_of(found.message), text_of(found.remedy));
-}
-
-nb::object to_python(const tkw_parameter& parameter) {
-  constexpr std::array kAccesses = {"scalar", "in", "out", "inout"};
-  nb::list dims;
-  for (int axis = 0; axis < parameter.rank; ++axis) dims.append(parameter.dims[axis]);
-  nb::object fallback = nb::none();
-  if (parameter.fallback.kind == TKW_INTEGER) fallback = nb::int_(parameter.fallback.value.integer);
-  if (parameter.fallback.kind == TKW_REAL) fallback = nb::float_(parameter.fallback.value.real);
-  return nb::module_::import_("tkw._calls")
-      .attr("Parameter")(parameter.name, parameter.type, kAccesses[parameter.access], nb::tuple(dims), fallback,
-                         parameter.overwritten != 0);
-}
-
-void translate(const std::exception_ptr& thrown, void* /*payload*/) {
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const Error& error) {
-    const nb::module_ errors = nb::module_::import_("tkw._errors");
-    const nb::object message = text_of(error.what());
-    nb::list diagnostics;
-    for (const tkw_diagnostic& each : error.diagnostics()) diagnostics.append(to_python(each));
-    const nb::object raised = [&] {
-      switch (error.kind()) {
-        case TKW_ERROR_COMPILE: return errors.attr("CompileError")(message, diagnostics);
-        case TKW_ERROR_ARGUMENT: return errors.attr("ArgumentError")(message);
-        case TKW_ERROR_MEMORY: return nb::handle(PyExc_MemoryError)(message);
-        default: return errors.attr("Error")(message);
-      }
-    }();
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
-  }
-}
-
-/// Passes each warning of a module on to Python, once. The module's kernels share it, since any call may compile.
-struct Warnings {
-  Module module;
-  size_t shown = 0;
-
-  void show() {
-    while (const tkw_diagnostic* next = tkw_module_diagnostic(module.get(), shown)) {
-      ++shown;
-      nb::module_::import_("tkw._errors").attr("show")(to_python(*next));
-    }
-  }
-};
-
-struct PythonKernel {
-  PythonKernel(Kernel given, std::shared_ptr<Warnings> shared) : kernel(std::move(given)), warnings(std::move(shared)) {
-    nb::list all;
-    while (const tkw_parameter* next = tkw_kernel_parameter(kernel.get(), all.size())) all.append(to_python(*next));
-    parameters = nb::tuple(all);
-  }
-
-  Kernel kernel;
-  std::shared_ptr<Warnings> warnings;
-  nb::object parameters;
-  nb::dict derivatives;  ///< For `tkw._derivable` to keep those that it has asked for.
-};
-
-/// Takes a launch's workspace from the library of its tensors.
-struct Allocator {
-  Call& call;
-  void* stream;
-  std::exception_ptr failure;
-
-  static int allocate(void* context, size_t size, void** workspace) noexcept {
-    auto& self = *static_cast<Allocator*>(context);
-    const nb::gil_scoped_acquire locked;
-    try {
-      *workspace = self.call.allocate(size, self.stream).data;
-    } catch (...) {
-      self.failure = std::current_exception();
-    }
-    return self.failure ? 1 : 0;
-  }
-};
-
-void launch(const PythonKernel& self, Call& call, void* stream, bool wait) {
-  Allocator allocator{call, stream};
-  const tkw_launch_options options = {.size = sizeof options,
-                                      .stream = stream,
-                                      .wait = wait ? 1 : 0,
-                                      .allocate = Allocator::allocate,
-                                      .context = &allocator};
-  try {
-    const nb::gil_scoped_release unlocked;
-    check(tkw_launch(self.kernel.get(), call.arguments(), call.count(), &options));
-  } catch (const Error& error) {
-    if (allocator.failure) std::rethrow_exception(allocator.failure);
-    // A kernel that failed as it ran may have written a part of its results.
-    if (error.kind() == TKW_ERROR_RUNTIME) call.mark_written();
-    throw;
-  }
-  call.mark_written();
-  self.warnings->show();
-}
-
-/// Whether the call can go straight to its launch. Python accepts a few arguments that this refuses, such as the
-/// tensors of `torch.func`, and reports the others itself.
-bool is_plain(Call& call) try { return call.read() && !call.is_recorded(); } catch (const nb::python_error& error) {
-  if (!error.matches(nb::object(nb::module_::import_("tkw._errors").attr("ArgumentError")))) throw;
-  return false;
-}
-
-/// The type's own slot, since a bound `__call__` would add a tenth to the time of a launch.
-PyObject* call_kernel(PyObject* self, PyObject* positional, PyObject* named) try {
-  if (!nb::inst_ready(self)) raise("Error", "a kernel comes from a module");
-  const PythonKernel& kernel = *nb::inst_ptr<PythonKernel>(self);
-  Call call(kernel.kernel, nb::borrow<nb::args>(positional), nb::borrow<nb::kwargs>(named));
-  if (!is_plain(call))
-    return nb::module_::import_("tkw._calls").attr("call")(nb::handle(self), call.values()).release().ptr();
-  launch(kernel, call, call.stream(), false);
-  return nb::none().release().ptr();
-} catch (nb::python_error& error) {
-  error.restore();
-  return nullptr;
-} catch (const Error&) {
-  translate(std::current_exception(), nullptr);
-  return nullptr;
-} catch (const std::exception& error) {
-  PyErr_SetString(PyExc_RuntimeError, error.what());
-  return nullptr;
-}
-
 void read_all(Call& call) {
-  if (!call.read()) raise("ArgumentError", "a tensor was not exported");
+  if (!call.read() || call.lacks_outputs()) raise("ArgumentError", "a tensor was not exported");
 }
 
 void* stream_for(const Call& call, std::optional<uintptr_t> given) {
@@ -160,13 +28,20 @@ void* stream_for(const Call& call, std::optional<uintptr_t> given) {
 }
 
 void launch_exported(const PythonKernel& self, const nb::args& values, std::optional<uintptr_t> stream, bool wait) {
-  Call call(self.kernel, values, nb::kwargs());
+  Call call(self, values);
   read_all(call);
-  launch(self, call, stream_for(call, stream), wait);
+  call.launch(stream_for(call, stream), wait);
+}
+
+/// Without autograd. Gives `NotImplemented` unless the call is one of the usual.
+nb::object launch_natively(nb::pointer_and_handle<PythonKernel> self, const nb::args& values) {
+  Call call(*self.p, values);
+  const nb::object outputs = call_natively(self.h, call, Recording::Ignore);
+  return outputs.is_valid() ? outputs : nb::borrow(Py_NotImplemented);
 }
 
 std::string code_for(const PythonKernel& self, const nb::args& values) {
-  Call call(self.kernel, values, nb::kwargs());
+  Call call(self, values);
   read_all(call);
   std::string text;
   {
@@ -181,27 +56,34 @@ std::string code_for(const PythonKernel& self, const nb::args& values) {
 
 /// Raises what a launch would say of the arguments.
 void check_arguments(const PythonKernel& self, const nb::args& values) {
-  Call call(self.kernel, values, nb::kwargs());
+  Call call(self, values);
   read_all(call);
   const nb::gil_scoped_release unlocked;
   size_t unused = 0;
   check(tkw_workspace_size(self.kernel.get(), call.arguments(), call.count(), &unused));
 }
 
-nb::object ptx_of(nb::pointer_and_handle<PythonKernel> self, const nb::args& positional, const nb::kwargs& named) {
-  return nb::module_::import_("tkw._calls").attr("ptx")(self.h, Call(self.p->kernel, positional, named).values());
+/// The text and the page. With no values, they are about the code for any.
+nb::tuple explain(const PythonKernel& self, const nb::args& values) {
+  Call call(self, values);
+  const size_t count = values.size();
+  if (count > 0) read_all(call);
+  tkw_report* report = nullptr;
+  {
+    const nb::gil_scoped_release unlocked;
+    check(tkw_explain(self.kernel.get(), call.arguments(), count, &report));
+  }
+  const std::unique_ptr<tkw_report, void (*)(tkw_report*)> owned(report, tkw_report_free);
+  return nb::make_tuple(text_of(tkw_report_text(report)), text_of(tkw_report_html(report)));
 }
 
 std::vector<int64_t> shape_of(const PythonKernel& self, size_t index, const nb::args& shapes) {
-  Call call(self.kernel, shapes, nb::kwargs());
+  Call call(self, shapes);
   call.read_shapes();
-  const tkw_parameter* parameter = tkw_kernel_parameter(self.kernel.get(), index);
-  std::vector<int64_t> shape(parameter != nullptr ? parameter->rank : 0);
-  check(tkw_kernel_shape(self.kernel.get(), call.arguments(), call.count(), index, shape.data()));
-  return shape;
+  return call.shape_of(index);
 }
 
-nb::object to_python(const tkw_tuning* tuning) {
+nb::object describe(const tkw_tuning* tuning) {
   nb::list rows;
   while (const tkw_trial* trial = tkw_tuning_trial(tuning, rows.size()))
     rows.append(nb::make_tuple(trial->settings, trial->estimate, trial->cost, text_of(trial->fault)));
@@ -220,7 +102,7 @@ struct Watcher {
     const nb::gil_scoped_acquire locked;
     try {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      if (!self.progress.is_none()) self.progress(to_python(so_far));
+      if (!self.progress.is_none()) self.progress(describe(so_far));
     } catch (...) {
       self.raised = std::current_exception();
     }
@@ -231,7 +113,7 @@ struct Watcher {
 nb::object tune_exported(const PythonKernel& self, const nb::args& values, std::optional<uintptr_t> stream,
                          double budget, size_t candidates, const std::optional<std::string>& record,
                          nb::handle progress) {
-  Call call(self.kernel, values, nb::kwargs());
+  Call call(self, values);
   read_all(call);
   Watcher watcher{progress};
   const tkw_tune_options options = {
@@ -245,15 +127,32 @@ nb::object tune_exported(const PythonKernel& self, const nb::args& values, std::
   const std::unique_ptr<tkw_tuning, void (*)(tkw_tuning*)> owned(tuning, tkw_tuning_free);
   if (watcher.raised) std::rethrow_exception(watcher.raised);
   self.warnings->show();
-  return to_python(tuning);
+  return describe(tuning);
 }
 
-nb::object tune_kernel(nb::pointer_and_handle<PythonKernel> self, const nb::args& positional, const nb::kwargs& named) {
-  return nb::module_::import_("tkw._tuning").attr("tune")(self.h, positional, named);
+/// A method that is written in Python, and takes the arguments of a call.
+auto method_in(const char* module, const char* name) {
+  return [=](nb::handle self, const nb::args& positional, const nb::kwargs& named) {
+    return nb::module_::import_(module).attr(name)(self, positional, named);
+  };
 }
 
-nb::list place(const PythonKernel& self, const nb::args& positional, const nb::kwargs& named) {
-  return Call(self.kernel, positional, named).values();
+/// The variant for the constants among them and the tensors that they leave out, and a value for each of its
+/// parameters.
+nb::tuple place(nb::pointer_and_handle<PythonKernel> self, const nb::args& positional, const nb::kwargs& named) {
+  const auto [kernel, rest] = take_constants(self.h, named);
+  Call call(*nb::inst_ptr<PythonKernel>(kernel), positional, rest);
+  const nb::object form = take_absent(kernel, call);
+  return nb::make_tuple(form, call.values());
+}
+
+/// The form without those optional tensors, which have commas between.
+PythonKernel form_without(const PythonKernel& self, const std::string& absent) {
+  std::vector<tkw_argument> arguments(self.declared.size(), {TKW_TENSOR});
+  for (const nb::handle name : nb::cast(absent).attr("split")(",")) arguments[self.number_of(name).value()] = {};
+  const tkw_kernel* form = nullptr;
+  check(tkw_kernel_form(self.kernel.get(), arguments.data(), arguments.size(), &form));
+  return {Kernel({self.warnings, form}), self.warnings};
 }
 
 Module compile_source(const std::string& source, bool is_path, std::map<std::string, std::string> defines,
@@ -276,6 +175,38 @@ Module derivative_of(const PythonKernel& self, const std::string& wrt, const std
 
 Module merge(const PythonKernel& self, const std::string& same) {
   return differentiate(self.kernel, {.same = same.c_str()});
+}
+
+/// Nothing if the settings change nothing.
+std::optional<Module> specialise(const PythonKernel& self, const std::map<std::string, std::string>& constants,
+                                 const std::string& types) {
+  std::vector<tkw_define> defines;
+  defines.reserve(constants.size());
+  for (const auto& [name, value] : constants) defines.push_back({name.c_str(), value.c_str()});
+  const tkw_specialise_options options = {sizeof options, defines.data(), defines.size(), types.c_str()};
+  tkw_module* module = nullptr;
+  check(tkw_specialise(self.kernel.get(), &options, &module));
+  return module != nullptr ? std::optional(Module(module)) : std::nullopt;
+}
+
+template <auto Rewrite>
+Module rewrite(const PythonKernel& self, const std::string& names) {
+  tkw_module* module = nullptr;
+  check(Rewrite(self.kernel.get(), names.c_str(), &module));
+  return Module(module);
+}
+
+nb::list sharding_of(const PythonKernel& self) {
+  constexpr std::array kPlacements = {"replicated", "sharded", "sum", "max", "min"};
+  tkw_sharding* sharding = nullptr;
+  check(tkw_find_sharding(self.kernel.get(), &sharding));
+  const std::unique_ptr<tkw_sharding, void (*)(tkw_sharding*)> owned(sharding, tkw_sharding_free);
+  nb::list rules;
+  while (const tkw_sharding_rule* rule = tkw_sharding_get_rule(sharding, rules.size())) {
+    const auto placement = [&](size_t i) { return nb::str(kPlacements[rule->placements[i]]); };
+    rules.append(nb::make_tuple(rule->dim, rule->unit, tuple_of(self.declared.size(), placement)));
+  }
+  return rules;
 }
 
 /// Also shows the module's warnings so far.
@@ -302,29 +233,54 @@ void define(nb::module_& native) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
 
-  static const std::array<PyType_Slot, 2> slots = {{{Py_tp_call, reinterpret_cast<void*>(call_kernel)}, {}}};
+  static const std::array<PyType_Slot, 4> slots = {{{Py_tp_call, reinterpret_cast<void*>(call_kernel)},
+                                                    {Py_tp_traverse, reinterpret_cast<void*>(traverse_kernel)},
+                                                    {Py_tp_clear, reinterpret_cast<void*>(clear_kernel)},
+                                                    {}}};
   nb::class_<PythonKernel>(native, "Kernel",
                            "One kernel or program of a module. Call it with arguments by position or by name.",
-                           nb::type_slots(slots.data()))
-      .def("ptx", ptx_of, "The module that a call with these arguments would run.")
-      .def("tune", tune_kernel,
+                           nb::type_slots(slots.data()), nb::is_weak_referenceable())
+      .def("ptx", method_in("tkw._calls", "ptx"), "The module that a call with these arguments would run.")
+      .def("explain", method_in("tkw._report", "explain"),
+           "What the compiler makes of a call with these arguments, or with none of the code for any.")
+      .def("tune", method_in("tkw._tuning", "tune"),
            "Finds the fastest variant for arguments like these, which stay unchanged. Later calls use it.\n\n"
            "Further keywords: budget (seconds), candidates, record (a file to add to) and progress.")
-      .def("__repr__", [](nb::handle self) { return nb::module_::import_("tkw._calls").attr("describe")(self); })
+      .def("__repr__", [](nb::handle self) { return nb::module_::import_("tkw._parameters").attr("describe")(self); })
       .def("__deepcopy__", [](nb::handle self, nb::handle /*memo*/) { return nb::borrow(self); })
       .def_prop_ro("name", [](const PythonKernel& self) { return self.kernel.name(); })
       .def_ro("parameters", &PythonKernel::parameters)
-      .def_ro("_derivatives", &PythonKernel::derivatives)
+      .def_ro("_derived", &PythonKernel::derived)
+      .def("_launch_natively", launch_natively)
       .def("_launch", launch_exported, nb::arg("values"), nb::arg("stream").none(), nb::arg("wait"))
       .def("_tune", tune_exported, nb::arg("values"), nb::arg("stream").none(), nb::arg("budget"),
            nb::arg("candidates"), nb::arg("record").none(), nb::arg("progress").none())
       .def("_differentiate", derivative_of, nb::arg("wrt"), nb::arg("of").none(), nb::arg("forward_mode"),
            nb::arg("deterministic"), Unlocked())
       .def("_merge", merge, Unlocked())
+      .def("_specialise", specialise, Unlocked())
+      .def("_without", form_without)
+      .def("_batch", rewrite<tkw_batch>, Unlocked())
+      .def("_scalars_in_memory", rewrite<tkw_scalars_in_memory>, Unlocked())
+      .def("_sharding", sharding_of)
+      .def("_enrol_with_xla", [](const PythonKernel& self) { return xla::enrol(self.kernel); })
+      .def("_explain", explain)
       .def("_check", check_arguments)
       .def("_place", place)
       .def("_code", code_for)
       .def("_shape", shape_of);
+
+  nb::enum_<Recording>(native, "Recording")
+      .value("IGNORE", Recording::Ignore)
+      .value("DERIVE", Recording::Derive)
+      .value("REFER", Recording::Refer);
+
+  static const std::array<PyType_Slot, 2> entry_slots = {{{Py_tp_call, reinterpret_cast<void*>(call_operator)}, {}}};
+  nb::class_<OperatorEntry>(native, "OperatorEntry", nb::type_slots(entry_slots.data()))
+      .def("__init__", [](OperatorEntry* self, nb::pointer_and_handle<PythonKernel> kernel, Recording recording,
+                          nb::callable otherwise) {
+        new (self) OperatorEntry{nb::borrow(kernel.h), recording, std::move(otherwise)};
+      });
 
   nb::class_<Module>(native, "Module").def("kernels", kernels_of).def("text", &Module::text);
 
@@ -334,6 +290,10 @@ void define(nb::module_& native) {
 
   native.def("compile", compile_source, Unlocked());
   native.def("load", Module::load_file, Unlocked());
+  static std::array<PyMethodDef, 2> functions = {{{"adopt_results", adopt_results, METH_VARARGS}, {}}};
+  if (PyModule_AddFunctions(native.ptr(), functions.data()) != 0) throw nb::python_error();
+  native.def("xla_handler",
+             [](bool is_for_gpu) { return nb::steal(PyCapsule_New(xla::handler(is_for_gpu), nullptr, nullptr)); });
   native.def("version", tkw_version);
 }
 

@@ -1,5 +1,9 @@
 #include "tools/python/native/pytorch.h"
 
+#include <algorithm>
+
+#include "tools/python/native/tuples.h"
+
 namespace tkw::python {
 namespace {
 
@@ -44,9 +48,27 @@ const char* PyTorch::fault_of(nb::handle tensor, const DLTensor& exported) const
   return nullptr;
 }
 
-bool PyTorch::records(nb::handle tensor) const {
-  if (nb::cast<int>(nb::getattr(forward_ad_, dual_level_)) >= 0) return true;
-  return nb::getattr(tensor, requires_grad_).ptr() == Py_True && is_grad_enabled_().ptr() == Py_True;
+bool PyTorch::allocates_on(DLDevice device) const {
+  return device.device_type == kDLCUDA ? nb::cast<int>(current_gpu_()) == device.device_id
+                                       : device.device_type == kDLCPU;
+}
+
+nb::object PyTorch::allocate(const tkw_parameter& parameter, std::span<const int64_t> shape, DLDevice device) const {
+  auto dtype = dtypes_.find(std::string_view(parameter.type));
+  if (dtype == dtypes_.end()) {
+    const nb::object name = nb::module_::import_("tkw._arrays").attr("STORAGE")[parameter.type];
+    dtype = dtypes_.emplace(parameter.type, nb::getattr(torch_, name)).first;
+  }
+  const auto stride_of = [&](size_t axis) {
+    uint64_t stride = 1;  // It may wrap, for a shape that PyTorch will refuse.
+    for (const int64_t extent : shape.subspan(axis + 1)) stride *= std::max<int64_t>(extent, 1);
+    return nb::int_(static_cast<int64_t>(stride));
+  };
+  const nb::tuple sizes = tuple_of(shape.size(), [&](size_t axis) { return nb::int_(shape[axis]); });
+  const nb::object& empty = device.device_type == kDLCUDA ? empty_on_gpu_ : empty_on_cpu_;
+  nb::object tensor = empty(sizes, tuple_of(shape.size(), stride_of), dtype->second);
+  if (parameter.overwritten == 0) zero_(tensor);
+  return tensor;
 }
 
 }  // namespace tkw::python

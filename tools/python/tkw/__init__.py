@@ -1,19 +1,21 @@
 """Compiles TKW kernels and calls them on PyTorch, NumPy, JAX and CuPy arrays.
 
-module = tkw.load("gemm.tkw", T="bf16")
+module = tkw.load("gemm.tkw")
 module.gemm(a, b, c)   # CUDA tensors use the current stream, CPU arrays the simulator
 c = module.gemm(a, b)  # omitted `out` tensors are allocated and returned
 """
 
+import importlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tkw import _native
-from tkw._arrays import DTYPES
-from tkw._calls import Parameter
+from tkw._arrays import spell
 from tkw._errors import ArgumentError, CompileError, Diagnostic, Error
 from tkw._native import Kernel
+from tkw._parameters import Parameter
+from tkw._report import Report
 from tkw._tuning import Trial, Tuning
 
 __all__ = [
@@ -24,6 +26,7 @@ __all__ = [
     "Kernel",
     "Module",
     "Parameter",
+    "Report",
     "Trial",
     "Tuning",
     "compile",
@@ -66,14 +69,6 @@ class Module:
         raise Error("only a module compiled with ahead_of_time=True can be saved")
 
 
-def _spell(value: object) -> str:
-    """A number, a type or a library's dtype, as source."""
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    name = getattr(value, "__name__", None) or str(value).removeprefix("torch.")
-    return next((ours for ours, theirs in DTYPES.items() if theirs == name), name)
-
-
 def _compile(
     source: str,
     is_path: bool,
@@ -90,7 +85,7 @@ def _compile(
     if isinstance(pins := keywords.get("schedule"), Mapping):
         del keywords["schedule"]
         keywords.update({f"schedule.{key}": int(value) for key, value in pins.items()})
-    spelled = {name: _spell(value) for name, value in {**(defines or {}), **keywords}.items()}
+    spelled = {name: spell(value) for name, value in {**(defines or {}), **keywords}.items()}
     folders = [os.fspath(folder) for folder in import_dirs]
     record = os.fspath(tuning or "")
     return Module(_native.compile(source, is_path, spelled, folders, target or "", ahead_of_time, line_info, record))
@@ -120,3 +115,8 @@ def load(path: _Path, /, **options: Any) -> Module:
     if options:
         raise ArgumentError(f"'{name}' is already compiled, so {', '.join(options)} cannot apply")
     return Module(_native.load(name))
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext tkw` gives the cell magic `%%tkw`."""
+    shell.register_magics(importlib.import_module("tkw._notebook").TkwMagics)

@@ -7,10 +7,12 @@ import torch
 from torch._subclasses.fake_tensor import is_fake
 
 from tkw._calls import Call
-from tkw._derivable import Derivable, Step, as_number, is_written
+from tkw._derivable import Derivable
+from tkw._derived import Step
 from tkw._errors import Error
 from tkw._function import is_transformed
 from tkw._native import Kernel
+from tkw._parameters import is_written
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
@@ -47,7 +49,7 @@ def check_overlaps(kernel: Kernel, values: Sequence[Any]) -> None:
         return
     with torch._C._DisableFuncTorch():
         plain = [x.detach() if isinstance(x, torch.Tensor) else x for x in map(unwrapped, values)]
-        kernel._check(*Call(kernel, list(map(as_number, kernel.parameters, plain))).values)
+        kernel._check(*Call(kernel, plain).values)
 
 
 def same_views(kernel: Kernel, values: Sequence[Any]) -> list[tuple[int, int]]:

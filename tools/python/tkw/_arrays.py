@@ -24,6 +24,8 @@ DTYPES = {
 }
 STORAGE = {**DTYPES, "i4": "uint8", "u4": "uint8", "tf32": "float32"}
 
+_OURS = {theirs: ours for ours, theirs in DTYPES.items()}
+
 # A library may have these types and yet not export them, so they go as integers with DLPack's code for them.
 EXTENSION_CODES = {"bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
 CUDA_DEVICES = (2, 13)
@@ -135,6 +137,10 @@ class PyTorch(Library):
         dtype = getattr(importlib.import_module("torch"), STORAGE[element])
         return (like.new_zeros if clear else like.new_empty)(shape, dtype=dtype)
 
+    @staticmethod
+    def converted(array: Any, element: str) -> Any:
+        return array.to(getattr(importlib.import_module("torch"), STORAGE[element]))
+
 
 UNKNOWN = Library()
 LIBRARIES = {"numpy": NumPy(), "cupy": CuPy(), "torch": PyTorch(), "jax": Jax(), "jaxlib": Jax()}
@@ -145,6 +151,19 @@ def library_of(array: Any) -> Library:
         if library := LIBRARIES.get(base.__module__.partition(".")[0]):
             return library
     return UNKNOWN
+
+
+def spell(value: object) -> str:
+    """A number, a type or a library's dtype, as source."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    name = getattr(value, "__name__", None) or str(value).removeprefix("torch.")
+    return _OURS.get(name, name)
+
+
+def element_of(array: Any) -> str:
+    """As in "bf16". It is empty for anything but an array of a type that we have."""
+    return _OURS.get(str(getattr(array, "dtype", "")).rpartition(".")[2], "")
 
 
 def capsule_of(array: Any, stream: int | None) -> Any:

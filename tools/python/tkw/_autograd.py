@@ -6,12 +6,12 @@ from typing import Any
 import torch
 
 from tkw._aliases import base_of, check_overlaps, shares_storage, without_aliases
-from tkw._calls import as_returned, as_tuple, launch, refuse
-from tkw._derivable import Derivable, is_written, written
+from tkw._calls import launch
+from tkw._derivable import Derivable
 from tkw._errors import Error
-from tkw._function import Plan, is_differentiable, is_transformed, may_have_tangent, requires_grad
+from tkw._function import Plan, is_tracked, is_transformed, may_have_tangent
 from tkw._native import Kernel
-from tkw._operator import is_real
+from tkw._parameters import as_returned, as_tuple, is_differentiable, is_written, refuse, written
 
 ADVICE = (
     "backward() needs one: give it one with tkw.torch.register or a torch.autograd.Function, or call it under "
@@ -87,9 +87,8 @@ def obstacle_in(kernel: Kernel, values: Sequence[Any]) -> str | None:
     return None
 
 
-def on_copies(plan: Plan, values: Sequence[Any]) -> Any:
+def on_copies(kernel: Kernel, values: Sequence[Any], apply: Callable[[list[Any]], Sequence[torch.Tensor]]) -> Any:
     """Autograd differentiates only what changes nothing. So the kernel writes new tensors, which are assigned back."""
-    kernel = plan.source.kernel
     targets = written(kernel, values)
     inputs = []
     for parameter, value in zip(kernel.parameters, values, strict=True):
@@ -99,7 +98,7 @@ def on_copies(plan: Plan, values: Sequence[Any]) -> Any:
             inputs.append(value.clone())
         else:
             inputs.append(value)
-    results = plan.apply(inputs)
+    results = apply(inputs)
     for target, result in zip(targets, results, strict=True):
         if target is not None:
             target.copy_(result)
@@ -109,8 +108,7 @@ def on_copies(plan: Plan, values: Sequence[Any]) -> Any:
 def record(source: Derivable, values: Sequence[Any], in_place: Callable[[], Any]) -> Any:
     """Does a call so that autograd knows of it. `in_place` does it without."""
     kernel = source.kernel
-    has_tangent = any(map(may_have_tangent, values))
-    if not has_tangent and not (torch.is_grad_enabled() and any(map(requires_grad, values))):
+    if not is_tracked(values):
         return in_place()
     if obstacle := obstacle_in(kernel, values):
         reason = f"{kernel.name} has no derivative here, since {obstacle}"
@@ -123,21 +121,17 @@ def record(source: Derivable, values: Sequence[Any], in_place: Callable[[], Any]
         else:
             plan = Plan.for_call(source, distinct)
             if plan.refusal is None or source.recipe or any(map(is_transformed, values)):
-                return on_copies(plan, distinct)
+                return on_copies(source.kernel, distinct, plan.apply)
             reason = plan.refusal
     history = History(kernel, values, reason)
     returned = in_place()
-    history.record(() if returned is None else as_tuple(returned))
+    history.record(as_tuple(returned))
     return returned
 
 
 def call(kernel: Kernel, values: Sequence[Any]) -> Any:
-    """A plain call. A scalar of which autograd must know is a tensor with no dimensions."""
-    numbers = list(values)
-    for i, (parameter, value) in enumerate(zip(kernel.parameters, values, strict=True)):
-        if parameter.access != "scalar" or not isinstance(value, torch.Tensor):
-            continue
-        if value.ndim > 0 or not is_real(parameter) or not (requires_grad(value) or may_have_tangent(value)):
-            raise refuse(kernel, parameter, f"is of type {type(value).__name__}, but the kernel declares a scalar")
-        numbers[i] = None if is_transformed(value) else value.item()
-    return record(Derivable(kernel), values, lambda: launch(kernel, numbers))
+    """A plain call."""
+    for parameter, value in zip(kernel.parameters, values, strict=True):
+        if parameter.access == "scalar" and isinstance(value, torch.Tensor) and value.ndim > 0:
+            raise refuse(kernel, parameter, "is a tensor with dimensions, but the kernel declares a scalar")
+    return record(Derivable(kernel), values, lambda: launch(kernel, list(values)))

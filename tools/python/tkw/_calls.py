@@ -1,39 +1,24 @@
-"""The calls that the native code does not take alone: with outputs to allocate, capsules to ask for or gradients."""
+"""The calls that the native code does not take alone: with capsules to ask for, or tensors that stand for others."""
 
 import importlib
 import sys
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tkw._arrays import UNKNOWN, Exported, PyTorch, is_on_gpu, library_of
+from tkw._arrays import UNKNOWN, Exported, Jax, PyTorch, element_of, is_on_gpu, library_of
+from tkw._derived import Step, derive, typed
 from tkw._errors import ArgumentError, Error
 from tkw._native import Kernel, Stream
+from tkw._parameters import Parameter, as_returned, is_real, refuse
 
 
-class Parameter(NamedTuple):
-    name: str
-    type: str
-    """As in "bf16"."""
-    access: str
-    """ "scalar", "in", "out" or "inout"."""
-    dims: tuple[str, ...]
-    default: int | float | None
-    overwritten: bool
-    """Every launch writes every element."""
+def is_scalar_array(parameter: Parameter, value: Any) -> bool:
+    """Whether an array with no dimensions is passed for a scalar."""
+    return parameter.access == "scalar" and getattr(value, "ndim", None) == 0 and hasattr(value, "__dlpack__")
 
 
-def describe(kernel: Kernel) -> str:
-    def declare(parameter: Parameter) -> str:
-        if parameter.access == "scalar":
-            return f"{parameter.name}: {parameter.type}"
-        access = "" if parameter.access == "in" else f"{parameter.access} "
-        return f"{access}{parameter.name}: {parameter.type}[{', '.join(parameter.dims)}]"
-
-    return f"<tkw.Kernel {kernel.name}({', '.join(map(declare, kernel.parameters))})>"
-
-
-def refuse(kernel: Kernel, parameter: Parameter, fault: str) -> ArgumentError:
-    return ArgumentError(f"argument '{parameter.name}' of {kernel.name} {fault}")
+def as_number(parameter: Parameter, value: Any) -> Any:
+    """Reading an array waits for its device."""
+    return value.item() if is_scalar_array(parameter, value) else value
 
 
 class Call:
@@ -54,8 +39,8 @@ class Call:
         self.wait = streams.waits
         self.stream: int | None = None
         self.allocated = []
-        self.values = list(values)
-        shapes = list(values)
+        self.values = list(map(as_number, kernel.parameters, values))
+        shapes = list(self.values)
 
         # A library raises errors of its own for an array that it cannot export. They get the parameter's name.
         try:
@@ -102,19 +87,41 @@ def workspace(like: Any, size: int, stream: int) -> Exported:
     return exported
 
 
-def as_returned(tensors: Sequence[Any]) -> Any:
-    return tensors[0] if len(tensors) == 1 else tuple(tensors) or None
-
-
-def as_tuple(returned: Any) -> tuple[Any, ...]:
-    return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
-
-
 def launch(kernel: Kernel, values: list[Any]) -> Any:
     """Gives the outputs that it allocated. Autograd learns only that they were written."""
+    if (returned := kernel._launch_natively(*values)) is not NotImplemented:
+        return returned
     ready = Call(kernel, values)
     kernel._launch(*ready.values, stream=ready.stream, wait=ready.wait)
     return as_returned(ready.allocated)
+
+
+def is_of_pytorch(value: Any) -> bool:
+    return hasattr(value, "requires_grad") and isinstance(library_of(value), PyTorch)
+
+
+def with_scalars_in_memory(kernel: Kernel, values: list[Any]) -> tuple[Kernel, list[Any]]:
+    """A call that reads PyTorch's scalars where they are, if that is beside the tensors and the host allows."""
+    pairs = list(zip(kernel.parameters, values, strict=True))
+    devices = {x.device for each, x in pairs if each.access != "scalar" and is_of_pytorch(x)}
+    stay = {
+        each.name: value
+        for each, value in pairs
+        if is_scalar_array(each, value) and is_of_pytorch(value) and value.device in devices
+        # Only the host can check that an integer of another type fits.
+        if is_real(each) or element_of(value) == each.type
+    }
+    try:
+        variant = derive(kernel, Step("indirect", ",".join(stay))) if stay else kernel
+    except Error:
+        return kernel, values
+    return variant, [PyTorch.converted(x, each.type) if each.name in stay else x for each, x in pairs]
+
+
+def resolve(kernel: Kernel, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[Kernel, list[Any]]:
+    """The variant that a call runs, and a value for each of its parameters."""
+    kernel, values = kernel._place(*positional, **named)
+    return with_scalars_in_memory(typed(kernel, values), values)
 
 
 def may_be_tracked() -> bool:
@@ -123,12 +130,33 @@ def may_be_tracked() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
+def is_distributed(value: Any) -> bool:
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(value, module.DTensor)
+
+
+def needs_xla(parameter: Parameter, value: Any) -> bool:
+    """Whether it is traced by JAX, or is an array of JAX's that the kernel updates."""
+    if not isinstance(library_of(value), Jax):
+        return False
+    return parameter.access == "inout" or isinstance(value, sys.modules["jax"].core.Tracer)
+
+
 def call(kernel: Kernel, values: list[Any]) -> Any:
-    tensors = [value for value in values if hasattr(value, "requires_grad") and isinstance(library_of(value), PyTorch)]
+    kernel = typed(kernel, values)
+    if any(map(needs_xla, kernel.parameters, values)):
+        return importlib.import_module("tkw._jax").call(kernel, values)
+    if any(map(is_distributed, values)):
+        return importlib.import_module("tkw._sharding").call(kernel, values, lambda local: kernel(*local))
+    variant, values = with_scalars_in_memory(kernel, values)
+    if variant is not kernel:
+        return variant(*values)
+    tensors = [value for value in values if is_of_pytorch(value)]
     if tensors and (may_be_tracked() or any(tensor.requires_grad for tensor in tensors)):
         return importlib.import_module("tkw._autograd").call(kernel, values)
     return launch(kernel, values)
 
 
-def ptx(kernel: Kernel, values: list[Any]) -> str:
+def ptx(kernel: Kernel, positional: tuple[Any, ...], named: dict[str, Any]) -> str:
+    kernel, values = resolve(kernel, positional, named)
     return kernel._code(*Call(kernel, values).values)

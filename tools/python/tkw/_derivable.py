@@ -4,46 +4,31 @@ import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from tkw._arrays import STORAGE
-from tkw._calls import Parameter, launch
-from tkw._errors import Error
+from tkw._calls import as_number, launch
+from tkw._derived import Step, derive, typing_of
 from tkw._native import Kernel
-from tkw._operator import is_real, shape_of
+from tkw._parameters import Parameter, as_tuple, counted_dims, is_real, is_written, written
 
 OPERATORS: dict[str, Kernel] = {}
-"""The kernel of each operator whose derivatives are derived."""
+"""The kernels from which recipes start."""
 
 
-class Step(NamedTuple):
-    """From a kernel to one of those that `tkwc grad` prints for it."""
-
-    suffix: str
-    """ "forward", "backward", "primal", "tangent" or "merged"."""
-    wrt: str
-    """For "merged", the two tensors that are the same view."""
-    of: str | None = None
-    deterministic: bool = False
-
-
-def derive(kernel: Kernel, step: Step) -> Kernel:
-    """Raises an `Error` if there is no derivative. A forward, primal or merger that is not needed is `kernel`."""
-    merges = step.suffix == "merged"
-    options = step.wrt, step.of, step.suffix in ("primal", "tangent"), step.deterministic
-    request = merges, *options
-    if request not in kernel._derivatives:
-        try:
-            module = kernel._merge(step.wrt) if merges else kernel._differentiate(*options)
-            kernel._derivatives[request] = {each.name: each for each in module.kernels()}
-        except Error as error:
-            kernel._derivatives[request] = str(error).rstrip()
-    found = kernel._derivatives[request]
-    if isinstance(found, str):
-        raise Error(f"{kernel.name} has no derivative:\n{found}")
-    return found.get(f"{kernel.name}_{step.suffix}", kernel)
+def shape_of(kernel: Kernel, result: Parameter, given: dict[str, Any]) -> list[Any]:
+    """Extents that the tensors given have stay symbolic. Only a derived one makes torch.compile specialise."""
+    extents: dict[str, Any] = {}
+    for parameter in kernel.parameters:
+        if isinstance(tensor := given.get(parameter.name), torch.Tensor):
+            extents.update(zip(counted_dims(parameter), tensor.shape, strict=False))
+    if counted_dims(result) == result.dims and all(dim in extents for dim in result.dims):
+        return [extents[dim] for dim in result.dims]
+    values = [as_number(parameter, given.get(parameter.name)) for parameter in kernel.parameters]
+    shapes = [[int(n) for n in value.shape] if isinstance(value, torch.Tensor) else value for value in values]
+    return kernel._shape(kernel.parameters.index(result), *shapes)
 
 
 def allocate(kernel: Kernel, values: Sequence[Any], writes_all: bool) -> list[Any]:
@@ -66,25 +51,15 @@ def allocate(kernel: Kernel, values: Sequence[Any], writes_all: bool) -> list[An
     return [new(each, given[each.name]) if is_written(each) else given[each.name] for each in kernel.parameters]
 
 
-def is_written(parameter: Parameter) -> bool:
-    return parameter.access in ("out", "inout")
-
-
-def written(kernel: Kernel, values: Sequence[Any]) -> list[Any]:
-    return [value for parameter, value in zip(kernel.parameters, values, strict=True) if is_written(parameter)]
-
-
 def run(kernel: Kernel, values: Sequence[Any], writes_all: bool) -> list[torch.Tensor]:
+    def is_plain_output(parameter: Parameter, value: Any) -> bool:
+        return value is None and parameter.access == "out" and (parameter.overwritten or not writes_all)
+
+    if all(map(is_plain_output, written(kernel, kernel.parameters), written(kernel, values))):
+        return list(as_tuple(launch(kernel, list(values))))
     arguments = allocate(kernel, values, writes_all)
     launch(kernel, arguments)
     return written(kernel, arguments)
-
-
-def as_number(parameter: Parameter, value: Any) -> Any:
-    """A scalar that has a gradient comes as a tensor."""
-    if parameter.access != "scalar":
-        return value
-    return parameter.default if value is None else value.item() if isinstance(value, torch.Tensor) else value
 
 
 def group_of(parameter: Parameter) -> int:
@@ -126,11 +101,19 @@ class Derivable:
         kernel = derive(self.kernel, step)
         if kernel is self.kernel:
             return self
-        return Derivable(kernel, self.recipe and (*self.recipe, step), step.suffix == "backward")
+        writes_all = step.kind == "backward" or (self.writes_all and step.kind == "batched")
+        return Derivable(kernel, self.recipe and (*self.recipe, step), writes_all)
+
+    def for_call(self, values: Sequence[Any], absent: Sequence[str]) -> tuple["Derivable", list[Any]]:
+        """The form without the `absent` tensors and for the types of the others, and its values."""
+        kept = [x for each, x in zip(self.kernel.parameters, values, strict=True) if each.name not in absent]
+        form = self.derive(Step("without", ",".join(absent)))
+        return form.derive(typing_of(form.kernel, kept)), kept
 
     def run(self, values: Sequence[Any]) -> list[torch.Tensor]:
         """Gives what it writes, in new tensors. An `out` tensor may be None."""
-        values = [as_number(each, value) for each, value in zip(self.kernel.parameters, values, strict=True)]
+        pairs = zip(self.kernel.parameters, values, strict=True)
+        values = [each.default if value is None else as_number(each, value) for each, value in pairs]
         if not self.recipe:
             return run(self.kernel, values, self.writes_all)
         groups: list[list[Any]] = [[], [], []]

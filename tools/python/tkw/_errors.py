@@ -36,6 +36,10 @@ class CompileError(Error):
         super().__init__(message)
         self.diagnostics = list(diagnostics)
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. The frames of Python would only hide the lines of the kernel."""
+        return str(self).splitlines()
+
 
 class ArgumentError(Error, TypeError, ValueError):
     """A fault in a call. Nothing was launched."""

@@ -1,16 +1,17 @@
 """A launch as a step of autograd. Its derivatives are such launches too, so they can be differentiated again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
 
-from tkw._calls import Parameter
-from tkw._derivable import Derivable, Step, is_written
+from tkw._derivable import Derivable
+from tkw._derived import Step, before, values_for
 from tkw._errors import Error
-from tkw._operator import is_real
+from tkw._native import Kernel, adopt_results
+from tkw._parameters import Parameter, is_differentiable, is_real, is_written
 
 
 def is_transformed(value: Any) -> bool:
@@ -32,14 +33,19 @@ def may_have_tangent(value: Any) -> bool:
     return is_in_forward_mode and isinstance(value, torch.Tensor) and forward_ad.unpack_dual(value).tangent is not None
 
 
-def is_differentiable(parameter: Parameter) -> bool:
-    """Whether what it holds before a launch may show in a result."""
-    return is_real(parameter) and not (parameter.access == "out" and parameter.overwritten)
+def is_tracked(values: Sequence[Any]) -> bool:
+    """Whether autograd or torch.func must know of a call."""
+    return (torch.is_grad_enabled() and any(map(requires_grad, values))) or any(map(may_have_tangent, values))
 
 
-def before(name: str) -> str:
-    """What stands for the old values of an `out` tensor, which a program may read. No parameter has this name."""
-    return f"{name} before"
+def is_batched_first(values: Sequence[Any]) -> bool:
+    """Whether the innermost transform is a `vmap` over some of them."""
+    functorch = torch._C._functorch
+    innermost = functorch.peek_interpreter_stack()
+    return innermost is not None and any(
+        is_transformed(x) and functorch.is_batchedtensor(x) and functorch.maybe_get_level(x) == innermost.level()
+        for x in values
+    )
 
 
 def materialised(gradient: torch.Tensor) -> torch.Tensor:
@@ -70,6 +76,8 @@ class Plan:
 
     @staticmethod
     def for_call(source: Derivable, values: Sequence[Any]) -> "Plan":
+        if is_batched_first(values):
+            return Plan(source, (), source)  # What gets a derivative is the call on the whole batch.
         pairs = zip(source.kernel.parameters, values, strict=True)
         wrt = tuple(each.name for each, value in pairs if is_differentiable(each) and requires_grad(value))
         if not wrt or not torch.is_grad_enabled():
@@ -92,9 +100,15 @@ class Plan:
         chosen = None if list(of) == self.own_floats else ",".join(of)
         deterministic = torch.are_deterministic_algorithms_enabled()
         backward = self.source.derive(Step("backward", ",".join(self.wrt), chosen, deterministic))
-        own = {each.name for each in self.forward.kernel.parameters}
-        names = [each.name for each in backward.kernel.parameters[: -len(of) - len(self.wrt)]]
-        return backward, [name if name in own else before(name.rpartition("_before")[0]) for name in names]
+        return backward, values_for(backward.kernel, self.forward.kernel, len(of) + len(self.wrt))
+
+    def needed(self) -> set[str]:
+        """The values that a backward pass may need."""
+        needed = set(self.backward(self.own_floats)[1]) if self.wrt else set()
+        if self.forward is not self.source:
+            # A second derivative goes back through the saved values, to all that they were made of.
+            needed |= {each.name for each in self.forward.kernel.parameters if each.access != "out"}
+        return needed
 
     def apply(self, values: Sequence[Any]) -> list[torch.Tensor]:
         """Gives what the source writes."""
@@ -105,9 +119,41 @@ class Plan:
 
 def call(source: Derivable, values: Sequence[Any]) -> list[torch.Tensor]:
     """As `Derivable.run`, but differentiable."""
-    if (torch.is_grad_enabled() and any(map(requires_grad, values))) or any(map(may_have_tangent, values)):
+    if is_tracked(values):
         return Plan.for_call(source, values).apply(values)
     return source.run(values)
+
+
+def gradients_of(ctx: Any, gradients: Sequence[torch.Tensor | None]) -> dict[str, torch.Tensor]:
+    """By the names of parameters, from those of a launch's results. `ctx` is as `Launch.setup_context` leaves it."""
+    plan: Plan = ctx.plan
+    parameters = plan.forward.kernel.parameters
+    incoming = {
+        each.name: g for each, g in zip(plan.results, gradients, strict=True) if g is not None and is_real(each)
+    }
+    if incoming and plan.refusal is not None:
+        raise Error(plan.refusal)
+    if not incoming or not plan.wrt:
+        return {}
+    known = {
+        each.name: number
+        for each, number in zip(parameters, ctx.numbers, strict=True)
+        if each.access == "scalar" and each.name not in ctx.scalar_devices
+    }
+    known |= dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
+    backward, names = plan.backward(list(incoming))
+    if not known.keys() >= set(names):
+        # What was kept is enough for the gradients of all the results, so the missing ones are made zeros.
+        like = next(iter(incoming.values()))
+        for each, result in zip(plan.results, ctx._input_metadata, strict=True):
+            if each.name in plan.own_floats and each.name not in incoming:
+                incoming[each.name] = torch.zeros(result.shape, dtype=result.dtype, device=like.device)
+        incoming = {each.name: incoming[each.name] for each in plan.results if each.name in incoming}
+        backward, names = plan.backward(list(incoming))
+    values = [*(known[name] for name in names), *map(materialised, incoming.values()), *[None] * len(plan.wrt)]
+    found = dict(zip(plan.wrt, call(backward, values), strict=True))
+    found |= {name: found[name].to(*place) for name, place in ctx.scalar_devices.items() if name in found}
+    return found
 
 
 class Launch(torch.autograd.Function):
@@ -126,10 +172,7 @@ class Launch(torch.autograd.Function):
         ctx.numbers = [None if isinstance(value, torch.Tensor) else value for value in values]
         ctx.save_for_forward(*(value if isinstance(value, torch.Tensor) else None for value in values))
 
-        needed = set(plan.backward(plan.own_floats)[1]) if plan.wrt else set()
-        if plan.forward is not plan.source:
-            # A second derivative goes back through the saved values, to all that they were made of.
-            needed |= {each.name for each in parameters if each.access != "out"}
+        needed = plan.needed()
         known = dict(zip((each.name for each in parameters), values, strict=True))
         ctx.scalar_devices = {
             each.name: (known[each.name].device, known[each.name].dtype)
@@ -146,33 +189,8 @@ class Launch(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        plan: Plan = ctx.plan
-        parameters = plan.forward.kernel.parameters
-        incoming = {
-            each.name: g for each, g in zip(plan.results, gradients, strict=True) if g is not None and is_real(each)
-        }
-        if incoming and plan.refusal is not None:
-            raise Error(plan.refusal)
-        if not incoming or not plan.wrt:
-            return (None,) * (1 + len(parameters))
-        known = {
-            each.name: number
-            for each, number in zip(parameters, ctx.numbers, strict=True)
-            if each.access == "scalar" and each.name not in ctx.scalar_devices
-        }
-        known |= dict(zip(ctx.kept, ctx.saved_tensors, strict=True))
-        backward, names = plan.backward(list(incoming))
-        if not known.keys() >= set(names):
-            # What was kept is enough for the gradients of all the results, so the missing ones are made zeros.
-            for name in plan.own_floats:
-                shape, dtype, device = ctx.results[name]
-                incoming.setdefault(name, torch.zeros(shape, dtype=dtype, device=device))
-            incoming = {each.name: incoming[each.name] for each in plan.results if each.name in incoming}
-            backward, names = plan.backward(list(incoming))
-        values = [*(known[name] for name in names), *map(materialised, incoming.values()), *[None] * len(plan.wrt)]
-        found = dict(zip(plan.wrt, call(backward, values), strict=True))
-        found |= {name: found[name].to(*place) for name, place in ctx.scalar_devices.items() if name in found}
-        return None, *(found.get(each.name) for each in parameters)
+        found = gradients_of(ctx, gradients)
+        return None, *(found.get(each.name) for each in ctx.plan.forward.kernel.parameters)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
@@ -197,11 +215,53 @@ class Launch(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], plan: Plan, *values: Any) -> tuple[Any, Any]:
-        """One launch for each of the batch."""
-        launches = [
-            Launch.apply(
-                plan, *(x if axis is None else x.select(axis, i) for x, axis in zip(values, axes[1:], strict=True))
-            )
-            for i in range(info.batch_size)
-        ]
-        return tuple(map(torch.stack, zip(*launches, strict=True))), (0,) * len(plan.results)
+        source, results = plan.forward, (0,) * len(plan.results)
+        pairs = list(zip(values, axes[1:], strict=True))
+        names = [each.name for each, axis in zip(source.kernel.parameters, axes[1:], strict=True) if axis is not None]
+        try:
+            batched = source.derive(Step("batched", ",".join(names)))
+        except Error:
+            launches = [
+                call(source, [x if axis is None else x.select(axis, i) for x, axis in pairs])
+                for i in range(info.batch_size)
+            ]
+            return tuple(map(torch.stack, zip(*launches, strict=True))), results
+
+        def with_batch(parameter: Parameter, x: Any, axis: int | None) -> Any:
+            if axis is not None:
+                return x.movedim(axis, 0)
+            return x.expand(info.batch_size, *x.shape) if x is not None and is_written(parameter) else x
+
+        return tuple(call(batched, list(map(with_batch, source.kernel.parameters, values, axes[1:])))), results
+
+
+class Recorder(NamedTuple):
+    """How the native code records a call that only allocates what it writes, with far less work than `Launch` does."""
+
+    forward: Kernel
+    kept: tuple[int, ...]
+    """The parameters of that whose tensors are saved."""
+    apply: Callable[..., Any]
+    """Takes the tensors that require gradients."""
+
+
+def recorder_for(kernel: Kernel, values: Sequence[Any]) -> Recorder | None:
+    """For all calls in which the same tensors require gradients. Without one, they go through `Launch`."""
+    plan = Plan.for_call(Derivable(kernel), values)
+    parameters = plan.forward.kernel.parameters
+    needed = plan.needed()
+    if not plan.wrt or not needed <= {each.name for each in parameters}:
+        return None
+    kept = {i: each.name for i, each in enumerate(parameters) if each.name in needed and each.access != "scalar"}
+
+    def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        return tuple(map(gradients_of(ctx, gradients).get, plan.wrt))
+
+    methods = {"forward": staticmethod(adopt_results), "backward": staticmethod(backward)}
+    function: Any = type(kernel.name, (torch.autograd.Function,), methods)
+    # What is the same for every call is kept by the class of their contexts.
+    context = function._backward_cls
+    context.plan, context.kept, context.scalar_devices = plan, list(kept.values()), {}
+    context.numbers = [None] * len(parameters)
+    # `Function.apply` adds only what torch.func needs.
+    return Recorder(plan.forward.kernel, tuple(kept), super(torch.autograd.Function, function).apply)

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
-from tkw._arrays import STORAGE
-from tkw._calls import Parameter, as_returned
+from tkw._calls import launch
+from tkw._derivable import OPERATORS, Derivable, allocate
+from tkw._derived import absent_in
 from tkw._errors import ArgumentError
-from tkw._native import Kernel
+from tkw._native import Kernel, OperatorEntry, Recording
+from tkw._parameters import Parameter, as_returned, is_real
 
 # PyTorch parses a schema with the lexer of TorchScript, and pastes its names into Python code.
 RESERVED = {*keyword.kwlist, "NoneType", "Ellipsis"}
@@ -26,10 +28,6 @@ def spell_name(parameter: Parameter, all_parameters: Sequence[Parameter]) -> str
     return name
 
 
-def is_real(parameter: Parameter) -> bool:
-    return parameter.type != "bool" and parameter.type[0] not in "iu"
-
-
 def declare_scalar(parameter: Parameter, name: str, optional: bool) -> str:
     kind: Any = float if is_real(parameter) else bool if parameter.type == "bool" else int
     spelled = "SymInt" if kind is int else kind.__name__
@@ -42,67 +40,59 @@ def declare_scalar(parameter: Parameter, name: str, optional: bool) -> str:
     return f"{spelled}? {name}=None"
 
 
-def schema_of(inputs: Sequence[Parameter], mutated: Sequence[Parameter], results: int) -> str:
+def schema_of(inputs: Sequence[Parameter], results: int) -> str:
     declared = []
     for index, parameter in enumerate(inputs):
         name = spell_name(parameter, inputs)
+        has_default = all(each.default is not None or each.optional for each in inputs[index:])
         if parameter.access == "scalar":
-            declared.append(declare_scalar(parameter, name, all(each.default is not None for each in inputs[index:])))
+            declared.append(declare_scalar(parameter, name, has_default))
         else:
-            declared.append(f"Tensor(a{index}!) {name}" if parameter in mutated else f"Tensor {name}")
+            tensor = f"Tensor(a{index}!)" if parameter.access == "inout" else "Tensor"
+            declared.append(f"{tensor}{'?' if parameter.optional else ''} {name}{'=None' if has_default else ''}")
     returned = ", ".join(["Tensor"] * results)
     return f"({', '.join(declared)}) -> {returned if results == 1 else f'({returned})'}"
 
 
-def shape_of(kernel: Kernel, result: Parameter, given: dict[str, Any]) -> list[Any]:
-    """Extents that the tensors given have stay symbolic. Only a derived one makes torch.compile specialise."""
-    extents: dict[str, Any] = {}
-    for parameter in kernel.parameters:
-        if isinstance(tensor := given.get(parameter.name), torch.Tensor) and parameter.type not in ("i4", "u4"):
-            extents.update(zip(parameter.dims, tensor.shape, strict=False))
-    if all(dim in extents for dim in result.dims):
-        return [extents[dim] for dim in result.dims]
-    values = [given.get(parameter.name) for parameter in kernel.parameters]
-    shapes = [[int(n) for n in value.shape] if isinstance(value, torch.Tensor) else value for value in values]
-    return kernel._shape(kernel.parameters.index(result), *shapes)
-
-
 class Operator:
-    """It allocates and returns the `fresh` tensors, and takes the kernel's other parameters.
+    """It allocates and returns the kernel's `out` tensors, and takes its other parameters."""
 
-    Of its `inout` tensors, it mutates all but those in `copied`. It returns changed copies of those, after the others.
-    """
-
-    def __init__(self, name: str, kernel: Kernel, fresh: Sequence[Parameter], copied: Sequence[Parameter] = ()) -> None:
+    def __init__(self, name: str, kernel: Kernel) -> None:
+        self.name = name
         self.kernel = kernel
-        self.fresh = list(fresh)
-        self.copied = list(copied)
-        self.results = [*fresh, *copied]
-        self.inputs = [parameter for parameter in kernel.parameters if parameter not in fresh]
+        self.inputs = [parameter for parameter in kernel.parameters if parameter.access != "out"]
         if all(parameter.access == "scalar" for parameter in self.inputs):
             raise ArgumentError(f"{kernel.name} reads no tensor, so an operator could not tell its device")
-        mutated = [parameter for parameter in self.inputs if parameter.access == "inout" and parameter not in copied]
-        self.schema = schema_of(self.inputs, mutated, len(self.results))
-        names = [spell_name(parameter, self.inputs) for parameter in mutated]
-        self.op = torch.library.custom_op(name, self.run, mutates_args=names, schema=self.schema)
+        OPERATORS[name] = kernel
+        schema = schema_of(self.inputs, len(kernel.parameters) - len(self.inputs))
+        mutated = [spell_name(parameter, self.inputs) for parameter in self.inputs if parameter.access == "inout"]
+        self.op: Any = torch.library.custom_op(name, self.run, mutates_args=mutated, schema=schema)
         self.op.register_fake(self.fake)
+        # The wrapper that `custom_op` puts round a function takes longer than a launch.
+        namespace, _, short_name = name.partition("::")
+        self.library = torch.library.Library(namespace, "FRAGMENT")
+        for key in "CPU", "CUDA":
+            self.library.impl(short_name, OperatorEntry(kernel, Recording.IGNORE, self.run), key)
 
-    def allocate(self, values: Sequence[Any]) -> tuple[dict[str, Any], Any]:
-        """Every argument by name, and what the operator returns."""
-        given = {parameter.name: value for parameter, value in zip(self.inputs, values, strict=False)}
-        like = next(value for value in values if isinstance(value, torch.Tensor))
-        made = {}
-        for result in self.fresh:
-            new = like.new_empty if result.overwritten else like.new_zeros
-            made[result.name] = new(shape_of(self.kernel, result, given), dtype=getattr(torch, STORAGE[result.type]))
-        for result in self.copied:
-            made[result.name] = given[result.name].clone(memory_format=torch.contiguous_format)
-        return given | made, as_returned(list(made.values()))
+    def resolve(self, arguments: Sequence[Any]) -> tuple[Derivable, list[Any]]:
+        """The variant that a call runs, and a value for each of its parameters."""
+        given = iter(arguments)
+        values = [None if parameter.access == "out" else next(given, None) for parameter in self.kernel.parameters]
+        return Derivable(self.kernel, (self.name,)).for_call(values, absent_in(self.kernel, values))
 
-    def run(self, *values: Any) -> Any:
-        arguments, returned = self.allocate(values)
-        self.kernel(**arguments)
-        return returned
+    def call(self, variant: Kernel, values: Sequence[Any]) -> Any:
+        """The inverse. The dispatcher leaves out only the defaults at the end, or those that it spells as None."""
+        given = {parameter.name: value for parameter, value in zip(variant.parameters, values, strict=True)}
+        arguments = [given.get(parameter.name) for parameter in self.inputs]
+        while arguments[-1] is None:
+            arguments.pop()
+        return self.op(*arguments)
 
-    def fake(self, *values: Any) -> Any:
-        return self.allocate(values)[1]
+    def run(self, *arguments: Any) -> Any:
+        source, values = self.resolve(arguments)
+        return launch(source.kernel, values)
+
+    def fake(self, *arguments: Any) -> Any:
+        source, values = self.resolve(arguments)
+        made = zip(source.kernel.parameters, allocate(source.kernel, values, False), strict=True)
+        return as_returned([tensor for parameter, tensor in made if parameter.access == "out"])

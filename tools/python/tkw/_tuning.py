@@ -1,9 +1,10 @@
+import importlib
 import os
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tkw._calls import Call
+from tkw._calls import Call, resolve
 from tkw._errors import ArgumentError
 from tkw._native import Kernel
 
@@ -50,8 +51,24 @@ def make_tuning(
     return Tuning(trials[best], trials[0], trials, planned, complete, "instructions" if counts else "seconds")
 
 
+def status_of(tuning: Tuning, trial: Trial) -> str:
+    return f"[{len(tuning.trials)}/{tuning.planned}] {tuning.describe(trial)}"
+
+
 def show(tuning: Tuning) -> None:
-    print(f"[{len(tuning.trials)}/{tuning.planned}] {tuning.describe(tuning.trials[-1])}", file=sys.stderr)
+    print(status_of(tuning, tuning.trials[-1]), file=sys.stderr)
+
+
+def reporter_for(progress: bool | None) -> Callable[[Tuning], object] | None:
+    """By default, progress shows where somebody is watching: on a terminal, or in a notebook."""
+    if progress is False:
+        return None
+    if sys.stderr is not None and sys.stderr.isatty():
+        return show
+    if "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None:
+        bar: Callable[[Tuning], object] = importlib.import_module("tkw._notebook").ProgressBar()
+        return bar
+    return show if progress else None
 
 
 def run(
@@ -65,9 +82,7 @@ def run(
 ) -> Tuning:
     if not budget > 0 or candidates < 1:
         raise ArgumentError("tuning needs a positive `budget` and at least one of `candidates`")
-    if progress is None:
-        progress = sys.stderr is not None and sys.stderr.isatty()
-    report = progress if callable(progress) else show if progress else None
+    report = progress if callable(progress) else reporter_for(progress)
     path = None if record is None else os.fspath(record)
     ready = Call(kernel, values)
     return kernel._tune(
@@ -79,4 +94,4 @@ def tune(kernel: Kernel, positional: tuple[Any, ...], named: dict[str, Any]) -> 
     """A name is an option unless the kernel has a parameter of that name."""
     own = {parameter.name for parameter in kernel.parameters}
     options = {name: named.pop(name) for name in list(named) if name in (run.__kwdefaults__ or {}) and name not in own}
-    return run(kernel, kernel._place(*positional, **named), **options)
+    return run(*resolve(kernel, positional, named), **options)
