@@ -22,6 +22,9 @@ if(TKW_HAS_LLD)
   target_link_options(tkw_options INTERFACE -fuse-ld=lld)
 endif()
 
+# With its own libstdc++, a library suits any host program and an older system, and tkwc starts a quarter sooner.
+check_linker_flag(CXX -static-libstdc++ TKW_HAS_STATIC_LIBSTDCXX)
+
 set(TKW_COMMON_HEADERS
   <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map> <memory> <numeric> <optional> <set> <span>
   <string> <unordered_map> <variant> <vector> <fmt/format.h> <fmt/ranges.h>)
@@ -69,4 +72,7 @@ function(tkw_library name file_name)
   target_compile_features(tkw_${name} INTERFACE cxx_std_17)
   target_link_libraries(tkw_${name} PRIVATE ${ARG_USES})
   target_link_options(tkw_${name} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  if(TKW_HAS_STATIC_LIBSTDCXX)
+    target_link_options(tkw_${name} PRIVATE -static-libstdc++)
+  endif()
 endfunction()

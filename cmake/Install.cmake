@@ -1,16 +1,16 @@
 set(CMAKE_INSTALL_MESSAGE NEVER)
 
-# A wheel has the Python package, with the libraries inside it, and tkwc as a script. tools/python installs the rest.
-if(SKBUILD)
-  install(TARGETS tkw_runtime tkw_compiler LIBRARY DESTINATION lib NAMELINK_SKIP)
-  install(TARGETS tkwc DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  return()
-endif()
-
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(tkwConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 
-install(TARGETS tkwc tkw_runtime tkw_compiler EXPORT tkwTargets LIBRARY DESTINATION lib INCLUDES DESTINATION include)
+# A wheel has all this inside its Python package, but for tkwc, which goes among the scripts. It cannot hold a link.
+if(SKBUILD)
+  install(TARGETS tkwc DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  set(namelink NAMELINK_SKIP)
+else()
+  install(TARGETS tkwc EXPORT tkwTargets)
+endif()
+install(TARGETS tkw_runtime tkw_compiler EXPORT tkwTargets LIBRARY DESTINATION lib ${namelink} INCLUDES DESTINATION include)
 install(EXPORT tkwTargets NAMESPACE tkw:: DESTINATION lib/cmake/tkw)
 install(FILES cmake/tkwConfig.cmake cmake/AddKernels.cmake ${PROJECT_BINARY_DIR}/tkwConfigVersion.cmake
         DESTINATION lib/cmake/tkw)

@@ -1,5 +1,6 @@
-"""TKW as its users get it, from outside the checkout. The programs are those in docs/embedding.md."""
+"""TKW as its users get it, from outside the checkout. The programs are those in the manual."""
 
+import importlib
 import os
 import re
 import shutil
@@ -28,7 +29,7 @@ def project(root, gemm, tmp_path):
     folder = tmp_path / "a project"
     folder.mkdir()
     shutil.copy(gemm, folder)
-    page = (root / "docs/embedding.md").read_text()
+    page = (root / "docs/embedding.md").read_text() + (root / "docs/python.md").read_text()
     for name, code in re.findall(r'^```\w+ title="(.+?)"\n(.*?)^```', page, re.DOTALL | re.MULTILINE):
         (folder / name).write_text(code)
     return folder
@@ -75,11 +76,21 @@ def test_the_libraries_show_only_the_c_interface(prefix):
         symbols = run("nm", "--dynamic", "--defined-only", "--just-symbols", prefix / "lib" / library).split()
         assert symbols
         assert [symbol for symbol in symbols if not symbol.startswith("tkw_")] == []
-        assert not re.search("LLVM|libcuda", run("ldd", prefix / "lib" / library))
+        assert not re.search("LLVM|libcuda|libstdc", run("ldd", prefix / "lib" / library))
 
 
 def test_the_installed_python_package(prefix, project):
     assert run(sys.executable, "call.py", cwd=project, env={**os.environ, "PYTHONPATH": prefix / "python"}) == "48.0\n"
+
+
+@pytest.mark.parametrize("first", ["tkw", "torch"])
+def test_either_order_of_imports(first):
+    """The one that comes first must not bring a libstdc++ that is too old for the other."""
+    pytest.importorskip("torch")
+    program = f"""
+import {first}, tkw, torch
+print(tkw.compile("kernel k(x: f32[N], out y: f32[]) {{ y = sum(x, N); }}").k(torch.ones(3)).item())"""
+    assert run(sys.executable, "-c", program) == "3.0\n"
 
 
 def test_the_oldest_nanobind_that_is_allowed(root, prefix, project, tmp_path):
@@ -90,6 +101,15 @@ def test_the_oldest_nanobind_that_is_allowed(root, prefix, project, tmp_path):
     run("cmake", "-S", root / "tools/python", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *found)
     run("cmake", "--build", build, "--parallel", 2)
     assert run(sys.executable, "call.py", cwd=project, env={**os.environ, "PYTHONPATH": build / "python"}) == "48.0\n"
+
+
+def test_a_machine_without_llvm_gets_a_toolchain(root, tmp_path, monkeypatch):
+    pytest.importorskip("scikit_build_core")
+    monkeypatch.syspath_prepend(root / "tools")
+    monkeypatch.chdir(root)
+    backend = importlib.import_module("tkw_build.backend")
+    monkeypatch.setattr(backend, "SYSTEM", [tmp_path])
+    assert any(name.startswith("py-rattler") for name in backend.get_requires_for_build_wheel())
 
 
 @pytest.mark.usefixtures("build_dir")
@@ -118,3 +138,8 @@ def test_a_wheel_from_a_git_url(root, project, tmp_path):
     assert run(site / "bin/tkwc", "check", "gemm.tkw", *sizes, cwd=project).startswith("ok")
     assert (site / "tkw/py.typed").exists()
     assert (site / "tkw/_native.pyi").exists()
+
+    package = run(sys.executable, "-m", "tkw", "--cmake-dir", env={**os.environ, "PYTHONPATH": site}).strip()
+    run("cmake", "-S", project, "-B", project / "build", f"-Dtkw_DIR={package}")
+    run("cmake", "--build", project / "build")
+    assert run(project / "build/just_in_time") == run(project / "build/ahead_of_time") == "c[0] = 48\n"

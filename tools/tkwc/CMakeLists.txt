@@ -9,8 +9,6 @@ target_link_libraries(tkwc PRIVATE tkw_data tkw_explain tkw_tune CLI11::CLI11)
 set_source_files_properties(options.cpp PROPERTIES COMPILE_DEFINITIONS TKW_VERSION="${PROJECT_VERSION}")
 # At a fixed address, LLVM's tables need no relocation, which would be much of a small kernel's compile time.
 target_link_options(tkwc PRIVATE -no-pie)
-# Loading libstdc++ is another quarter of the time to start.
-check_linker_flag(CXX "-static-libstdc++;-static-libgcc" TKW_HAS_STATIC_LIBSTDCXX)
 if(TKW_HAS_STATIC_LIBSTDCXX)
   target_link_options(tkwc PRIVATE -static-libstdc++ -static-libgcc)
 endif()

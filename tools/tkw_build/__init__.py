@@ -1,0 +1,1 @@
+"""What building TKW needs, and the back end through which pip builds it."""
