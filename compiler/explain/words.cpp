@@ -48,7 +48,9 @@ std::string count_of(int64_t count, std::string_view noun) {
 }
 
 std::string bytes_text(int64_t bytes) {
-  return bytes < 1024 ? fmt::format("{} B", bytes) : fmt::format("{:.4g} KiB", static_cast<double>(bytes) / 1024);
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  const double kibibytes = static_cast<double>(bytes) / 1024;
+  return kibibytes < 9999 ? fmt::format("{:.4g} KiB", kibibytes) : fmt::format("{:.1f} MiB", kibibytes / 1024);
 }
 
 std::string time_text(double seconds) {
