@@ -79,7 +79,7 @@ class LayoutAssigner {
     std::vector<DimId> order = {tile.layout[Axis::Register][0].dim};
     if (run_length(common, Axis::Register, order[0]) % 2 == 0) return common;
     for (const DimId dim : tile.type.dims - DimSet{order[0]}) order.push_back(dim);
-    return spread(kernel_, order, kNibblesInWord, {});
+    return spread(kernel_, order, kNibblesInWord, {}, {});
   }
 
   Layout layout_of(OpId id) {
