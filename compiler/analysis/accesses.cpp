@@ -137,4 +137,11 @@ bool is_vector_aligned(const Parameter& tensor, const TensorFacts& facts) {
   return all_aligned;
 }
 
+bool fills_with_zero_bits(const Kernel& kernel, const Op& load) {
+  constexpr double kLeastPower = 0x1p-127;  // An `e8m0` has no zero.
+  const ValueId fill = load.operands[kDataOperand];
+  return kernel.type(fill).element == Element::E8M0 ? constant_of(kernel, fill) == Number(kLeastPower)
+                                                    : is_zero(kernel, fill);
+}
+
 }  // namespace tkw::analysis

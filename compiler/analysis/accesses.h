@@ -39,4 +39,7 @@ DimId natural_dim(const Kernel& kernel, const LaunchFacts& known, Indexing& inde
 /// Whether the address and every stride but the contiguous one are multiples of 16 bytes.
 bool is_vector_aligned(const Parameter& tensor, const TensorFacts& facts);
 
+/// Whether what a load gives outside its tensor is what an asynchronous copy fills in.
+bool fills_with_zero_bits(const Kernel& kernel, const Op& load);
+
 }  // namespace tkw::analysis

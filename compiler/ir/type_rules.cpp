@@ -332,12 +332,12 @@ class Rules {
             "orders u32s along one of their dimensions");
       case Opcode::Shuffle: {
         arity(1, 1);
-        const auto slots = [&](ValueId x) { return kLanes * kernel_[x].layout.size(Axis::Register); };
-        const auto exists = [&](int source) { return source >= 0 && source < slots(op_.operands[0]); };
+        const auto slots = [](const Layout& layout) { return kLanes * layout.size(Axis::Register); };
+        const auto exists = [&](int source) { return source >= 0 && source < slots(attributes_.layout); };
         expect(operand(0).element == result().element, "must keep the type");
-        return expect(
-            std::ssize(attributes_.sources) == slots(op_.result()) && std::ranges::all_of(attributes_.sources, exists),
-            "must have a source for each register of each lane");
+        return expect(std::ssize(attributes_.sources) == slots(kernel_[op_.result()].layout) &&
+                          std::ranges::all_of(attributes_.sources, exists),
+                      "must have a source for each register of each lane");
       }
       case Opcode::Assert:
       case Opcode::Where:

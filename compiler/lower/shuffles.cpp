@@ -72,7 +72,7 @@ Word exchange(Emitter& e, Word value, Element element, int lanes) {
 
 void emit_shuffle(Emitter& e, const Op& op) {
   const ValueId x = op.operands[0];
-  const Layout& from = e.kernel[x].layout;
+  const Layout& from = op.attributes.layout;
   const Origin origin = e.threads.origin(from);
   const std::vector<int>& sources = op.attributes.sources;
   std::map<std::pair<int, Route>, Word> fetched;

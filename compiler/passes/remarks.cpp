@@ -77,7 +77,7 @@ void remark_no_cp_async(const Kernel& kernel, Context& context, const Op& copy) 
                                                  : kMisaligned.remedy};
   context.remark(copy.loc,
                  fmt::format("`{}` passes through registers on its way to shared memory", tensor_of(kernel, copy)),
-                 is_zero(kernel, copy.operands[kDataOperand]) ? too_narrow : kFillsWithZero);
+                 fills_with_zero_bits(kernel, copy) ? too_narrow : kFillsWithZero);
 }
 
 void remark_staged(const Kernel& kernel, Context& context, ValueId value) {
@@ -101,7 +101,7 @@ void remark_exchange(const Kernel& kernel, Context& context, ValueId value) {
   // The partial results of waves have to meet somewhere.
   if (volume_of(kernel, kernel.type(value).dims) < kSmallTile || kernel.def(value).code == Opcode::Partial) return;
   const Op& source = kernel.def(value);
-  const bool is_filled = source.code == Opcode::Load && !is_zero(kernel, source.operands[kDataOperand]);
+  const bool is_filled = source.code == Opcode::Load && !fills_with_zero_bits(kernel, source);
   const Obstacle transposed = {
       "the threads that hold it are not those that need it",
       "give the tensors that meet here one contiguous dimension, unless a transpose is the point"};

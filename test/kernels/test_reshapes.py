@@ -111,3 +111,16 @@ def test_a_var_keeps_a_slot_for_each_place_in_a_step(device, rng, width):
 def test_slots_stay_in_their_threads(ref):
     ref.call(ref.path_of(SLOTS), "--emit", "ir", "--stop-after", "shuffles")
     assert "shared_store" not in ref.output.partition("\n}")[0]
+
+
+def test_slots_that_are_still_constant_after_a_lone_whole_step(device, rng):
+    source = """kernel k(x: i32[V], out y: i32[]) {
+      dim K = 1023;
+      tile K by 512;
+      var slots: i32[K] = 1;
+      for K { slots = 3 * slots + x[V: @K]; }
+      y = sum(slots, K);
+    }"""
+    x = rng.integers(-9, 10, 1024, dtype=np.int32)
+    first = 3 + x[:512]
+    assert device.run(source, x=x) == (3 * first[:511] + x[512:1023]).sum() + first[511]

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/accesses.h"
 #include "compiler/analysis/products.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/passes.h"
@@ -35,7 +36,9 @@ bool follows_position(const Kernel& kernel, ValueId value, DimId dim, int depth 
 
 std::optional<Repeat> repeat_of(const Kernel& kernel, Indexing& indexing, const Op& load) {
   const Type type = kernel.type(load.result());
-  if (type.dims.size() != 2 || bits_of(type.element) < 8 || !load.attributes.dims.empty()) return std::nullopt;
+  if (type.dims.size() != 2 || bits_of(type.element) < 8 || !load.attributes.dims.empty() ||
+      !fills_with_zero_bits(kernel, load))
+    return std::nullopt;
   for (const DimId dim : type.dims) {
     const auto repeats = [&](int run) {
       return kernel[dim].size % run == 0 && indexing.uniform_in_runs(load.result(), dim, run);

@@ -94,7 +94,7 @@ bool bypass(Kernel& kernel, const Structure& structure, Indexing& indexing, OpId
     Op& load = kernel[id];
     load.code = Opcode::Shuffle;
     load.operands = {x};
-    load.attributes = {.sources = std::move(sources), .layout = load.attributes.layout};
+    load.attributes = {.sources = std::move(sources), .layout = kernel[x].layout};
   }
   return true;
 }

@@ -67,7 +67,7 @@ std::optional<PlainLoad> SharedPlacement::direct_load(ValueId value) {
 
 bool SharedPlacement::allows_cp_async(const Op& load, DimId row) {
   const int width = vector_width(kernel_, context_.known, indexing, load, row, kVectorBytes);
-  return is_zero(kernel_, load.operands[kDataOperand]) && width * bits_of(kernel_[load.attributes.param].element) >= 32;
+  return fills_with_zero_bits(kernel_, load) && width * bits_of(kernel_[load.attributes.param].element) >= 32;
 }
 
 void SharedPlacement::request(SharedCopies& all, ValueId value, std::vector<DimId> order, int run,

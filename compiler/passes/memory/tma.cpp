@@ -74,7 +74,7 @@ TmaFit fit_tma(const Kernel& kernel, const Context& context, Indexing& indexing,
   if (const std::optional<Obstacle> obstacle = tensor_obstacle(tensor, facts)) return {.obstacle = *obstacle};
   if (!is_true(kernel, access.operands[kMaskOperand])) return {.obstacle = kMasked};
   const bool loads = access.code == Opcode::Load || access.code == Opcode::CopyIn;
-  if (loads && !is_zero(kernel, access.operands[kDataOperand])) return {.obstacle = kFillsWithZero};
+  if (loads && !fills_with_zero_bits(kernel, access)) return {.obstacle = kFillsWithZero};
 
   const Transfer transfer = largest_box(indexing, access, shared);
   if (transfer.box.empty())
