@@ -18,13 +18,12 @@ constexpr int64_t kFullBlock = 32768;
 constexpr int64_t kUsualUnit = 256;
 /// Up to here many rows share a tile, and classes are twice as wide.
 constexpr int64_t kShortRow = 64;
-/// Of a point, or the colours of a pixel.
-constexpr int64_t kCoordinates = 3;
-constexpr int64_t kShortestClass = 16;
+/// The coordinates of a point, or the colours of a pixel.
+constexpr int64_t kShortestClass = 4;
 
 bool is_usual(int64_t extent) {
   const auto bits = static_cast<uint64_t>(extent);
-  if (extent == kCoordinates || (extent > 1 && std::has_single_bit(bits))) return true;
+  if (extent > kShortestClass && std::has_single_bit(bits)) return true;
   return extent % kUsualUnit == 0 && (extent <= kLongRow || bits >> std::countr_zero(bits) < 8);
 }
 
@@ -83,8 +82,8 @@ DimSet classed_dims(const Kernel& kernel) {
 }
 
 ir::ExtentClass class_of_extent(const Kernel& kernel, DimId dim, int64_t extent) {
-  if (is_usual(extent)) return {extent, extent};
   const int64_t vector = vector_along(kernel, dim);
+  if (is_usual(extent) || (extent == vector && vector > 1)) return {extent, extent};
   const bool is_short = extent < kShortestShiftedRow;
   const bool takes_half_vectors = is_short && extent > kShortRow && 2 * extent % vector == 0;
   const int64_t divisor = extent % vector == 0 ? vector : takes_half_vectors ? vector / 2 : 1;

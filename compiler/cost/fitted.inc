@@ -1,4 +1,4 @@
-// Written by `tools/costs fit`, from timings on the NVIDIA H100 80GB HBM3. Digest: 19c7eac029a9
+// Written by `tools/costs fit`, from timings on the NVIDIA H100 80GB HBM3. Digest: 062f8e5c1399
 costs.arithmetic_power = 1.95;
 costs.block_cycles = 360;
 costs.cache_bytes_per_second = 1.22e+13;

@@ -260,7 +260,9 @@ class Kernel:
 
     def recurrence(self, dims, depth):
         """A scan or a reduction by a function, in either direction."""
-        dim, back = self.random.choice(sorted(self.extents)), self.random.random() < 0.5
+        if not self.crossable:
+            return None
+        dim, back = self.random.choice(sorted(self.crossable)), self.random.random() < 0.5
         decay = mapped("(sin({0}) / 2)", lambda x: np.sin(x) / 2, self.leaf(self.some(dims) | {dim}))
         x, start, name = self.term(dims | {dim}, depth), self.leaf(self.some(dims - {dim})), f"h{len(self.lines)}"
         arguments = f"then, ({decay.text}, {x.text}), {dim}, (1, {start.text}){', true' * back}"

@@ -45,7 +45,7 @@ ONE_FORM = {"to_nvfp4": {"overall": "given"}}
 TRIPS = [
     (path, defines | ONE_FORM.get(path.stem, {}), "sm_90a")
     for path, defines in CASES
-    if path.parent.name != "maths" and path.stem != "sort"
+    if re.search(r"^  (workgroup|tile) ", path.read_text(), re.MULTILINE)
 ]
 TRIPS += [(path, defines, "sm_80") for path, defines in CASES if path.stem in ("gemm", "attention", "softmax")]
 

@@ -24,7 +24,7 @@ FUNCTIONS = {
     "sin": np.sin,
     "cos": np.cos,
 }
-ROWS = re.findall(r"^\| `([\w ]+)` \| (\d+) \|$", (ROOT / "docs/language.md").read_text(), re.MULTILINE)
+ROWS = re.findall(r"^\| `([\w ]+)` \| (\d+) \| \d+ \|$", (ROOT / "docs/language.md").read_text(), re.MULTILINE)
 STATED_ULPS = {name: int(bound) for names, bound in ROWS for name in names.split()}
 
 

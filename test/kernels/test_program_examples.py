@@ -11,6 +11,7 @@ from test_assembly import pytestmark as needs_ptxas
 PROGRAMS = EXAMPLES / "programs"
 STATIC_EXTENTS = {
     "attention_backward": {"D": 128, "E": 128},
+    "gated_delta": {"D": 128},
     "llama_decode": {"K": 2048, "Q": 2048, "F": 8192, "P": 32},
     "mixture": {"E": 64},
     "paged_attention": {"ROW": 64, "D": 128, "E": 128},

@@ -139,7 +139,7 @@ def test_a_thread_holds_whole_windows(tmp_path, source, sizes):
 
 def test_a_tile_takes_several_small_products(tmp_path):
     report = explained(tmp_path, BATCH, B=2**20, I=4, K=4, J=4)
-    assert "bound by global memory" in report
+    assert "the traffic in global memory" in report
     assert "padded" not in report
 
 

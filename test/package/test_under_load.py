@@ -72,6 +72,7 @@ TYPES = {
     "e4m3": torch.float8_e4m3fn,
     "i8": torch.int8,
     "i32": torch.int32,
+    "i64": torch.int64,
 }
 
 

@@ -1,4 +1,4 @@
-// In a loop of products, loads each element once where whole runs of a tile repeat it, as they do a scale.
+// In a loop of asynchronous products, loads each element once where whole runs of a tile repeat it, as they do a scale.
 //
 // Requires explicit masks. Guarantees the same results. The small tile can then travel in the loop's ring.
 //
@@ -86,7 +86,7 @@ void coarse_loads(Kernel& kernel, Context& context) {
   for (const OpId id : structure.ops()) {
     const OpId loop = kernel[id].code == Opcode::Load ? structure.loop_of(id) : OpId();
     const std::optional<Repeat> repeat = loop ? repeat_of(kernel, indexing, kernel[id]) : std::nullopt;
-    if (repeat && holds_any(kernel, loop, on_tensor_cores)) repeats[id] = *repeat;
+    if (repeat && holds_any(kernel, loop, is_async_product)) repeats[id] = *repeat;
   }
   if (repeats.empty() || kernel.dims.size() + std::ssize(repeats) > DimSet::kCapacity ||
       !context.choices.allow("share repeated loads", {Diag::SharedMemoryExceeded}))
