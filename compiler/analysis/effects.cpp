@@ -16,12 +16,44 @@ bool guards_itself(const Kernel& kernel, const Effect& effect) {
   return kernel[effect.op].code == Opcode::CopyOut || channel_of(kernel, effect.buffer);
 }
 
+/// Whether no step of a loop and no load changes it. `budget` bounds the search.
+bool is_settled(const Kernel& kernel, ValueId value, int& budget) {
+  const Op& op = kernel.def(value);
+  const bool is_pure =
+      is_elementwise(op.code) || is_leaf(op.code) || op.code == Opcode::Special || op.code == Opcode::Argument;
+  return --budget > 0 && is_pure &&
+         std::ranges::all_of(op.operands, [&](ValueId operand) { return is_settled(kernel, operand, budget); });
+}
+
+/// Whether it is a tile's coordinate along one dimension, plus a scalar that stays the same.
+bool is_own_position(const Kernel& kernel, ValueId index) {
+  const Op& op = kernel.def(index);
+  if (op.code == Opcode::Convert)
+    return kernel.def(op.operands[0]).code == Opcode::Iota && kernel.type(index).element == Element::I64;
+  int budget = 200;
+  return op.code == Opcode::Add && kernel.type(op.operands[0]).is_scalar() &&
+         is_settled(kernel, op.operands[0], budget) && is_own_position(kernel, op.operands[1]);
+}
+
+/// Whether an element lies at the same place in both tiles, since their subscripts differ only in scalars.
+bool are_in_line(const Kernel& kernel, const Op& a, const Op& b) {
+  DimSet placed;
+  for (size_t axis = 0; axis < indices_of(a).size(); ++axis) {
+    const ValueId index = indices_of(a)[axis];
+    if (kernel.type(index).is_scalar() && kernel.type(indices_of(b)[axis]).is_scalar()) continue;
+    if (index != indices_of(b)[axis] || !is_own_position(kernel, index)) return false;
+    placed |= kernel.type(index).dims;
+  }
+  return placed == span_of(kernel, a) && placed == span_of(kernel, b);
+}
+
 /// Whether each element that both access is accessed by one and the same thread.
 bool same_thread(const Kernel& kernel, const Op& a, const Op& b) {
   const Layout& layout = a.attributes.layout;
   // A tensor has at most one copy out, which never meets its own earlier writes.
   if (a.code == Opcode::CopyOut || b.code == Opcode::CopyOut) return a.code == b.code;
-  if (kernel[a.attributes.param].subscripted || layout != b.attributes.layout) return false;
+  if (layout != b.attributes.layout || (kernel[a.attributes.param].subscripted && !are_in_line(kernel, a, b)))
+    return false;
   // Of the threads that hold an element, all read it but only one writes it.
   const bool replicated =
       layout == Layout() || std::ranges::any_of(kThreadAxes, [&](Axis axis) { return layout.replicated(axis); });

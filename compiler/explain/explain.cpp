@@ -75,7 +75,8 @@ KernelReport report_on_plan(const KernelJob& job, const Sources& sources, const 
   const Resizer* resizer = request.variant == 0 ? &of_fastest : nullptr;
   if (request.assembler) add_spills(plan, target, job.stage.has_value(), request.assembler, resizer, report);
   report.summary.rows.push_back(
-      {.cells = {"estimate", estimate_of(source, plan) + (costs_of(target).is_fitted ? "" : ", from published rates")}});
+      {.cells = {"estimate",
+                 estimate_of(source, plan) + (costs_of(target).is_fitted ? "" : ", from published rates")}});
   Bottleneck bottleneck = bottleneck_of(plan, target, sources, resizer);
   std::ranges::move(bottleneck.summary, std::back_inserter(report.summary.rows));
   report.lines = std::move(bottleneck.lines);

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
-#include "compiler/gradient/partition.h"
 #include "compiler/gradient/combiners.h"
 #include "compiler/gradient/inverses.h"
+#include "compiler/gradient/partition.h"
 #include "compiler/gradient/preparation.h"
 #include "compiler/gradient/products.h"
 #include "compiler/gradient/scatter.h"

@@ -5,6 +5,8 @@
 #include <sstream>
 #include <vector>
 
+#include "runtime/program/views.h"
+
 namespace tkw {
 
 Verdict recall_verdict(VariantSet& variants, const std::string& question, const std::function<Verdict()>& search) {
@@ -16,6 +18,15 @@ Verdict recall_verdict(VariantSet& variants, const std::string& question, const 
   Verdict known;
   words >> known.choice >> known.seconds;
   return known;
+}
+
+double bytes_given(const Binding& binding) {
+  double bytes = 0;
+  for (const Argument& argument : binding.arguments) {
+    if (const auto* view = std::get_if<TensorView>(&argument))
+      bytes += static_cast<double>(program::size_of(*view)) * storage_bytes(view->element);
+  }
+  return bytes;
 }
 
 void bind_temps(std::span<const Parameter> temps, Binding& binding, program::Expansion& expansion) {

@@ -26,4 +26,7 @@ Verdict recall_verdict(VariantSet& variants, const std::string& question, const 
 /// Adds each temp to `expansion`, and its view to the arguments. `binding` has their extents already.
 void bind_temps(std::span<const Parameter> temps, Binding& binding, program::Expansion& expansion);
 
+/// Of all the tensors of a launch.
+double bytes_given(const Binding& binding);
+
 }  // namespace tkw

@@ -99,14 +99,14 @@ class Splitter {
   Verdict search(const cost::Shape& shape) {
     const cost::Estimate unsplit = whole_.variants->estimate(shape);
     const Verdict none{1, unsplit.seconds};
+    const Costs& costs = costs_of(*find_target(whole_.variants->options().target));
     const int64_t multiprocessors =
-        shape.multiprocessors > 0
-            ? shape.multiprocessors
-            : static_cast<int64_t>(costs_of(*find_target(whole_.variants->options().target)).multiprocessors);
-    const bool has_room = 2 * unsplit.workgroups <= multiprocessors ||
-                          unsplit[cost::Term::Memory] < kBoundByMemory * unsplit.seconds;
+        shape.multiprocessors > 0 ? shape.multiprocessors : static_cast<int64_t>(costs.multiprocessors);
+    // With more workgroups, larger tiles may spare what is read again.
+    const double memory = std::min(unsplit[cost::Term::Memory], bytes_given(binding_) / costs.memory_bytes_per_second);
     const bool may_gain = steps_ >= kLeastSteps && unsplit.seconds >= kLeastSeconds &&
-                          unsplit.workgroups <= kMostRounds * multiprocessors && has_room;
+                          unsplit.workgroups <= kMostRounds * multiprocessors &&
+                          memory < kBoundByMemory * unsplit.seconds;
     if (!may_gain || halves() == nullptr) return none;
     try {
       Verdict best = best_count(multiprocessors);

@@ -13,7 +13,6 @@
 #include "compiler/jit/several_launches.h"
 #include "compiler/jit/splits.h"
 #include "compiler/support/arithmetic.h"
-#include "runtime/program/views.h"
 
 namespace tkw {
 namespace {
@@ -118,11 +117,7 @@ class Stager {
   bool is_possible(const derive::Staging& staging) const {
     const Binding& binding = whole_.binding;
     if (staging.runs && length_of(*staging.runs, binding) < 2) return false;
-    double given = 0;
-    for (const Argument& argument : binding.arguments) {
-      if (const auto* view = std::get_if<TensorView>(&argument))
-        given += static_cast<double>(program::size_of(*view)) * storage_bytes(view->element);
-    }
+    const double given = bytes_given(binding);
     const std::vector<int64_t> extents = with_runs(staging, binding).extents;
     const auto is_modest = [&](const Parameter& temp) {
       double bytes = storage_bytes(temp.element);

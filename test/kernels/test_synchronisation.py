@@ -228,3 +228,16 @@ def test_two_results_leave_by_tma(device, rng, seed):
     c, d = device.run(source, a=a, b=b, flags=["--seed", seed])
     np.testing.assert_array_equal(c, a @ b.T)
     np.testing.assert_array_equal(d, np.maximum(a @ b.T, 0))
+
+
+@pytest.mark.parametrize(("column", "is_ordered"), [("@N", False), ("@N + i", True), ("(@N + i) % 256", True)])
+def test_rows_that_may_meet_need_a_barrier_only_between_threads(sim, ref, column, is_ordered):
+    source = f"""kernel k(rows: i32[L], x: f32[N], out y: f32[M, W]) {{
+      dim N = 256, M = 2, W = 256;
+      for i in range(L) {{ y[M: rows[L: i], W: {column}] = x + i; }}
+      schedule {{ waves 4; }}
+    }}"""
+    inputs = {"rows": np.array([1, 1, 0, 1, 0, 0], np.int32), "x": np.arange(256, dtype=np.float32)}
+    np.testing.assert_array_equal(sim.run(source, **inputs), ref.run(source, **inputs))
+    ref.call(ref.path_of(source), "--emit", "ir")
+    assert ("write after write of `y`" in ref.output) == is_ordered
