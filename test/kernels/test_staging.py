@@ -156,3 +156,9 @@ def test_a_split_search_keeps_its_rules(compiled, rng, search, parts):
 def test_the_pin_is_checked(sim):
     with pytest.raises(KernelError, match="is 0 or 1, not 2"):
         sim.compile(GREEDY, defines={"schedule.staging": 2})
+
+
+def test_wide_shares_leave_the_rows_their_vectors(tmp_path):
+    (tmp_path / "k.tkw").write_text(NORM_GRADIENTS.replace("f32[B", "bf16[B"))
+    report = tkwc("explain", tmp_path / "k.tkw", "--target=sm_90a", "--size=B=8", "--size=L=2048", "--size=N=4096")
+    assert re.search(r"dx +registers to global +st.global, 8 along N", report.stdout)

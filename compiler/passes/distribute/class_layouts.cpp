@@ -127,8 +127,14 @@ class Chooser {
     const OpId leader = std::ranges::max(layout_class.accesses, {}, [&](OpId id) {
       return std::pair(structure_.loop_depth(id), !has_short_rows(kernel_, context_.known, indexing_, kernel_[id]));
     });
-    return coalesced_layout(kernel_, context_.known, indexing_, kernel_[leader], layout_class.accesses,
-                            layout_class.name, windows_);
+    // A store after a loop should not narrow the vectors of its steps.
+    std::vector<OpId> partners = layout_class.accesses;
+    const auto bits = [&](OpId id) { return bits_of(kernel_[kernel_[id].attributes.param].element); };
+    std::erase_if(partners, [&](OpId id) {
+      return kernel_[id].code == Opcode::Store && structure_.loop_depth(id) < structure_.loop_depth(leader) &&
+             bits(id) > bits(leader);
+    });
+    return coalesced_layout(kernel_, context_.known, indexing_, kernel_[leader], partners, layout_class.name, windows_);
   }
 
   /// If it is made from two parts of shared tiles, each along a dimension of its own.
