@@ -35,7 +35,9 @@ TEST_CASE("tiled extents fall into three classes of alignment") {
 TEST_CASE("a whole dimension is compiled for a class of extents, unless its width is a usual one") {
   const auto dense = [](int64_t n) { return facts_of("workgroup M;", {9, n}, {n, 1}); };
   const auto class_of = [&](int64_t n) { return dense(n).extents.at(DimId(1)); };
-  for (const int64_t usual : {4, 8, 768, 4096, 5120, 11008, 131072}) CHECK(class_of(usual).least == usual);
+  for (const int64_t usual : {8, 768, 4096, 5120, 11008, 131072}) CHECK(class_of(usual).least == usual);
+  CHECK(class_of(3).most == 4);
+  CHECK(class_of(3).least == 1);
   CHECK(dense(1031) == dense(2040 - 1));
   CHECK(tensor(dense(1031)).packed == 0);
   CHECK(dense(1032) == dense(2040));
