@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "compiler/analysis/accesses.h"
@@ -78,33 +79,30 @@ Windows windows_of(const Kernel& kernel, const LaunchFacts& known, Indexing& ind
     return {};
   const Structure structure(kernel);
   DimSet sliding;
+  std::vector<std::pair<Slide, DimId>> slides;  // Each with the dimension that its load runs along.
   for (const OpId id : structure.ops()) {
     if (kernel[id].code != Opcode::Load) continue;
-    for (const Slide& slide :
-         slides_of(kernel, indexing, kernel[id], memory_order(kernel, known, indexing, kernel[id])))
+    const std::vector<DimId> order = memory_order(kernel, known, indexing, kernel[id]);
+    for (const Slide& slide : slides_of(kernel, indexing, kernel[id], order)) {
       sliding |= DimSet{slide.from, slide.onto};
+      slides.emplace_back(slide, order[0]);
+    }
   }
   Windows windows{short_folded_dims(kernel, structure, sliding)};
-  for (const OpId id : structure.ops()) {
-    const Op& load = kernel[id];
-    if (load.code != Opcode::Load || (span_of(kernel, load) & windows.dims).empty()) continue;
-    const std::vector<DimId> order = memory_order(kernel, known, indexing, load);
-    for (const Slide& slide : slides_of(kernel, indexing, load, order)) {
-      const auto [window, along] =
-          windows.dims.contains(slide.from) ? std::pair(slide.from, slide.onto) : std::pair(slide.onto, slide.from);
-      const int run = kernel[window].size > 4 ? 4 : 2;
-      if (!windows.dims.contains(window) || windows.dims.contains(along)) continue;
-      // One run takes all the registers that there are to spare.
-      if (windows.runs.empty() && slide.onto != order[0] && std::abs(slide.steps) == 1 &&
-          kernel[along].size % run == 0) {
-        windows.runs[along] = run;
-        windows.results *= run;
-      }
-      // Windows that lie further apart share less.
-      const int elements = std::abs(slide.steps) == 1 ? kMostInThread : kMostInThread / 2;
-      if (kernel[window].size > kLongestWindow)
-        windows.results = std::min<int>(windows.results, std::bit_floor<unsigned>(elements / kernel[window].size));
+  for (const auto& [slide, row] : slides) {
+    const auto [window, along] =
+        windows.dims.contains(slide.from) ? std::pair(slide.from, slide.onto) : std::pair(slide.onto, slide.from);
+    if (!windows.dims.contains(window) || windows.dims.contains(along)) continue;
+    const int run = kernel[window].size > 4 ? 4 : 2;
+    // One run takes all the registers that there are to spare.
+    if (windows.runs.empty() && slide.onto != row && std::abs(slide.steps) == 1 && kernel[along].size % run == 0) {
+      windows.runs[along] = run;
+      windows.results *= run;
     }
+    // Windows that lie further apart share less.
+    const int elements = std::abs(slide.steps) == 1 ? kMostInThread : kMostInThread / 2;
+    if (kernel[window].size > kLongestWindow)
+      windows.results = std::min<int>(windows.results, std::bit_floor<unsigned>(elements / kernel[window].size));
   }
   return windows;
 }

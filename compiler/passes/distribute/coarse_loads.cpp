@@ -80,6 +80,7 @@ void coarsen(Rewriter& b, OpId id, Repeat repeat) {
 }  // namespace
 
 void coarse_loads(Kernel& kernel, Context& context) {
+  if (!any_op(kernel, is_async_product)) return;
   const Structure structure(kernel);
   Indexing indexing(kernel, context.known);
   std::map<OpId, Repeat> repeats;
