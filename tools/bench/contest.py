@@ -44,6 +44,10 @@ def normal(*shape: int, scale: float = 1) -> Tensor:
     return torch.empty(shape, dtype=torch.bfloat16, device=DEVICE).normal_(std=scale)
 
 
+def single(*shape: int) -> Tensor:
+    return torch.randn(shape, device=DEVICE)
+
+
 @functools.cache
 def kernel(file: str, **keywords: Any) -> Function:
     """The first in the file, or the one that `FILE:NAME` names."""

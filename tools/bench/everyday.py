@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
-from contest import Task, normal, pytorch, run_tasks
+from contest import Task, normal, pytorch, run_tasks, single
 from race import DEVICE
 from settings import Settings
 from timing import Function, Operands
@@ -109,10 +109,6 @@ def quantise(x: Tensor) -> tuple[Tensor, Tensor]:
 def depthwise(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
     y = functional.conv2d(x.permute(0, 3, 1, 2), w.permute(2, 0, 1)[:, None], b, padding=len(w) // 2, groups=len(b))
     return y.permute(0, 2, 3, 1)
-
-
-def single(*shape: int) -> Tensor:
-    return torch.randn(shape, device=DEVICE)
 
 
 def integers(low: int, high: int, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor:

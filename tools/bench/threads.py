@@ -5,18 +5,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from contest import Task, device_copy, normal, run_tasks
-from race import DEVICE, Peer
+from contest import Task, device_copy, normal, run_tasks, single
+from race import Peer
 from settings import Settings
 from torch import Tensor
 from torch.nn import functional
 
 OWN = Path(__file__).with_suffix(".tkw")
 F32 = (torch.float32,)
-
-
-def single(*shape: int) -> Tensor:
-    return torch.randn(shape, device=DEVICE)
 
 
 def causal_conv1d(x: Tensor, w: Tensor, bias: Tensor) -> Tensor:
