@@ -59,7 +59,8 @@ def in_parts(function: Function, *parts: Sequence[Tensor], axis: int = 0) -> Ten
 
 @contextlib.contextmanager
 def deterministic(mode: bool) -> Iterator[None]:
-    torch.utils.deterministic.fill_uninitialized_memory = False
+    # PyTorch gives the module this property at run time, where mypy does not see it.
+    torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined, unused-ignore]
     torch.use_deterministic_algorithms(mode)
     try:
         yield

@@ -92,14 +92,14 @@ def variants() -> Iterator[Case]:
     def softmax(scores: Tensor) -> Tensor:
         return scores.softmax(-1)
 
-    def masked(keywords: dict[str, Any], *inputs: Tensor) -> Any:
-        return flex_attention(*inputs[:3], **keywords)
+    def masked(keywords: dict[str, Any], q: Tensor, k: Tensor, v: Tensor, *_: Tensor) -> Any:
+        return flex_attention(q, k, v, **keywords)
 
     def squeeze(scores: Tensor, *_: Tensor) -> Tensor:
         return torch.tanh(scores / CAP) * CAP
 
-    def capped(keywords: dict[str, Any], *inputs: Tensor) -> Any:
-        return flex_attention(*inputs, squeeze, **keywords)
+    def capped(keywords: dict[str, Any], q: Tensor, k: Tensor, v: Tensor) -> Any:
+        return flex_attention(q, k, v, squeeze, **keywords)
 
     def biased(keywords: dict[str, Any], q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Any:
         return flex_attention(q, k, v, lambda score, _b, h, query, key: score + bias[h, query, key], **keywords)
