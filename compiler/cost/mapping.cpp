@@ -125,6 +125,9 @@ struct Mapper {
     const auto registers = static_cast<double>(accumulator_registers(site, product) + (2 * kWorkingRegisters));
     if (!tkw::family_of(product.shape.family).asynchronous && registers > target.registers_for(waves))
       factor *= registers / 32;
+    // Rows of padding cost these no time, but they fill registers and shared memory.
+    if (tkw::family_of(product.shape.family).in_tensor_memory && padded_m(product) >= 2 * kernel[product.m].size)
+      factor *= 1.5;
     for (const DimId dim : {product.m, product.n}) {
       const std::optional<Formula>& share = kernel[kernel.original(dim)].wave_by;
       if (share && !gives_share(product, dim, share->as_integer().value())) factor *= 8;

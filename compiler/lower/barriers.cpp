@@ -269,7 +269,7 @@ void emit_channel_op(Emitter& e, const Op& op) {
     case Opcode::Acquire:
       define_tiles(e, op, channel, state.filling);
       if (channel.route == Channel::Route::FromProducts)
-        return as_issuer(e, [&] { wait_for(e, channel, state.filling, false); });
+        return e.code.when(is_issuing_wave(e), [&] { wait_for(e, channel, state.filling, false); });
       if (channel.tma_bytes == 0) return wait_for(e, channel, state.filling, false);
       return e.threads.in_one_thread([&] {
         if (channel.warms) {
@@ -292,9 +292,9 @@ void emit_channel_op(Emitter& e, const Op& op) {
       return advance(e, state.filling, channel.depth);
     case Opcode::Wait:
       define_tiles(e, op, channel, state.waiting);
-      // A thread that does not release a slot could fall a lap behind.
+      // A wave that does not release a slot could fall a lap behind.
       if (e.part == Part::Issuer ? channel.read_by_products : channel.only_by_products) {
-        as_issuer(e, [&] { wait_for(e, channel, state.waiting, true); });
+        e.code.when(is_issuing_wave(e), [&] { wait_for(e, channel, state.waiting, true); });
       } else {
         wait_for(e, channel, state.waiting, true);
       }

@@ -62,6 +62,16 @@ class Combination {
   bool is_chain_ = false;
 };
 
+/// The dimension along which a reduction can take two of a thread's terms at a time, if any.
+DimId paired_terms(const Emitter& e, const Op& op) {
+  const std::vector<Factor>& registers = op.attributes.layout[Axis::Register];
+  if (registers.empty() || !e.arithmetic.applies_to_pairs(op.attributes.combiner, e.kernel.type(op.result()).element))
+    return {};
+  const Factor& first = registers[0];
+  return first.stride == 1 && first.size % 2 == 0 && std::ranges::count(op.attributes.dims, first.dim) > 0 ? first.dim
+                                                                                                           : DimId();
+}
+
 }  // namespace
 
 void emit_reduce(Emitter& e, const Op& op) {
@@ -75,11 +85,18 @@ void emit_reduce(Emitter& e, const Op& op) {
       layout.size(Axis::Register) <= kLongestChain * count)
     combine.chain();
   std::vector<Combination> rows(count, combine);
-  for (const Point& point : register_points(layout)) {
-    rows[position_of(result.layout, Axis::Register, point)].add(e.values.at(op.operands[0], {origin, point}));
+  const DimId pairs = paired_terms(e, op);
+  for (const Point& point : register_points(layout, pairs, pairs ? 2 : 1)) {
+    Word term = e.values.at(op.operands[0], {origin, point});
+    if (pairs) term = e.arithmetic.pair(term, e.values.at(op.operands[0], {origin, moved(point, pairs, 1)}));
+    rows[position_of(result.layout, Axis::Register, point)].add(term);
   }
   Words totals;
-  for (Combination& row : rows) totals.push_back(row.total());
+  for (Combination& row : rows) {
+    Word total = row.total();
+    Word low = pairs ? e.code.CreateExtractElement(total, uint64_t{0}) : nullptr;
+    totals.push_back(pairs ? combine(low, e.code.CreateExtractElement(total, 1)) : total);
+  }
   if (!(result.layout.dims(Axis::Lane) - layout.dims(Axis::Lane)).empty()) {
     return e.values.set(op.result(), std::move(totals));  // The lanes keep their parts.
   }

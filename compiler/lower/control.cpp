@@ -39,11 +39,12 @@ bool counts_in_32_bits(Emitter& e, const Op& loop) {
          narrow.contains(past.range());
 }
 
-/// TMA and products need one thread, and a reduction within a wave needs that wave. A slot that threads fill or read
-/// needs them all.
+/// TMA needs one thread, and a reduction within a wave needs that wave. So does the issuer, since `ptxas` keeps its
+/// descriptors in uniform registers only while the lanes stay together. A slot that threads fill or read needs them
+/// all.
 void emit_producer(Emitter& e, BlockId body, int first_wave) {
   bool only_tma = true;
-  bool needs_lanes = false;
+  bool needs_lanes = e.part == Part::Issuer;
   walk(e.kernel, body, [&](OpId id) {
     const Op& op = e.kernel[id];
     const Channel* channel = op.attributes.channel ? &e.kernel.channels[op.attributes.channel] : nullptr;
@@ -56,9 +57,8 @@ void emit_producer(Emitter& e, BlockId body, int first_wave) {
     close_channels(e, body);
   };
   e.threads.in_role(first_wave, only_tma && !needs_lanes, [&] {
-    if (only_tma && needs_lanes) return e.code.when(e.code.CreateIsNull(e.threads.wave()), produce);
-    const bool may_idle = only_tma && e.part == Part::Issuer && e.kernel.team.paired;
-    e.code.when(may_idle ? e.code.CreateIsNull(rank_in_pair(e)) : e.code.getTrue(), produce);
+    if (!only_tma || !needs_lanes) return produce();
+    e.code.when(e.part == Part::Issuer ? is_issuing_wave(e) : e.code.CreateIsNull(e.threads.wave()), produce);
   });
   // Copies in flight would otherwise outlive the threads that are to arrive for them.
   if (!only_tma) e.code.ptx("cp.async.wait_all;", {});

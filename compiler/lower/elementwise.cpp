@@ -150,6 +150,18 @@ Value* Arithmetic::apply(Opcode code, Element element, std::span<Value* const> o
   return apply_to_integers(builder, code, is_integer(element) && !is_unsigned(element), operands);
 }
 
+bool Arithmetic::applies_to_pairs(Opcode code, Element element, Accuracy accuracy) const {
+  if (!pairs_floats || element != Element::F32) return false;
+  // `ptxas` fuses a product of pairs with an addition even if both are to be rounded.
+  if (code == Opcode::Mul) return accuracy == Accuracy::Unrounded;
+  return code == Opcode::Add || code == Opcode::Sub || code == Opcode::Fma;
+}
+
+Value* Arithmetic::pair(Value* first, Value* second) const {
+  Value* empty = llvm::PoisonValue::get(llvm::FixedVectorType::get(first->getType(), 2));
+  return builder.CreateInsertElement(builder.CreateInsertElement(empty, first, uint64_t{0}), second, 1);
+}
+
 Attempt Arithmetic::attempt(Opcode code, std::span<Value* const> operands) const {
   const Floats f(builder);
   if (code == Opcode::Div) return maths::attempt_quotient(f, operands[0], operands[1]);

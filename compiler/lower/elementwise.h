@@ -18,13 +18,17 @@ llvm::Type* llvm_type(llvm::LLVMContext& context, Element element);
 
 struct Arithmetic {
   llvm::IRBuilder<>& builder;
-  bool native_fp8 = false;  ///< The target converts to and from the 8-bit floats.
+  bool native_fp8 = false;    ///< The target converts to and from the 8-bit floats.
+  bool pairs_floats = false;  ///< One instruction may serve two `f32`s in neighbouring registers.
 
   llvm::Value* constant(Element element, Number number) const;
 
   /// An elementwise operation from `Neg` to `Select`, or `Uniform`. `element` is the type of its last operand.
   llvm::Value* apply(ir::Opcode code, Element element, std::span<llvm::Value* const> operands,
                      ir::Accuracy accuracy = ir::Accuracy::Full) const;
+  /// Whether `apply` also takes operands from `pair`, and gives such a result in one instruction.
+  bool applies_to_pairs(ir::Opcode code, Element element, ir::Accuracy accuracy = ir::Accuracy::Full) const;
+  llvm::Value* pair(llvm::Value* first, llvm::Value* second) const;
   /// The short form of `Sin`, `Cos`, `Tanh`, or a `Div` whose divisor serves many elements, all on `f32`. Where it does
   /// not fail, it gives what `apply` does.
   Attempt attempt(ir::Opcode code, std::span<llvm::Value* const> operands) const;

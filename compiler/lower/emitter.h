@@ -148,7 +148,8 @@ void close_tensor_memory(Emitter& e);
 /// at.
 Word rank_in_pair(Emitter& e);
 Word in_first_block(Emitter& e, Word barrier);
-/// Runs `body` in the thread that issues products.
+/// All lanes of this wave wait for the products' slots, and `as_issuer` runs `body` in the one that issues them.
+Word is_issuing_wave(Emitter& e);
 void as_issuer(Emitter& e, const std::function<void()>& body);
 /// Arrives once the products so far have ended: in both blocks of a pair, and in all of a cluster if it `multicasts`.
 void arrive_after_products(Emitter& e, Word barrier, bool multicasts);

@@ -71,7 +71,8 @@ Word Entry::shared_base() {
 void Entry::emit(const solve::Plan& plan, const EntryArguments& arguments, const Setting& setting) {
   const Kernel& kernel = plan.kernel;
   const Team& team = kernel.team;
-  const Arithmetic arithmetic{code, target.native_fp8};
+  // The sums that come out of tensor memory lie in pairs of registers already.
+  const Arithmetic arithmetic{code, target.native_fp8, team.tensor_columns > 0};
   Threads threads(code, team, std::max(setting.block_waves, team.block_waves()),
                   team.producer_waves > 0 || any_op(kernel, analysis::is_asynchronous));
   Values values(kernel, plan.known, code, threads, arithmetic, locate);

@@ -166,9 +166,13 @@ Word in_first_block(Emitter& e, Word barrier) {
   return e.code.pure_ptx("mapa.shared::cluster.u32 $0, $1, 0;", {&barrier, 1}, barrier->getType());
 }
 
+Word is_issuing_wave(Emitter& e) {
+  Word first = e.code.CreateIsNull(e.threads.wave());
+  return e.kernel.team.paired ? e.code.both(first, e.code.CreateIsNull(rank_in_pair(e))) : first;
+}
+
 void as_issuer(Emitter& e, const std::function<void()>& body) {
-  e.code.when(e.kernel.team.paired ? e.code.CreateIsNull(rank_in_pair(e)) : e.code.getTrue(),
-              [&] { e.threads.in_one_thread(body); });
+  e.code.when(is_issuing_wave(e), [&] { e.threads.in_one_lane(body); });
 }
 
 void arrive_after_products(Emitter& e, Word barrier, bool multicasts) {

@@ -139,8 +139,9 @@ Word Values::in_register(ValueId value, const Site& site) {
   }
   const Element from = kernel_.type(op.operands[0]).element;
   const Element to = kernel_.type(value).element;
+  const bool converts = op.code == Opcode::Convert && arithmetic_.converts_in_pairs(from, to);
   const DimId pairs =
-      op.code == Opcode::Convert && arithmetic_.converts_in_pairs(from, to) ? run_dim(layout, 2) : DimId();
+      converts || arithmetic_.applies_to_pairs(op.code, to, op.attributes.accuracy) ? run_dim(layout, 2) : DimId();
   if (!pairs) {
     keep_at(site.offset, compute(value, site));
     return slot(site.offset);
@@ -152,7 +153,16 @@ Word Values::in_register(ValueId value, const Site& site) {
     return arithmetic_.convert_pair(low, at(wide, {site.origin, second}), kernel_.type(wide).element, to);
   };
   std::array<Word, 2> halves{};
-  if (const std::optional<std::array<ValueId, 2>> factors = narrow_factors(kernel_, op.operands[0], to)) {
+  if (!converts) {
+    const auto back = locate_for_now(op);
+    Words operands;
+    for (const ValueId operand : op.operands) {
+      Word low = at(operand, {site.origin, first});
+      operands.push_back(arithmetic_.pair(low, at(operand, {site.origin, second})));
+    }
+    Word both = arithmetic_.apply(op.code, to, operands, op.attributes.accuracy);
+    halves = {code_.CreateExtractElement(both, uint64_t{0}), code_.CreateExtractElement(both, 1)};
+  } else if (const std::optional<std::array<ValueId, 2>> factors = narrow_factors(kernel_, op.operands[0], to)) {
     halves = narrowed((*factors)[0]);
     halves = arithmetic_.multiply_pair(halves, narrowed((*factors)[1]), to);
   } else if (const Op& source = kernel_.def(op.operands[0]);
