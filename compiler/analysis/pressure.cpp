@@ -92,14 +92,17 @@ void Pressure::visit(BlockId block, std::set<ValueId> live) {
     const bool collective =
         op.code == Opcode::Reduce || op.code == Opcode::Partial || has_function(op.code) || op.code == Opcode::Sort;
     const bool loads = op.code == Opcode::Load || op.code == Opcode::SharedLoad;
-    if (collective || loads || op.code == Opcode::Mma || op.code == Opcode::Await || op.code == Opcode::Barrier)
+    // Beside tensor memory, `ptxas` does not bring the pending work forward to free its operands.
+    const bool holds = op.code == Opcode::Release && kernel_.team.tensor_columns > 0;
+    if (collective || loads || holds || op.code == Opcode::Mma || op.code == Opcode::Await ||
+        op.code == Opcode::Barrier)
       measure(live, *id);
     for (const ValueId result : op.results) live.erase(result);
     if (!op.regions.empty()) visit_regions(*id, live);
     // An `Await` without a result only names its product.
     const bool names_only = op.code == Opcode::Await && op.results.empty();
     live.insert(op.operands.begin() + (names_only ? 1 : 0), op.operands.end());
-    if (op.code == Opcode::Yield || op.code == Opcode::Await) measure(live, *id);
+    if (op.code == Opcode::Yield || op.code == Opcode::Await || op.code == Opcode::TensorStore) measure(live, *id);
   }
   close();
 }

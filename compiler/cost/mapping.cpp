@@ -103,6 +103,9 @@ struct Mapper {
     total += computed * k_bytes * (narrowness(waves) - 1) / costs.shared_bytes;
 
     const auto round_trip = [&](double bytes) { return costs.barrier_cycles + (2 * bytes / costs.shared_bytes); };
+    // Each wave along N makes the whole of its rows of A, though only one of them stores it.
+    if (!first.resident && a_in_registers && tkw::family_of(product.shape.family).in_tensor_memory)
+      total += m * (product.n_waves - 1) * k_bytes / costs.shared_bytes;
     if (!first.resident && !a_in_registers) total += round_trip(m * k_bytes);
     if (!site.operands[1 - a].resident) total += round_trip(n * k_bytes);
     for (const auto& [dim, count] : site.reductions) {

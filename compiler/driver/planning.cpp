@@ -121,11 +121,15 @@ std::vector<PlannedVariant> plan_kernel(const KernelJob& job, const Target& targ
   ir::Kernel kernel = *job.kernel;
   std::vector<PlannedVariant> variants;
   for (const ir::Facts& facts : job.variants) {
-    // The variant that relies on nothing is only a fallback, so it gets no search of its own.
+    // The variant that relies on nothing is only a fallback, so it keeps the symbols of the last if they fit.
     const bool falls_back = !variants.empty() && facts.tensors.empty();
     if (falls_back) {
-      for (const ir::SymbolId id : kernel.symbols.ids())
-        kernel.symbols[id].domain = {variants.back().plan.known.symbols()[id.index]};
+      for (const ir::SymbolId id : kernel.symbols.ids()) {
+        std::vector<int64_t>& domain = kernel.symbols[id].domain;
+        const int64_t last = variants.back().plan.known.symbols()[id.index];
+        std::erase_if(domain, [&](int64_t each) { return each >= last || kernel.symbols[id].unproved || job.choice; });
+        domain.insert(domain.begin(), last);
+      }
       // Each of its elements has an address of its own, and copies of a step would hold them all at once.
       std::erase_if(kernel.schedule,
                     [](const ir::Directive& each) { return each.kind == ir::Directive::Kind::Unroll; });

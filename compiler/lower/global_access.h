@@ -65,6 +65,7 @@ class GlobalAccess {
   std::map<DimId, int64_t> steps_;  ///< In bytes, along the contiguous axis,
   std::map<DimId, Word> pitches_;   ///< and along the others.
   Visit last_;
+  int visits_ = 0;
 };
 
 /// An instruction that runs where `condition` holds. It becomes the last of `operands`.

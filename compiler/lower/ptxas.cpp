@@ -6,8 +6,9 @@
 namespace tkw::lower {
 namespace {
 
-bool fixes_order(const Op& op) {
+bool fixes_order(const Kernel& kernel, const Op& op) {
   switch (op.code) {
+    case Opcode::Acquire: return kernel.channels[op.attributes.channel].route == Channel::Route::ToProducts;
     case Opcode::Mma:
     case Opcode::Await:
     case Opcode::Wait:
@@ -66,7 +67,7 @@ bool WorkPinner::is_live(ValueId value, int position) const {
 
 void WorkPinner::before(OpId id) {
   const Op& op = e_.kernel[id];
-  if (fixes_order(op) || (owes_batches_ && analysis::ends_batches(op))) {
+  if (fixes_order(e_.kernel, op) || (owes_batches_ && analysis::ends_batches(op))) {
     for (const ValueId value : put_off_) {
       if (!is_live(value, e_.structure.position(id))) continue;
       if (owes_batches_) consume_batches(e_, value);
@@ -74,7 +75,7 @@ void WorkPinner::before(OpId id) {
     }
     owes_batches_ = false;
   }
-  if (fixes_order(op)) put_off_.clear();
+  if (fixes_order(e_.kernel, op)) put_off_.clear();
   owes_batches_ = owes_batches_ || op.attributes.transfer.batch > 0;
   // `ptxas` would start with the wait, and so run the work after the product rather than beside it.
   if (op.code == Opcode::Await && has_worked_ && e_.kernel.team.tensor_columns == 0) e_.code.keep_order();

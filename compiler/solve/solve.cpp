@@ -5,6 +5,7 @@
 #include <ranges>
 #include <set>
 
+#include "compiler/analysis/pressure.h"
 #include "compiler/analysis/thin_tiles.h"
 #include "compiler/cost/model.h"
 #include "compiler/ir/compact.h"
@@ -92,19 +93,35 @@ Solver::Solver(Problem problem) : problem_(std::move(problem)) {
   for (const bool last_resort : {false, true}) {
     last_resort_ = last_resort;
     before_first_.clear();
-    for (size_t i = 0; i < std::min(symbol_sets_.size(), kMostSetsToFit) && before_first_.size() < most_runs; ++i) {
-      const size_t runs = std::min(kMostRunsToFit, most_runs - before_first_.size());
-      if (std::optional<Choice> choice = fit({symbol_sets_[i]}, runs, before_first_)) {
-        first_ = std::move(*choice);
-        before_first_.pop_back();
-        return;
-      }
-    }
+    if (find_first(most_runs)) return;
   }
   // The one to report is about the author's first choices, with every concession made.
   passes::Refusal refusal({}, {}, {});
   refusal.diagnostic = infer(before_first_.front(), true).refusal.value();
   throw std::move(refusal);
+}
+
+/// Takes the first set of symbols that fits without spills, or else the one that spills least.
+bool Solver::find_first(size_t most_runs) {
+  std::optional<Choice> best;
+  for (size_t i = 0; i < std::min(symbol_sets_.size(), kMostSetsToFit) && before_first_.size() < most_runs; ++i) {
+    if (best && !give_same_results(symbol_sets_[i], best->symbols)) continue;
+    const size_t runs = std::min(kMostRunsToFit, most_runs - before_first_.size());
+    const std::optional<Choice> choice = fit({symbol_sets_[i]}, runs, before_first_);
+    if (choice && (!best || spills(*choice) < spills(*best))) best = choice;
+    if (best && spills(*best) == 0) break;
+  }
+  if (!best) return false;
+  first_ = std::move(*best);
+  std::erase_if(before_first_, [&](const Choice& each) { return !infer(each, last_resort_).refusal; });
+  return true;
+}
+
+/// The loads of a last resort are not pipelined, and so take working registers of their own.
+int Solver::spills(const Choice& choice) {
+  if (!last_resort_) return 0;
+  const ir::Team& team = infer(choice, true).kernel.value().team;
+  return std::max(team.tile_registers + (2 * analysis::kWorkingRegisters) - team.registers, 0);
 }
 
 Solver::Outcome Solver::run(const Choice& choice, bool last_resort, std::string_view last) const {

@@ -111,6 +111,9 @@ class Solver {
     std::optional<Diagnostic> refusal;
   };
 
+  bool find_first(size_t most_runs);
+  /// The registers that each thread lacks, for a choice that fits.
+  int spills(const Choice& choice);
   /// Runs inference as far as the pass called `last`, or to its end.
   Outcome run(const Choice& choice, bool last_resort, std::string_view last = {}) const;
   const Outcome& infer(const Choice& choice, bool last_resort);

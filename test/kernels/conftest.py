@@ -25,6 +25,10 @@ def pytest_addoption(parser):
     parser.addoption("--gpu-target", metavar="TARGET", help="run only the tests of compiled code, on the GPU, for this")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on_request: runs only with --all-targets")
+
+
 def device_of(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
     return params.get("device") or params.get("compiled")
@@ -36,7 +40,7 @@ def left_out_of_samples(items):
     for item in items:
         if (device := device_of(item)) in SAMPLED + ON_REQUEST:
             cases[item.path, item.originalname, device].append(item)
-    left_out = set()
+    left_out = {item for item in items if item.get_closest_marker("on_request")}
     for (_, _, device), group in cases.items():
         kept = group[(1 + SAMPLED.index(device)) % len(group) :: ONE_CASE_IN] if device in SAMPLED else []
         left_out |= set(group) - set(kept)

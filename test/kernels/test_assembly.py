@@ -25,6 +25,9 @@ CASES += [(path, {"CAUSAL": True}) for path, _ in CASES if "CAUSAL = false" in p
 TARGETS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_90a"]
 # These are sized for Hopper's registers and shared memory.
 FOR_HOPPER = {"sequence", "convolution", "layers", "experts", "latent_decode", "evoformer", "backward"}
+# The examples with the fewest registers to spare. `--all-targets` assembles the others too.
+BLACKWELL = {"sm_100a": {"attention", "based", "copy"}, "sm_120a": {"gemm", "gemm_fp8", "hedgehog"}}
+ON_REQUEST = pytest.mark.on_request
 
 # Each is only a note, with exit status 0: wgmma serialised, a wait or fence inserted, or setmaxnreg ignored.
 TRAPS = re.compile(r"\(C75\d\d\).*")
@@ -52,22 +55,25 @@ def cases():
     for path, defines in CASES:
         on_all = not is_for_hopper(path) and (not defines or path.stem == "attention")
         for target in TARGETS if on_all else ["sm_90a"]:
-            yield path, defines, target
+            yield path, defines, target, False
+        for target, tightest in BLACKWELL.items():
+            yield path, defines, target, path.stem not in tightest
     for target in TARGETS[:-1]:
-        yield EXAMPLES / "attention/backward.tkw", {"D": 64, "E": 64}, target
+        yield EXAMPLES / "attention/backward.tkw", {"D": 64, "E": 64}, target, False
 
 
 @pytest.mark.parametrize(
     ("path", "defines", "target"),
     [
-        pytest.param(path, defines, target, id="-".join([path.stem, *defines, target]))
-        for path, defines, target in cases()
+        pytest.param(path, defines, target, id="-".join([path.stem, *defines, target]), marks=[ON_REQUEST] * on_request)
+        for path, defines, target, on_request in cases()
     ],
 )
 def test_assembles_cleanly(tmp_path, path, defines, target):
     module = Device("ref", target, tmp_path).compile(path, defines={**static_extents(path), **defines})
     report = report_on(module, target)
     assert "registers" in report
+    assert "warning" not in report
     assert not TRAPS.search(report), report
     assert not SPILLS.search(report), report
 

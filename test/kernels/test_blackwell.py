@@ -5,8 +5,6 @@ import re
 import numpy as np
 import pytest
 from harness import EXAMPLES, Device, KernelError, tkwc
-from test_assembly import SPILLS, report_on
-from test_assembly import pytestmark as needs_ptxas
 from test_examples import check_attention, integers
 
 GEMM = EXAMPLES / "gemm/gemm.tkw"
@@ -131,12 +129,8 @@ def test_tma_with_mma_sync(tmp_path, rng, target):
     np.testing.assert_array_equal(device.run(module, a=a, b=b, outputs=["c"]), a @ b.T)
 
 
-@needs_ptxas
-@pytest.mark.parametrize("target", ["sm_100a", "sm_120a"])
-@pytest.mark.parametrize(
-    ("path", "defines"), [(GEMM, {}), (ATTENTION, {**HEADS, "CAUSAL": True})], ids=["gemm", "attention"]
-)
-def test_assembles_cleanly(tmp_path, path, defines, target):
-    report = report_on(Device("ref", target, tmp_path).compile(path, defines=defines), target)
-    assert "warning" not in report
-    assert not SPILLS.search(report), report
+def test_a_product_of_floats_is_rounded_before_it_is_added(b200):
+    # `ptxas` would fuse these two, though both say `.rn`.
+    ptx = first_entry(b200.compile(product(SUM.replace("c = acc", "c = acc * acc + 1"))))
+    assert "add.f32x2" in ptx
+    assert not re.search(r"(mul|fma)\.\S*f32x2", ptx)

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <deque>
+
 #include "compiler/analysis/products.h"
 #include "compiler/lower/families/family.h"
 #include "compiler/lower/fragments.h"
@@ -26,6 +28,7 @@ class MmaSyncWriter : ProductParts {
       for (const Point& step : steps_) {
         for (const Point& corner : corners_) multiply(fragments(operands, corner + step), corner, sums);
       }
+      add_partial_sums(sums, 0);
       return sums;
     };
     const auto one_by_one = [&] { return add_present_terms(e_, op_, before); };
@@ -66,9 +69,29 @@ class MmaSyncWriter : ProductParts {
     for (const int index : registers)
       before.push_back(partial ? llvm::Constant::getNullValue(sums[0]->getType()) : sums[index]);
     const Words after = e_.code.ptx(instruction, inputs, {}, before);
-    for (size_t i = 0; i < registers.size(); ++i)
-      sums[registers[i]] = partial ? e_.code.CreateFAdd(sums[registers[i]], after[i]) : after[i];
+    if (!partial) {
+      for (size_t i = 0; i < registers.size(); ++i) sums[registers[i]] = after[i];
+      return;
+    }
+    started_.push_back({registers, after});
+    if (!hoards_registers(e_.target)) return add_partial_sums(sums, 0);
+    // One batch runs while the one before is added, and no further one starts.
+    constexpr size_t kBatch = 4;
+    if (started_.size() < 2 * kBatch) return;
+    add_partial_sums(sums, kBatch);
+    e_.code.keep_order();
   }
+
+  /// All but the latest `left`.
+  void add_partial_sums(Words& sums, size_t left) {
+    for (; started_.size() > left; started_.pop_front()) {
+      const auto& [registers, words] = started_.front();
+      for (size_t i = 0; i < registers.size(); ++i)
+        sums[registers[i]] = e_.code.CreateFAdd(sums[registers[i]], words[i]);
+    }
+  }
+
+  std::deque<PartialSum> started_;
 };
 
 /// With block scales, both operands are in shared memory, and 4-bit ones are read as the bytes that they are packed in.

@@ -33,6 +33,8 @@ constexpr int kMostWithSpills = 1024;
 
 /// The lists of a loop's steps, and the elements that a mask reads on demand.
 constexpr int kListRegisters = 16;
+/// The issuer's places in the rings, where the waves that compute do its part too.
+constexpr int kIssuingRegisters = 16;
 
 bool reduces_in_waves(const Kernel& kernel) { return any_op(kernel, is(Opcode::WaveReduce)); }
 
@@ -48,7 +50,9 @@ int working_registers(const Kernel& kernel, const LaunchFacts& known) {
     strides = true;
     if (op.code != Opcode::CopyIn && structure.loop_of(id)) in_loops.insert(op.attributes.param);
   }
-  const int least = kWorkingRegisters + (reduces_in_waves(kernel) ? kListRegisters : 0);
+  const bool issues = kernel.team.tensor_columns > 0 && !kernel.team.has_issuer;
+  const int least =
+      kWorkingRegisters + (reduces_in_waves(kernel) ? kListRegisters : 0) + (issues ? kIssuingRegisters : 0);
   if (!strides) return least;
   return least + kStridedAddresses + (kFurtherAddresses * std::clamp<int>(std::ssize(in_loops) - 1, 0, 2));
 }

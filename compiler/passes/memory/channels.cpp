@@ -155,15 +155,20 @@ void lead_with_copies(Kernel& kernel, const Structure& structure, BlockId step) 
   move_first({ops.begin(), end}, [&](OpId id) { return leading.contains(id); });
 }
 
-/// A producer pays where wave-group products would otherwise stop to issue copies that need no registers.
+/// A producer pays where the target's best products would otherwise stop to issue copies that need no registers, and it
+/// can leave its registers to them.
 bool wants_producer(const Kernel& kernel, const Structure& structure, Context& context) {
+  const auto is_best = [&](const Op& op) {
+    return context.target.moves_registers && on_tensor_cores(op) &&
+           op.attributes.product.shape.family == context.target.families().front();
+  };
   bool copies = false;
   bool streams = false;
   bool through_registers = false;
   for (const OpId id : structure.copies_in()) {
     const OpId loop = structure.loop_of(id);
     copies = true;
-    streams = streams || (loop && holds_any(kernel, loop, is_async_product));
+    streams = streams || (loop && holds_any(kernel, loop, is_best));
     through_registers = through_registers || (loop && kernel[id].attributes.transfer.method == Transfer::Method::Plain);
   }
   const bool room = kernel.team.block_waves() + kGroupWaves <= kMaxWaves && kernel.team.blocks == 1;
@@ -177,9 +182,12 @@ bool wants_producer(const Kernel& kernel, const Structure& structure, Context& c
     remark_no_producer(kernel, context, {"a load in the loop passes through registers", "see the remark on that load"});
   if (streams && !room)
     remark_no_producer(kernel, context, {"the block has no room for four more waves", "use fewer waves"});
-  return streams && !through_registers && room &&
-         (!context.last_resort ||
-          context.choices.allow("producer", {Diag::SharedMemoryExceeded, Diag::RegistersExceeded}));
+  if (!streams || through_registers || !room) return false;
+  if (context.last_resort)
+    return context.choices.allow("producer", {Diag::SharedMemoryExceeded, Diag::RegistersExceeded});
+  // Synchronous products lose less without one than with smaller tiles.
+  return any_op(kernel, is_async_product) ||
+         (kernel.team.waves % kGroupWaves == 0 && context.choices.allow("producer", {Diag::RegistersExceeded}));
 }
 
 }  // namespace
