@@ -32,6 +32,17 @@ std::vector<int64_t> rounded_extents(const Binding& binding) {
   return extents;
 }
 
+/// The same code for the target of that GPU which a launch does not take unasked, if it has one.
+std::optional<Tunable> on_unproven_target(Tunable subject, const Device& device) {
+  for (const std::string_view name : target_names()) {
+    const Target& target = *find_target(name);
+    if (target.capability != device.capability() || is_proven(target)) continue;
+    subject.target = name;
+    return subject;
+  }
+  return std::nullopt;
+}
+
 /// Nothing without a disk cache.
 std::optional<std::string> joined_key(std::span<const Selection> stages, std::span<const lower::Link> links) {
   std::string key;
@@ -107,19 +118,31 @@ bool Jit::gets_own_code(const ir::Kernel& cut, const std::vector<int64_t>& width
 }
 
 VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts) {
-  const std::tuple key(&cut, device.capability(), std::move(facts));
+  return variant_set(cut, device, std::move(facts), target_of(device));
+}
+
+VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts, const std::string& target) {
+  const std::tuple key(&cut, device.capability(), target, std::move(facts));
   const std::scoped_lock lock(mutex_);
   if (const auto found = variant_sets_.find(key); found != variant_sets_.end()) return found->second;
   CodeOptions code = options_.code;
-  code.target = target_of(device);
+  code.target = target;
   code.line_info = code.line_info || device.checks_accesses();
   VariantSet& added =
       variant_sets_.try_emplace(key, compilation_, cut, options_, std::get<ir::Facts>(key), code).first->second;
-  Diagnostics warnings;
   // A program calls one kernel in several ways, and its record need not have them all.
-  if (compilation_.library()->programs.empty()) check_relevant(given_record_, {&added.subject(), 1}, warnings);
+  if (!compilation_.library()->programs.empty() || target != target_of(device)) return added;
+  std::vector subjects = {added.subject()};
+  if (std::optional<Tunable> other = options_.target ? std::nullopt : on_unproven_target(subjects[0], device))
+    subjects.push_back(std::move(*other));
+  Diagnostics warnings;
+  check_relevant(given_record_, subjects, warnings);
   if (options_.report) options_.report(warnings);
   return added;
+}
+
+VariantSet& Jit::retarget(const VariantSet& variants, const Device& device, const std::string& target) {
+  return variant_set(variants.kernel(), device, variants.facts(), target);
 }
 
 Selection Jit::select(size_t kernel, const Device& device, const Binding& binding) {
@@ -150,9 +173,14 @@ Selection Jit::select(VariantSet& variants, const Device& device, const Binding&
   const int revision = revision_;
   lock.unlock();
 
-  const std::optional<Tuned> entry = find_tuned(variants, device, binding);
-  Selection selection{&variants,
-                      variants.choose(variants.planned(shape_of(device, binding)), entry ? &*entry : nullptr)};
+  std::optional<Tuned> entry = find_tuned(variants, device, binding);
+  VariantSet* taken = &variants;
+  if (std::optional<Tuned> checked = find_checked(variants, device, binding);
+      checked && (!entry || checked->microseconds < entry->microseconds)) {
+    taken = &retarget(variants, device, checked->subject.target);
+    entry = std::move(checked);
+  }
+  Selection selection{taken, taken->choose(taken->planned(shape_of(device, binding)), entry ? &*entry : nullptr)};
   lock.lock();
   if (launched_.size() >= kMostShapesKept) launched_.clear();
   if (revision == revision_) launched_.emplace(std::move(key), selection);
@@ -235,6 +263,15 @@ std::optional<Tuned> Jit::find_tuned(const VariantSet& variants, const Device& d
   const Tuned* entry =
       record_.find(variants.subject(), named_extents(variants.kernel(), binding.extents), name_of(device));
   return entry != nullptr ? std::optional(*entry) : std::nullopt;
+}
+
+std::optional<Tuned> Jit::find_checked(const VariantSet& variants, const Device& device, const Binding& binding) const {
+  const std::optional<Tunable> subject =
+      options_.target ? std::nullopt : on_unproven_target(variants.subject(), device);
+  if (!subject) return std::nullopt;
+  const std::scoped_lock lock(mutex_);
+  const Tuned* entry = record_.find(*subject, named_extents(variants.kernel(), binding.extents), name_of(device));
+  return entry != nullptr && entry->gpu == name_of(device) ? std::optional(*entry) : std::nullopt;
 }
 
 void Jit::add_tuned(Tuned entry) {

@@ -52,6 +52,8 @@ class Jit {
     return select(kernel, device, binding).code();
   }
   VariantSet& variant_set(size_t kernel, const Device& device, const Binding& binding);
+  /// The same cut and facts for another target.
+  VariantSet& retarget(const VariantSet& variants, const Device& device, const std::string& target);
 
   /// The halves of a cut of `kernel`, if its fold along `dim` can be split. Each is made once.
   const Halves* halves_of(size_t kernel, const ir::Kernel& cut, DimId dim);
@@ -75,6 +77,9 @@ class Jit {
  private:
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding);
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts);
+  VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts, const std::string& target);
+  /// A tuning on this very model of GPU for a target that is not proven. The tuner has checked its results there.
+  std::optional<Tuned> find_checked(const VariantSet& variants, const Device& device, const Binding& binding) const;
   /// Most kernels only ever meet a few widths, and the code of a class is slower.
   bool gets_own_code(const ir::Kernel& cut, const std::vector<int64_t>& widths);
   Selection select(VariantSet& variants, const Device& device, const Binding& binding);
@@ -88,7 +93,8 @@ class Jit {
   Record record_;                                          ///< The one given, and what has been tuned since.
   int revision_ = 0;                                       ///< Of the record.
   std::map<const ir::Kernel*, Specialiser> specialisers_;  ///< By cut.
-  std::map<std::tuple<const ir::Kernel*, int, ir::Facts>, VariantSet> variant_sets_;  ///< By cut, capability and facts.
+  /// By cut, capability, target and facts.
+  std::map<std::tuple<const ir::Kernel*, int, std::string, ir::Facts>, VariantSet> variant_sets_;
   std::map<std::string, std::set<std::vector<int64_t>>> first_widths_;  ///< That would have a class, by kernel.
   std::map<const VariantSet*, CompileError> refused_;  ///< So that a launch goes straight on to the next cut.
   std::map<std::tuple<const VariantSet*, const Device*, std::vector<int64_t>>, Selection> launched_;  ///< By shape.
@@ -105,6 +111,9 @@ class Jit {
 
 /// What the cost model sees of a launch. Extents are rounded up by at most a 64th, so that near ones share an answer.
 cost::Shape shape_of(const Device& device, const Binding& binding);
+
+/// Whether a card has run all the instructions of a target. A launch takes no other unless it is named or was tuned.
+inline bool is_proven(const Target& target) { return target.tensor_columns == 0; }
 
 /// That of the GPU, or `Tuned::kSimulator`.
 std::string name_of(const Device& device);

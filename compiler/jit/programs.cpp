@@ -34,7 +34,9 @@ class Joiner {
       const Selection& selection = selections_.emplace_back(jit.select(step.kernel, device, step.binding));
       const cost::Shape shape = shape_of(device, step.binding);
       const bool is_piece = step.kernel >= jit.compilation().kernels().size();
-      costs_.push_back(is_piece ? std::nullopt : selection.variants->join_costs(selection.choice, shape));
+      const bool has_own_target = selection.variants->options().target != jit.target_of(device);
+      costs_.push_back(is_piece || has_own_target ? std::nullopt
+                                                  : selection.variants->join_costs(selection.choice, shape));
       kernels_.push_back({selection.variants->kernel(), step.binding});
       multiprocessors_ = shape.multiprocessors > 0 ? shape.multiprocessors : costs_of(target()).multiprocessors;
     }

@@ -1,5 +1,6 @@
 #include "compiler/tune/tuner.h"
 
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "compiler/driver/record_checks.h"
 #include "compiler/driver/settings.h"
 #include "compiler/tune/scratch.h"
+#include "runtime/module/error.h"
 
 namespace tkw::tune {
 namespace {
@@ -146,10 +148,23 @@ class Tuner {
     return end;
   }
 
+  /// Code for a target that is not proven must first agree with that for the GPU's usual one.
+  void expect_results_of(const Compiled& untuned) {
+    const Device& device = *bench_.device();
+    if (bench_.counts() || is_proven(*find_target(variants_.subject().target))) return scratch_.expect(untuned);
+    VariantSet& usual = jit_.retarget(variants_, device, default_target(device.capability()));
+    scratch_.expect(usual.code(usual.choose(shape_, nullptr)));
+    if (const std::string fault = scratch_.disagreement(untuned); !fault.empty()) {
+      throw Error(fmt::format(
+          "the code for {} is wrong on this GPU: beside that for {}, {}. Please send us the report of tools/card",
+          variants_.subject().target, usual.subject().target, fault));
+    }
+  }
+
   /// Gives the fault, if the device refuses the code or its results are wrong.
   std::string check(const Compiled& code) {
     if (tuning_.trials.empty()) {
-      scratch_.expect(code);
+      expect_results_of(code);
       return {};
     }
     try {

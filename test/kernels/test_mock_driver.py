@@ -143,6 +143,27 @@ def test_the_report_for_a_card_covers_each_of_its_targets(tmp_path):
     assert "== kernel tests for sm_100a: passed" in report
 
 
+def test_a_launch_takes_tensor_memory_once_it_is_tuned_on_that_gpu(tmp_path, monkeypatch):
+    sizes = ["--size", "M=128", "--size", "N=64", "--size", "K=64", "-DBM=128", "-DBN=64", "-DBK=64"]
+    record = tmp_path / "record.json"
+
+    monkeypatch.setenv("MOCK_CUDA_PRINT_MODULES", "1")
+
+    def targets_of(command, *words):
+        result = on_mock(command, GEMM, *sizes, *words, capability=100)
+        assert result.returncode == 0, result.stderr
+        assert ("warning" in result.stderr) == ("--target=sm_100" in words)
+        modules = result.stdout.split("\n.target ")[1:]
+        return {module.split()[0] for module in modules if ".entry gemm_0" in module}
+
+    # The tuner compares the two.
+    assert targets_of("tune", "--target=sm_100a", "--budget=0.01", "-o", record) == {"sm_100", "sm_100a"}
+    assert targets_of("check", "--tuning", record) == {"sm_100a"}
+    assert targets_of("check", "--tuning", record, "--target=sm_100") == {"sm_100"}
+    record.write_text(record.read_text().replace("Mock GPU", "Another GPU"))
+    assert targets_of("check", "--tuning", record) == {"sm_100"}
+
+
 def test_a_gpu_that_is_too_old():
     result = on_mock("check", GEMM, *SIZES, capability=75)
     assert result.returncode == 1

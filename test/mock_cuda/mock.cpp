@@ -294,6 +294,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned count,
     if (!can_assemble(text)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
     *module = new CUmod_st{current(), text, simulator->load(text)};
     ++loaded_modules;
+    if (std::getenv("MOCK_CUDA_PRINT_MODULES") != nullptr) std::fputs(text, stdout);
     return kOk;
   } catch (const tkw::Error& error) {
     std::map<CUjit_option, void*> given;
