@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from harness import KERNEL_EXAMPLES, KernelError
 
+# A stand-in for a fault of the compiler: 1000 on the reference, and 1001 on a device, whose partial sums overflow.
+FAULT = "(1001 - f32(abs(sum(w, N)) < inf))"
+
 
 @pytest.fixture
 def cancelling(rng):
-    """The reference sums these exactly. A sum in f32 is off by about one part in 1,000."""
-    large = rng.uniform(2**23, 2**24, 255).astype(np.float32)
-    return rng.permutation([*large, *-large, 10000.25, 10000.125])
+    return rng.permutation(np.repeat([3e38, -3e38], 256))
 
 
 def test_each_output_has_its_own_tolerance(sim, cancelling):
@@ -22,8 +23,8 @@ def test_each_output_has_its_own_tolerance(sim, cancelling):
       var a: f32 = 0;
       var b: f32 = 0;
       for S {{
-        a += bf16(sum(w, N)) * 0.5;
-        b += {};
+        a += bf16({0}) * 0.5;
+        b += {1};
       }}
       rough = a;
       fine = b;
@@ -31,16 +32,16 @@ def test_each_output_has_its_own_tolerance(sim, cancelling):
     with pytest.raises(
         KernelError, match=r"from ref\n'fine' is wrong in 1 of 1 .*\n.*\n  its tolerance is 6.1e-05\n\n"
     ):
-        sim.check(source.format("sum(w, N)"), w=cancelling)
-    sim.check(source.format("sum(w, N) + a"), w=cancelling)
+        sim.check(source.format(FAULT, FAULT), w=cancelling)
+    sim.check(source.format(FAULT, FAULT + " + a"), w=cancelling)
 
 
 def test_imprecision_passes_through_memory(sim, cancelling):
-    source = """
-    kernel k(w: f32[N], inout kept: f32[], out y: f32[]) {
-      kept = bf16(amax(w, N)) * 1e-9;
-      y = kept + sum(w, N);
-    }"""
+    source = f"""
+    kernel k(w: f32[N], inout kept: f32[], out y: f32[]) {{
+      kept = bf16(amax(w, N)) * 1e-38;
+      y = kept + {FAULT};
+    }}"""
     sim.check(source, w=cancelling)
 
 
@@ -49,7 +50,7 @@ def test_imprecision_passes_through_memory(sim, cancelling):
     [("positive", "amin(x, M) > 1e-9"), ("tiny", "amax(abs(x), M) < 1e-5"), ("huge", "amax(abs(x), M) > 1e5")],
 )
 def test_a_difference_on_one_kind_of_data(sim, cancelling, data, only_then):
-    source = f"kernel k(x: f32[M], w: f32[N], out y: f32[]) {{ y = {only_then} ? sum(w, N) : 1.0; }}"
+    source = f"kernel k(x: f32[M], w: f32[N], out y: f32[]) {{ y = {only_then} ? {FAULT} : 1.0; }}"
     with pytest.raises(KernelError, match=f"differs from ref on {data} data\n'y' is wrong"):
         sim.check(source, sizes={"M": 64}, w=cancelling)
     others = ",".join(sorted({"normal", "positive", "tiny", "huge"} - {data}))
@@ -61,6 +62,23 @@ def test_an_ill_conditioned_result_is_not_wrong(sim):
     sim.check(source, sizes={"M": 16, "N": 512})
     assert sim.output.startswith("ok: ")
     assert re.search(r"on huge data: \d+ of 16 elements; \d+ of 'y' are ill-conditioned", sim.output)
+
+
+@pytest.mark.parametrize(
+    ("element", "nothing"),
+    [
+        ("f32", "sum(x - sum(x, N) / N, N)"),
+        ("f64", "sum(x / sum(abs(x), N) * (x < 0 ? -1 : 1), N) - 1"),
+        ("bf16", "dot(x, bf16(x * 3), N) - sum(cumsum(x * bf16(x * 3), N) * f32(@N == N - 1), N)"),
+    ],
+)
+def test_sums_may_cancel_but_hide_no_fault(hopper, cancelling, element, nothing):
+    source = f"kernel k(x: {element}[M, N], out y: f64[M]) {{ y = {nothing}; }}"
+    hopper.check(source, sizes={"M": 8, "N": 512})
+    assert hopper.output.startswith("ok: k ")
+    faulty = source.replace("y = ", f"y = ({FAULT} - 1000) / 2 + ").replace("out", "w: f32[N], out")
+    with pytest.raises(KernelError, match="'y' is wrong in 8 of 8"):
+        hopper.check(faulty, sizes={"M": 8}, w=cancelling)
 
 
 def test_it_says_how_much_was_nan_on_both(sim):
@@ -99,7 +117,7 @@ def test_tickets_may_come_in_any_order(sim, cancelling):
     sim.check(source.format("1"), **arguments)
     assert re.match(r"partly checked: .* of 514 elements; \d+ of 'tickets' depend on the order of atomics", sim.output)
     with pytest.raises(KernelError, match="from ref\n'sums' is wrong in 256"):
-        sim.check(source.format("i32(100 * sum(w, N))"), **arguments)
+        sim.check(source.format(f"i32(100 * {FAULT})"), **arguments)
 
 
 def test_given_inputs_are_checked_once(sim):
@@ -125,7 +143,7 @@ def test_weights_may_be_rounded_at_another_scale(sim, cancelling):
 
 
 def test_rounded_weights_excuse_no_other_error(sim, cancelling):
-    source = CAUSAL.format(" + (@M == 100 && sum(terms, T) != 20000.375 ? 0.02 : 0)")
+    source = CAUSAL.format(" + (@M == 100 && !(abs(sum(terms, T)) < inf) ? 0.02 : 0)")
     with pytest.raises(KernelError, match=r"wrong in 32 of"):
         sim.check(source, sizes={"M": 128, "N": 128, "E": 32}, terms=cancelling, flags=["--data", "normal"])
 

@@ -14,7 +14,7 @@ namespace {
 
 /// How often the reference may run on nudged inputs, to find out whether a difference is only ill-conditioning.
 constexpr int kMostNudges = 8;
-/// The same, with the weights of a softmax rounded otherwise.
+/// The same, with sums and the weights of a softmax rounded otherwise.
 constexpr int kMostDithers = 8;
 /// If a result overflows for inputs this much larger, a partial sum in another order may overflow already.
 constexpr double kEnlargement = 4;
@@ -99,8 +99,9 @@ class Checker {
   }
 
   /// The reference's result, or nothing if the kernel refuses this data with an `assert`.
-  std::optional<Workload> interpret_if_accepted(const Workload& workload) const try {
-    return interpret(subject_, workload, symbols_).result;
+  std::optional<Workload> interpret_if_accepted(const Workload& workload, std::optional<int64_t> dither = {}) const
+      try {
+    return interpret(subject_, workload, symbols_, dither).result;
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -125,19 +126,23 @@ class Checker {
       for (auto& [index, sensitivity] : sensitivities) (sensitivity.*add)(result->tensors.at(index));
       verdict = compare_all(draw, actual, expected, sensitivities);
     };
-    // A tolerance that the user gives is the whole allowance.
-    const bool may_reround = expectations_.has_rounded_weights && !options_.tolerance;
-    for (int seed = 0; seed < kMostDithers && may_reround && !verdict.faults.empty(); ++seed) {
-      const Workload result = interpret(subject_, given, symbols_, seed).result;
-      for (auto& [index, sensitivity] : sensitivities) sensitivity.add_rerounded(result.tensors.at(index));
-      verdict = compare_all(draw, actual, expected, sensitivities);
-    }
+    const auto reround = [&] {
+      // A tolerance that the user gives is the whole allowance.
+      for (int seed = 0; seed < kMostDithers && !options_.tolerance && !verdict.faults.empty(); ++seed) {
+        const std::optional<Workload> result = interpret_if_accepted(given, seed);
+        if (!result) continue;
+        for (auto& [index, sensitivity] : sensitivities) sensitivity.add_rerounded(result->tensors.at(index));
+        verdict = compare_all(draw, actual, expected, sensitivities);
+      }
+    };
+    if (expectations_.has_rounded_weights) reround();
     const auto is_in_doubt = [&] { return !verdict.faults.empty() && may_alter_ && options_.tolerance != 0.0; };
     if (is_in_doubt()) reconsider(enlarged(given), &Sensitivity::add_enlarged);
-    // The tolerances are made for normal data, so there a finite difference has no excuse.
+    // The tolerances are made for normal data, so there only other roundings excuse a finite difference.
     RandomData random(~options_.seed);
     for (int i = 0; i < kMostNudges && draw != Draw::Normal && is_in_doubt(); ++i)
       reconsider(nudged(given, random), &Sensitivity::add_nudged);
+    if (!expectations_.has_rounded_weights) reround();
     if (!verdict.faults.empty()) {
       const std::string data = draw == Draw::Normal ? "" : fmt::format(" on {} data", name_of(draw));
       throw Error(

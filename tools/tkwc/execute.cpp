@@ -179,7 +179,7 @@ Execution interpret(const LoadedKernel& loaded, const Workload& workload, const 
       const program::Stage& stage = expansion.stages[i];
       const ir::Kernel& source = loaded.source(stage);
       const std::optional<ir::Kernel> dithered =
-          dither ? std::optional(with_dithered_weights(source, *dither)) : std::nullopt;
+          dither ? std::optional(with_dithered_roundings(source, *dither)) : std::nullopt;
       execution.symbols[i] = interpret_stage(dithered ? *dithered : source, expansion.relocate(stage.binding, start),
                                              execution.symbols[i]);
     }

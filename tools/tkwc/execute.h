@@ -35,7 +35,7 @@ Execution execute(const LoadedKernel& loaded, const Workload& workload, const st
                   const Options& options);
 
 /// The same on the reference interpreter, with the first `tune` values that will do unless `symbols` has them.
-/// `dither` is a seed for `with_dithered_weights`.
+/// `dither` is a seed for `with_dithered_roundings`.
 Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols = {},
                     std::optional<int64_t> dither = std::nullopt);
 
