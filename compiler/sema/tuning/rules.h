@@ -45,6 +45,8 @@ class Forms {
   std::vector<Form> forms_;
 };
 
-constexpr bool is_idempotent(ir::Opcode combiner) { return combiner != ir::Opcode::Add && combiner != ir::Opcode::Mul; }
+constexpr bool is_idempotent(ir::Opcode combiner) {
+  return combiner != ir::Opcode::Add && combiner != ir::Opcode::Mul && combiner != ir::Opcode::Xor;
+}
 
 }  // namespace tkw::sema
