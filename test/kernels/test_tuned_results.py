@@ -91,6 +91,12 @@ RIGHT = {
         "packed argmax": "atomic s max= floor(amax(x, N) * 1024) * 64 + argmax(x, N);",
         "first workgroup": "if group(N) == 0 { s = 1; atomic p[P: 0] += 1; }",
         "position": "y = group(N) * B + @N % B;",
+        "workgroup that exists": "if group(N) * B < N { y = x; atomic s += sum(x, N); }",
+        "counted workgroup": "y = group(N) >= ceil_div(N, B) ? w : x;",
+        "exit past a length": "if group(N) * B >= ids[N: 0] + 15 { return; } y = x if @N < ids[N: 0] + 15;",
+        "exit before a start": "if (group(N) + 1) * B <= 9 || amin(@N, N) > 33 { return; } y = x if @N > 8 && @N < 34;",
+        "tile with nothing to write": "let (c, d) = (x < 1.5, w > 0); if !all(c, N) && any(d, N) { y = x if !c && d; }",
+        "last one": "let m = ids[N: 0] + 15; if group(N) <= (min(m, N) - 1) / B { v = 2; y = v if @N < m; }",
     },
     SHARES: {
         "atomics": "v = 1; for N { v += sum(x, N); } atomic s += v;",
@@ -98,6 +104,10 @@ RIGHT = {
     WORKERS: {
         "atomics": "for N { v += x; n += 1; y = w; } atomic s += v + n + 1.0 / B;",
         "bias in the first": "v = group(N) == 0 ? 3 : 0; for N { v += x; } atomic s += v;",
+    },
+    "dim N = 45; workgroup N by 2 * B;": {"static extent": "if group(N) < ceil_div(N, 2 * B) { y = x; }"},
+    "workgroup N by B, P by B / 4;": {
+        "above a diagonal": "if group(P) * B / 4 < (group(N) + 1) * B { atomic y[N: @N + 0 * @P] += x if @P <= @N; }"
     },
     "assume N <= 48; tile N by 6 * B;": {"one tile": "for N { y = cumsum(x, N); }"},
     "dim I = B, C = ceil_div(N, B); tile C;": {"tiled by hand": "for C { v += sum(x[N: @C * B + @I], I); } s = v;"},
@@ -169,6 +179,11 @@ WRONG = {
         "first workgroup": "if group(N) == 0 { y = x; }",
         "sum of the first workgroup": "if group(N) == 0 { s = sum(x, N); }",
         "workgroups": "atomic s += 1;",
+        "whole tiles only": "if group(N) * B + B <= N { y = x; }",
+        "exit with no condition on the write": "if group(N) * B >= 20 { return; } y = x;",
+        "exit one too early": "if group(N) * B >= 24 { return; } y = x if @N <= 24;",
+        "one write of two": "if group(N) * B < 20 { y = x if @N < 20; y = w if @N > 20; }",
+        "all in place of any": "if all(@N < 24, N) { y = x if @N < 24; }",
         "sum of maxima": "atomic s += amax(x, N);",
     },
     SHARES: {
@@ -233,7 +248,11 @@ PROVED = {
             ("scaled late", "max(amax(x, N), top)", "exp2((x - m) * 1.442695)", "exp(top - m)", "u / v"),
             ("scaled maximum", "max(top, amax(x, N) * 0.5)", "exp(x * 0.5 - m)", "exp(top - m)", "top + log(v)"),
         ]
-    }
+    },
+    GROUPS: {
+        name: RIGHT[GROUPS][name]
+        for name in ["workgroup that exists", "exit past a length", "exit before a start", "tile with nothing to write"]
+    },
 }
 
 
@@ -283,6 +302,13 @@ def test_a_kernel_that_does_not_and_is_not_refused_has_no_proof(ref, source):
 def test_folds_are_proved_however_they_are_rescaled(ref, source):
     assert agree(run(ref, source, B=8), run(ref, source, B=16))
     assert not is_unproved(ref, source)
+
+
+def test_an_exclusive_or_counts_its_workgroups(ref):
+    source = "kernel k(x: i32[N], inout y: i32[]) { tune B in {8, 16}; workgroup N by B; atomic y ^= 1; }"
+    with pytest.raises(KernelError, match="`y` changes once for each tile"):
+        ref.compile(source)
+    ref.compile(source.replace("^=", "|="))
 
 
 def test_a_symbol_with_no_proof_keeps_its_first_value(device):

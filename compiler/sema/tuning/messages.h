@@ -8,7 +8,8 @@ namespace tkw::sema {
 /// The errors for a result that a `tune` symbol would decide. Each shows the spelling that does not depend on it.
 class TuningMessages {
  public:
-  TuningMessages(Context& context, const TunedCuts& cuts) : context_(context), kernel_(context.kernel), cuts_(cuts) {}
+  TuningMessages(Context& context, const ir::Kernel& kernel, const TunedCuts& cuts)
+      : context_(context), kernel_(kernel), cuts_(cuts) {}
 
   /// `cause` brings `mark` into a result, and `note` says where.
   void partial(ValueId cause, Mark mark, DimId dim, const Diagnostic::Note& note) const;

@@ -6,6 +6,7 @@
 #include "compiler/sema/tuning/folds.h"
 #include "compiler/sema/tuning/messages.h"
 #include "compiler/sema/tuning/proof.h"
+#include "compiler/sema/tuning/shortcuts.h"
 
 namespace tkw::sema {
 namespace {
@@ -14,8 +15,8 @@ using ir::Op;
 
 class Checker {
  public:
-  Checker(Context& context, const TunedCuts& cuts)
-      : kernel_(context.kernel), cuts_(cuts), marking_(kernel_, cuts), report_(context, cuts) {
+  Checker(Context& context, const ir::Kernel& kernel, const TunedCuts& cuts)
+      : kernel_(kernel), cuts_(cuts), marking_(kernel_, cuts), report_(context, kernel, cuts) {
     for (const DimId dim : cuts.dims()) folds_.try_emplace(dim, kernel_, cuts, marking_, dim);
     std::vector<ValueId> used;
     walk(kernel_, kernel_.body, [&](ir::OpId id) {
@@ -186,10 +187,11 @@ class Checker {
 void check_tuned_results(Context& context) {
   const TunedCuts cuts(context.kernel);
   if (cuts.cut_by.empty()) return;
-  Checker(context, cuts).run();
+  const ir::Kernel kernel = without_shortcuts(context.kernel, cuts);
+  Checker(context, kernel, cuts).run();
   DimSet unproved;
   for (const DimId dim : cuts.dims() | DimSet{kNoDim}) {
-    if (!is_proved(context.kernel, cuts, dim)) unproved.insert(dim);
+    if (!is_proved(kernel, cuts, dim)) unproved.insert(dim);
   }
   for (const auto& [symbol, dims] : cuts.cut_by) context.kernel.symbols[symbol].unproved = !(dims & unproved).empty();
 }
