@@ -102,16 +102,24 @@ ValueId preceding(Builder& b, ValueId scanned, ValueId start, const Attributes& 
   return in_registers(kernel, b.apply(Opcode::Select, {b.apply(Opcode::Eq, {chunk, first}), start, shifted}), layout);
 }
 
+/// The length of the runs along the dimension that each lie in one wave.
+int chunk_of(const Kernel& kernel, const Sweep& sweep) {
+  const DimId dim = sweep.attributes.dims[0];
+  int chunk = kernel[dim].padded;
+  for (const Axis axis : kBetweenWaves) {
+    for (const Factor& factor : sweep.attributes.layout[axis])
+      chunk = factor.dim == dim ? std::min(chunk, factor.stride) : chunk;
+  }
+  return chunk;
+}
+
 /// Cuts the dimension into chunks that each lie in one wave. Every wave sweeps their totals, and each chunk is then
 /// scanned from what precedes it.
 Swept across_waves(Builder& b, const Sweep& sweep) {
   Kernel& kernel = b.kernel;
   const DimId dim = sweep.attributes.dims[0];
   const Layout& whole = sweep.attributes.layout;
-  int chunk = kernel[dim].padded;
-  for (const Axis axis : kBetweenWaves) {
-    for (const Factor& factor : whole[axis]) chunk = factor.dim == dim ? std::min(chunk, factor.stride) : chunk;
-  }
+  const int chunk = chunk_of(kernel, sweep);
   if (chunk == kernel[dim].padded) return within_waves(b, sweep);
   const DimId inner = helper_dim(kernel, "chunk", chunk);
   const DimId outer = helper_dim(kernel, "chunks", kernel[dim].padded / chunk);
@@ -144,7 +152,55 @@ Swept across_waves(Builder& b, const Sweep& sweep) {
   return swept;
 }
 
-ValueId scan(Builder& b, const Op& op) {
+/// How many registers the totals of its chunks take. Where waves take turns along the dimension, as they do down the
+/// columns of a tile, each element is a chunk, and so every wave holds the whole tile.
+int64_t registers_of_totals(const Kernel& kernel, const Sweep& sweep) {
+  const DimId dim = sweep.attributes.dims[0];
+  const int chunks = kernel[dim].padded / chunk_of(kernel, sweep);
+  const Layout rows = project(sweep.attributes.layout, sweep.span - DimSet{dim});
+  int64_t words = 0;
+  for (const ValueId part : sweep.parts) words += std::max(bits_of(kernel.type(part).element) / 32, 1);
+  const auto spare = std::ranges::find(rows[Axis::Lane], DimId(), &Factor::dim);
+  const int held = chunks / (spare != rows[Axis::Lane].end() ? std::gcd(chunks, spare->size) : 1);
+  return chunks > 1 ? words * rows.size(Axis::Register) * held : 0;
+}
+
+/// Sweeps in a layout that gives each thread the longest run that it can have, and moves the results back.
+Swept in_long_runs(Builder& b, Sweep sweep) {
+  Kernel& kernel = b.kernel;
+  const Layout home = sweep.attributes.layout;
+  std::vector<DimId> order = sweep.attributes.dims;
+  for (const DimId dim : sweep.span - DimSet{order[0]}) order.push_back(dim);
+  sweep.attributes.layout = blocked(order, sizes_of(kernel, sweep.span), home.size(Axis::Register),
+                                    home.size(Axis::Lane), home.size(Axis::Wave), 1);
+  const auto move = [&](Tuple& tuple, const Layout& layout) {
+    for (ValueId& x : tuple) {
+      const Type type = kernel.type(x);
+      if (kernel[x].home == Home::Registers && kernel[x].layout != project(layout, type.dims))
+        x = in_registers(kernel, b.value(Opcode::Relayout, {x}, type), project(layout, type.dims));
+    }
+  };
+  move(sweep.parts, sweep.attributes.layout);
+  move(sweep.starts, sweep.attributes.layout);
+  Swept swept = across_waves(b, sweep);
+  move(swept.scanned, home);
+  move(swept.totals, home);
+  return swept;
+}
+
+/// Moving the tile twice is the first option only if the totals would spill, and smaller tiles are no way out.
+Swept carry_out(Builder& b, Context& context, const Sweep& sweep) {
+  constexpr int kManyRegisters = 64;
+  const int64_t registers = registers_of_totals(b.kernel, sweep);
+  if (registers <= kManyRegisters || sweep.attributes.layout.size(Axis::Block) > 1) return across_waves(b, sweep);
+  const bool is_needed =
+      context.last_resort || (registers > context.target.thread_registers && b.kernel.symbols.size() == 0);
+  const bool regroups =
+      context.choices.pick("regroup scans", {is_needed ? 1 : 0, is_needed ? 0 : 1}, {}, std::vector<int64_t>()) == 1;
+  return regroups ? in_long_runs(b, sweep) : across_waves(b, sweep);
+}
+
+ValueId scan(Builder& b, Context& context, const Op& op) {
   const Opcode combiner = op.attributes.combiner;
   const Type type = b.kernel.type(op.result());
   Attributes attributes{.dims = op.attributes.dims, .reversed = op.attributes.reversed, .layout = op.attributes.layout};
@@ -152,7 +208,7 @@ ValueId scan(Builder& b, const Op& op) {
     return Tuple{own.apply(combiner, {arguments[0], arguments[1]})};
   });
   const ValueId identity = b.constant(type.element, identity_of(combiner, type.element));
-  return across_waves(b, {std::move(attributes), type.dims, op.operands, {identity}, true}).scanned[0];
+  return carry_out(b, context, {std::move(attributes), type.dims, op.operands, {identity}, true}).scanned[0];
 }
 
 /// The reduction or the scan in the same block that does the other of those two to the same, if any.
@@ -168,15 +224,16 @@ OpId partner_of(const Kernel& kernel, const Structure& structure, OpId id) {
 }
 
 /// Does the work of `id`, and that of its `partner` if it has one.
-void sweep_together(Rewriter& b, OpId id, OpId partner) {
+void sweep_together(Rewriter& b, Context& context, OpId id, OpId partner) {
   Kernel& kernel = b.kernel;
   absorb_mask(b, id);
   const Op& op = kernel[id];
-  const Swept swept = across_waves(b, {op.attributes,
-                                       span_of(kernel, op),
-                                       {parts_of(op).begin(), parts_of(op).end()},
-                                       {starts_of(op).begin(), starts_of(op).end()},
-                                       partner || op.code == Opcode::ScanWith});
+  const Swept swept = carry_out(b, context,
+                                {op.attributes,
+                                 span_of(kernel, op),
+                                 {parts_of(op).begin(), parts_of(op).end()},
+                                 {starts_of(op).begin(), starts_of(op).end()},
+                                 partner || op.code == Opcode::ScanWith});
   for (const OpId each : {id, partner}) {
     if (!each) continue;
     const Tuple& results = kernel[each].code == Opcode::ScanWith ? swept.scanned : swept.totals;
@@ -186,7 +243,7 @@ void sweep_together(Rewriter& b, OpId id, OpId partner) {
 
 }  // namespace
 
-void collectives(Kernel& kernel, Context& /*context*/) {
+void collectives(Kernel& kernel, Context& context) {
   const Structure structure(kernel);
   std::map<OpId, OpId> partners;
   for (const OpId id : structure.ops()) {
@@ -199,12 +256,12 @@ void collectives(Kernel& kernel, Context& /*context*/) {
     if (has_function(op.code)) {
       const OpId partner = partners.at(id);
       if (done.insert(id).second)
-        sweep_together(rewriter, id, partner && done.insert(partner).second ? partner : OpId());
+        sweep_together(rewriter, context, id, partner && done.insert(partner).second ? partner : OpId());
       return;
     }
     ValueId result;
     if (op.code == Opcode::Reduce) result = reduce_across_waves(rewriter, op);
-    if (op.code == Opcode::Scan) result = scan(rewriter, op);
+    if (op.code == Opcode::Scan) result = scan(rewriter, context, op);
     if (!result) return rewriter.keep(id);
     rewriter.replace(op.result(), result);
   });
