@@ -6,6 +6,7 @@
 #include "compiler/ir/printer.h"
 #include "compiler/sema/declared_types.h"
 #include "compiler/support/limits.h"
+#include "runtime/module/forms.h"
 
 namespace tkw::sema {
 namespace {
@@ -26,6 +27,9 @@ bool report_once(Context& context, Diagnostic diagnostic) {
     if (++shown > kCallNotes && frame->caller != nullptr) continue;
     diagnostic.note(frame->loc, fmt::format("in `{}`, called here", frame->function->name.text));
   }
+  // The form with every tensor is checked first, so this is at fault only in the others.
+  if (is_form(context.kernel.name))
+    diagnostic.note(context.kernel.loc, fmt::format("in the form `{}`", context.kernel.name));
   for (Diagnostic::Note& note : context.session.parsed.import_notes(diagnostic.loc.file)) {
     diagnostic.notes.push_back(std::move(note));
   }

@@ -9,6 +9,7 @@
 #include "compiler/sema/offsets.h"
 #include "compiler/sema/races.h"
 #include "compiler/sema/schedule.h"
+#include "compiler/sema/slots.h"
 #include "compiler/sema/statements.h"
 #include "compiler/sema/sweep.h"
 #include "compiler/sema/tuning/results.h"
@@ -25,6 +26,7 @@ void execute_body(Context& context, const syntax::Block& body) {
   Variable returned = new_flag(context, "returned");
   const Scoped exits(context.exits, Exits{.kernel = returns(body) ? &returned : nullptr});
   execute_block(context, body);
+  name_slots(context);
 }
 
 void assume_what_the_caller_knows(Context& context) {

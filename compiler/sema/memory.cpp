@@ -8,6 +8,8 @@
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/sema/reshapes.h"
+#include "compiler/sema/slots.h"
+#include "compiler/sema/trailing_condition.h"
 
 namespace tkw::sema {
 namespace {
@@ -20,7 +22,7 @@ std::vector<Replacement> evaluate_replacements(Context& context, const Expr& sub
   DimSet seen;
   for (size_t i = 0; i < subscript.dims.size(); ++i) {
     const syntax::Name& name = subscript.dims[i];
-    const DimId dim = look_up_dim(context, name);
+    const DimId dim = as_held(context, look_up_dim(context, name), available);
     if (!available.contains(dim)) {
       context.fail(Diag::BadSubscript, name.loc,
                    fmt::format("this has no dimension {} to subscript", context.spell(DimSet{dim})),
@@ -209,6 +211,15 @@ void write(Context& context, const Place& place, const Tile& value, const std::o
 }
 
 ValueId update_atomically(Context& context, const Expr& atomic, bool wanted) {
+  const Opcode combiner = combiner_of(atomic);
+  const bool compares = combiner == ir::kCompareAndSwap;
+  const auto values = std::span(atomic.operands).subspan(1, compares ? 2 : 1);
+  const TrailingCondition trailing(context,
+                                   &values.back() != &atomic.operands.back() ? &atomic.operands.back() : nullptr);
+  if (!wanted && trailing.never_holds()) {
+    trailing.run();
+    return {};
+  }
   const Place place = evaluate_target(context, atomic.operands[0]);
   const Parameter& tensor = context.kernel[place.param];
   if (tensor.access != Access::InOut) {
@@ -220,7 +231,6 @@ ValueId update_atomically(Context& context, const Expr& atomic, bool wanted) {
     context.fail(Diag::BadOperands, place.loc,
                  fmt::format("`atomic` combines numbers, and `{}` is `bool`", tensor.name), "use an integer tensor");
   }
-  const Opcode combiner = combiner_of(atomic);
   if (has_trait(combiner, ir::kOnIntegers) && is_float(tensor.element)) {
     context.fail(
         Diag::BadOperands, place.loc,
@@ -228,9 +238,8 @@ ValueId update_atomically(Context& context, const Expr& atomic, bool wanted) {
         "use an integer tensor");
   }
   std::vector<Tile> tiles;
-  for (const Expr& operand : std::span(atomic.operands).subspan(1)) tiles.push_back(evaluate_tile(context, operand));
-  const bool compares = combiner == ir::kCompareAndSwap;
-  const std::optional<Tile> condition = tiles.size() > (compares ? 2 : 1) ? std::optional(tiles.back()) : std::nullopt;
+  for (const Expr& operand : values) tiles.push_back(evaluate_tile(context, operand));
+  const std::optional<Tile> condition = trailing.run();
   std::vector<ValueId> operands =
       update_operands(context, place, tiles[0], condition, combiner == Opcode::Add ? DimSet{} : place.dims);
   if (compares) operands.push_back(as_data(context, place, tiles[1]));

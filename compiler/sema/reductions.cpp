@@ -5,6 +5,7 @@
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
+#include "compiler/sema/slots.h"
 
 namespace tkw::sema {
 namespace {
@@ -92,9 +93,8 @@ std::array<ValueId, 2> earlier_results(Context& context, const Reduction& reduct
 DimSet reduced_dims(Context& context, Arguments arguments, DimSet available) {
   DimSet dims;
   for (const Entity& argument : arguments) {
-    DimId dim = as_dim(context, argument);
+    const DimId dim = as_held(context, as_dim(context, argument), available);
     if (is_unit(context.kernel, dim)) continue;
-    if (context.slots.contains(dim) && available.contains(context.slots.at(dim))) dim = context.slots.at(dim);
     if (!available.contains(dim)) {
       context.fail(Diag::DimensionMismatch, argument.loc,
                    fmt::format("the operand has no dimension {}", context.spell(DimSet{dim})),
@@ -110,9 +110,11 @@ DimSet reduced_dims(Context& context, Arguments arguments, DimSet available) {
 
 bool flag_among(Context& context, Arguments arguments, size_t index, std::string_view what) {
   if (index >= arguments.size()) return false;
-  const ValueId flag = as_condition(context, as_tile(context, arguments[index]));
-  const std::optional<bool> truth = context.dims(flag).empty() ? truth_of(context, flag) : std::nullopt;
-  if (!truth) context.fail(Diag::NotConstant, arguments[index].loc, fmt::format("{} must be a constant", what));
+  const ValueId flag = as_tile(context, arguments[index]).value;
+  const std::optional<bool> truth =
+      context.kernel.type(flag) == Type{Element::Bool} ? truth_of(context, flag) : std::nullopt;
+  if (!truth)
+    context.fail(Diag::NotConstant, arguments[index].loc, fmt::format("{} must be a constant `true` or `false`", what));
   return *truth;
 }
 

@@ -7,6 +7,7 @@
 #include "compiler/sema/dimensions.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/operators.h"
+#include "compiler/sema/slots.h"
 
 namespace tkw::sema {
 namespace {
@@ -71,7 +72,9 @@ std::vector<Replacement> joined_positions(Context& context, Arguments dims, DimS
 }
 
 std::vector<Replacement> positions_for(Context& context, std::string_view function, Arguments dims, DimSet available) {
-  return function == "split" ? split_positions(context, dims, available) : joined_positions(context, dims, available);
+  std::vector<Entity> held;
+  for (const Entity& dim : dims) held.push_back({as_held(context, as_dim(context, dim), available), dim.loc});
+  return function == "split" ? split_positions(context, held, available) : joined_positions(context, held, available);
 }
 
 /// Computes a value again at other positions, if it is made from read-only tensors an element at a time. No tile then
@@ -160,7 +163,7 @@ Entity call_concat(Context& context, const Builtin& builtin, Arguments arguments
   for (size_t i = 0; i + 1 < arguments.size(); i += 2) {
     Entity base = arguments[i];
     const DimSet available = dims_to_subscript(context, base);
-    const Replacement place{as_dim(context, arguments[i + 1]), rest, arguments[i + 1].loc};
+    const Replacement place{as_held(context, as_dim(context, arguments[i + 1]), available), rest, arguments[i + 1].loc};
     if (!available.contains(place.dim)) refuse_missing(context, arguments[i + 1], available);
     expect_distinct(context, arguments.last(1), 0, available - DimSet{place.dim});
     const Tile piece = read_at(context, base, {&place, 1});

@@ -9,12 +9,15 @@ namespace tkw::sema {
 namespace {
 
 DimId add_dim(Context& context, ir::Dim dim) {
-  ir::Kernel& kernel = context.kernel;
-  context.limit(kernel.dims.size() + 1, ir::kMaxDeclaredDims, dim.loc, "dimensions");
-  const auto is_param = [&](const ir::Param& param) { return param.declared.name == dim.name; };
-  while (std::ranges::count(kernel.dims, dim.name, &ir::Dim::name) > 0 || std::ranges::any_of(kernel.params, is_param))
-    dim.name += '_';
-  return kernel.dims.add(std::move(dim));
+  context.limit(context.kernel.dims.size() + 1, ir::kMaxDeclaredDims, dim.loc, "dimensions");
+  return context.kernel.dims.add(std::move(dim));
+}
+
+std::string unused_name(const ir::Kernel& kernel, std::string name) {
+  const auto is_param = [&](const ir::Param& param) { return param.declared.name == name; };
+  while (std::ranges::count(kernel.dims, name, &ir::Dim::name) > 0 || std::ranges::any_of(kernel.params, is_param))
+    name += '_';
+  return name;
 }
 
 /// Moves `value` from the positions of each step to the slots that `model` has, or back.
@@ -47,8 +50,19 @@ DimId dim_or_slots(Context& context, DimId dim) {
   for (const ir::SymbolId symbol : kernel.symbols.ids()) kernel.symbols[symbol].unproved |= mentions(*step, symbol);
   const std::string name = kernel[dim].name;
   // Only a dimension with a twin can be subscripted within a step.
-  if (!is_twinned(kernel, dim)) add_dim(context, {.name = name + "_twin", .loc = context.builder.loc, .twin_of = dim});
-  return context.slots[dim] = add_dim(context, {.name = name + "_slots", .loc = context.builder.loc, .extent = step});
+  if (!is_twinned(kernel, dim))
+    add_dim(context, {.name = unused_name(kernel, name + "_twin"), .loc = context.builder.loc, .twin_of = dim});
+  return context.slots[dim] = add_dim(context, {.name = name, .loc = context.builder.loc, .extent = step});
+}
+
+DimId as_held(const Context& context, DimId dim, DimSet held) {
+  const auto found = context.slots.find(dim);
+  return found != context.slots.end() && held.contains(found->second) ? found->second : dim;
+}
+
+void name_slots(Context& context) {
+  ir::Kernel& kernel = context.kernel;
+  for (const auto& [dim, slots] : context.slots) kernel[slots].name = unused_name(kernel, kernel[dim].name + "_slots");
 }
 
 ValueId in_step(Context& context, ValueId value) {

@@ -8,6 +8,7 @@
 #include "compiler/sema/operators.h"
 #include "compiler/sema/presence.h"
 #include "compiler/sema/slots.h"
+#include "compiler/sema/trailing_condition.h"
 #include "compiler/support/internal_error.h"
 #include "compiler/support/limits.h"
 
@@ -128,10 +129,12 @@ void assign(Context& context, const Expr& target, const std::string& combiner, T
 void execute(Context& context, const syntax::Assignment& assignment) {
   const Expr& target = assignment.target;
   const auto targets = target.kind == Expr::Kind::Tuple ? std::span(target.operands) : std::span(&target, 1);
-  const std::vector<Tile> values = unpack(context, evaluate(context, assignment.value), targets.size());
-  std::optional<Tile> condition;
-  if (assignment.condition) condition = evaluate_tile(context, *assignment.condition);
-  for (size_t i = 0; i < targets.size(); ++i) assign(context, targets[i], assignment.combiner, values[i], condition);
+  const TrailingCondition trailing(context, assignment.condition ? &*assignment.condition : nullptr);
+  const std::vector<Tile> values = trailing.never_holds()
+                                       ? std::vector<Tile>()
+                                       : unpack(context, evaluate(context, assignment.value), targets.size());
+  const std::optional<Tile> condition = trailing.run();
+  for (size_t i = 0; i < values.size(); ++i) assign(context, targets[i], assignment.combiner, values[i], condition);
 }
 
 void execute(Context& context, const syntax::Effect& effect) {

@@ -1,6 +1,9 @@
 #include "compiler/source/implied.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -8,6 +11,7 @@
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/function.h"
 #include "compiler/ir/rewriter.h"
+#include "runtime/module/error.h"
 
 namespace tkw::source {
 namespace {
@@ -38,6 +42,8 @@ class MaskDropper {
         }
         break;
       case Opcode::Reduce:
+        if (const ValueId start = start_of_step(op)) return b_.replace(op.result(), start);
+        [[fallthrough]];
       case Opcode::Scan: unmask(op.operands[0], op.attributes.combiner); break;
       case Opcode::Mma: unmask_product(op); break;
       case Opcode::ReduceWith:
@@ -56,6 +62,37 @@ class MaskDropper {
     b_.keep(id);
     unmask_assignments(kernel_[op.regions[0]]);
     present_ = outer;
+  }
+
+  /// Slots are numbered from the least position of a step, whatever `where` leaves out. Source has no such reduction,
+  /// so this has each element that is left work out the start. It gives nothing for any other reduction.
+  ValueId start_of_step(const Op& reduction) {
+    const ValueId position = reduction.operands[0];
+    if (kernel_.def(position).code != Opcode::Position) return {};
+    const DimId dim = reduction.attributes.dims[0];
+    DimSet span;
+    for (const ValueId conjunct : present_) {
+      if (kernel_.type(conjunct).dims.contains(dim)) span |= kernel_.type(conjunct).dims;
+    }
+    if (span.empty() || !kernel_[dim].step_by) return {};
+    ValueId place = position;
+    for (const std::optional<Formula>& size : {kernel_[dim].split_by, kernel_[dim].step_by}) {
+      if (size) place = b_.apply(Opcode::Mod, {place, size_of(*size)});
+    }
+    // A reduction across workgroups of a tuned size would be refused, and the slots have such a dimension anyway.
+    DimSet over{dim};
+    for (const DimId other : span) {
+      if (!kernel_[other].split_by || kernel_[other].split_by->as_integer()) over.insert(other);
+    }
+    return b_.reduce(Opcode::Min, b_.broadcast(b_.apply(Opcode::Sub, {position, place}), span), over);
+  }
+
+  ValueId size_of(const Formula& size) {
+    if (const std::optional<int64_t> constant = size.as_integer()) return b_.i64(*constant);
+    if (size.kind == Formula::Kind::Symbol)
+      return b_.value(Opcode::Symbol, {}, {Element::I64}, {.symbol = SymbolId(size.index)});
+    throw Error(fmt::format(
+        "the slots of `{}` cannot be written under a `where`, unless each size is one number or symbol", kernel_.name));
   }
 
   /// Whether the enclosing loops say that it holds.

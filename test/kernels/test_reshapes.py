@@ -108,6 +108,23 @@ def test_a_var_keeps_a_slot_for_each_place_in_a_step(device, rng, width):
     assert_array_equal(at, np.where(present, x, -np.inf).argmax(1))
 
 
+def test_each_slot_keeps_its_place_under_where_and_in_print(ref, rng):
+    source = """kernel k(x: i32[M, K], out y: i32[S, M, P]) {
+      workgroup K by 20;
+      tile K by 8;
+      var parts: i32[M, K] = 0;
+      for K where @K % 20 >= 3 && x > 0 { parts += x; }
+      y[S: group(K)] = parts[K: @P];
+    }"""
+    x = rng.integers(-5, 9, (3, 40))
+    kept = (x.clip(0) * (np.arange(40) % 20 >= 3)).reshape(3, 2, 20)
+    expected = np.pad(kept, [(0, 0), (0, 0), (0, 4)]).reshape(3, 2, 3, 8).sum(2).swapaxes(0, 1)
+    for text in source, ref.compile(source, defines={"M": 3, "P": 8}, flags=["--emit=tkw"]).read_text():
+        assert_array_equal(ref.run(text, x=x, sizes={"S": 2, "P": 8}), expected)
+    with pytest.raises(KernelError, match="this value has `K`, which the target lacks"):
+        ref.compile(source.replace("[K: @P]", ""))
+
+
 def test_slots_stay_in_their_threads(ref):
     ref.call(ref.path_of(SLOTS), "--emit", "ir", "--stop-after", "shuffles")
     assert "shared_store" not in ref.output.partition("\n}")[0]
