@@ -43,7 +43,8 @@ Words Values::inline_ptx(const Op& op, const Origin& origin, std::span<const Poi
     if (which++ == op.attributes.integer()) first = outputs.size();
     outputs.insert(outputs.end(), pack / sharing(element, pack), register_type(code_, element, pack));
   }
-  const Words words = code_.pure_ptx(op.attributes.text, inputs, outputs);
+  // The text is repeated for each element, so its registers and labels need a scope.
+  const Words words = code_.pure_ptx("{\n\t" + op.attributes.text + "\n\t}", inputs, outputs);
 
   Words elements;
   for (int i = 0; i < pack; ++i) {

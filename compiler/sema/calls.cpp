@@ -52,6 +52,11 @@ Entity call_function(Context& context, const syntax::Function& function, const s
                      expr.loc);
 }
 
+Entity call_builtin(Context& context, const Builtin& builtin, const syntax::Expr& expr) {
+  const std::string usage = fmt::format("write `{}({})`", builtin.name, builtin.usage);
+  return builtin.call(context, builtin, arguments_of(context, expr, builtin.least, builtin.most, usage));
+}
+
 }  // namespace
 
 Entity inline_call(Context& context, const syntax::Function& function, std::span<const Entity> arguments,
@@ -75,16 +80,13 @@ Entity inline_call(Context& context, const syntax::Function& function, std::span
 
 Entity evaluate_call(Context& context, const syntax::Expr& call) {
   const syntax::Expr& callee = call.operands[0];
-  const Builtin* builtin = find_builtin(callee.text);
-  if (builtin != nullptr && context.scope->find(callee.text) == nullptr) {
-    const std::string usage = fmt::format("write `{}({})`", builtin->name, builtin->usage);
-    return builtin->call(context, *builtin, arguments_of(context, call, builtin->least, builtin->most, usage));
-  }
   const Entity entity = evaluate(context, callee);
   if (const auto* function = entity.as<const syntax::Function*>()) return call_function(context, **function, call);
+  if (const auto* builtin = entity.as<const Builtin*>()) return call_builtin(context, **builtin, call);
   if (entity.as<Element>() == nullptr) {
-    fail_kind(context, entity, "a function",
-              builtin == nullptr ? "" : fmt::format("this `{}` shadows the built-in function; rename it", callee.text));
+    fail_kind(
+        context, entity, "a function",
+        is_builtin(callee.text) ? fmt::format("this `{}` shadows the built-in function; rename it", callee.text) : "");
   }
   const Element element = as_type(context, entity);
   const Tile x = as_tile(context, arguments_of(context, call, 1, 1, {})[0]);

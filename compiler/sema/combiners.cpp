@@ -41,34 +41,54 @@ std::vector<ValueId> converted(Context& context, const Entity& tuple, std::span<
   return values;
 }
 
-/// Inlines it once, on scalars, in a block that is no part of the kernel.
-ir::Function trace(Context& context, const Entity& entity, std::span<const Element> parts) {
+/// A `fn` or a built-in function.
+struct Combiner {
+  std::string name;
+  size_t least = 0;  ///< Arguments.
+  size_t most = 0;
+  std::function<Entity(Arguments)> call;
+
+  bool takes(size_t count) const { return least <= count && count <= most; }
+};
+
+Combiner as_combiner(Context& context, const Entity& entity) {
+  if (const auto* named = entity.as<const Builtin*>()) {
+    const Builtin* builtin = *named;
+    return {builtin->quoted(), builtin->least, builtin->most,
+            [&context, builtin](Arguments arguments) { return builtin->call(context, *builtin, arguments); }};
+  }
   const auto* named = entity.as<const syntax::Function*>();
   if (named == nullptr) fail_kind(context, entity, "a function", "name a `fn` that combines two elements into one");
-  const syntax::Function& function = **named;
-  const size_t most = function.params.size();
-  const auto takes = [&](size_t count) { return count <= most && count + function.defaults.size() >= most; };
-  if (!takes(2) && !takes(2 * parts.size())) {
+  const syntax::Function* function = *named;
+  return {fmt::format("`{}`", function->name.text), function->params.size() - function->defaults.size(),
+          function->params.size(), [&context, function, loc = entity.loc](Arguments arguments) {
+            return inline_call(context, *function, arguments, loc);
+          }};
+}
+
+/// Calls it once, on scalars, in a block that is no part of the kernel.
+ir::Function trace(Context& context, const Entity& entity, std::span<const Element> parts) {
+  const Combiner combiner = as_combiner(context, entity);
+  if (!combiner.takes(2) && !combiner.takes(2 * parts.size())) {
     context.fail(Diag::ArgumentCount, entity.loc,
-                 fmt::format("`{}` cannot combine two elements of {} values each", function.name.text, parts.size()),
+                 fmt::format("{} cannot combine two elements of {} values each", combiner.name, parts.size()),
                  "give it a parameter for each element, or for each value of the earlier and then of the later one");
   }
   ir::Kernel& kernel = context.kernel;
   const Scoped block(context.builder.block, kernel.blocks.add({}));
   const std::vector<ValueId> scalars = ir::add_arguments(context.builder, parts);
   std::vector<Entity> arguments;
-  const size_t each = takes(scalars.size()) ? 1 : parts.size();
+  const size_t each = combiner.takes(2) ? parts.size() : 1;
   for (size_t i = 0; i < scalars.size(); i += each)
     arguments.push_back(entity_of(context, std::span(scalars).subspan(i, each)));
-  Entity result = inline_call(context, function, arguments, entity.loc);
+  Entity result = combiner.call(arguments);
   result.loc = entity.loc;
-  const std::vector<ValueId> results =
-      converted(context, result, parts, fmt::format("what `{}` returns", function.name.text));
+  const std::vector<ValueId> results = converted(context, result, parts, fmt::format("what {} returns", combiner.name));
   if (context.has_failed) context.reject();
   for (const ir::OpId id : kernel[context.builder.block].ops) {
     if (ir::can_be_step(kernel[id].code)) continue;
     context.fail(Diag::MisplacedConstruct, kernel[id].loc,
-                 fmt::format("`{}` combines elements, so it can only compute with them", function.name.text),
+                 fmt::format("{} combines elements, so it can only compute with them", combiner.name),
                  "choose with `c ? a : b`, and do anything else before or after",
                  {{entity.loc, "it is used to combine them here"}});
   }

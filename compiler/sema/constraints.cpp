@@ -69,7 +69,7 @@ class Extents {
   void open_ragged(DimId id, const Expr& expr) {
     const ir::Kernel& kernel = context_.kernel;
     const size_t first = kernel[kernel.body].ops.size();
-    const ValueId extent = as_index(context_, evaluate_tile(context_, expr), "a ragged extent");
+    const ValueId extent = as_bound(context_, evaluate_tile(context_, expr), "a ragged extent");
     for (const ir::OpId op_id : std::span(kernel[kernel.body].ops).subspan(first)) {
       const ir::Op& op = kernel[op_id];
       if (const DimSet dims = span_of(kernel, op); !dims.empty()) {
@@ -125,7 +125,12 @@ void evaluate_default(Context& context, const Expr& expr, Parameter& declared) {
   if (declared.is_tensor)
     context.fail(Diag::BadParameter, expr.loc, "only a scalar can have a default",
                  "write `= none` for a tensor that may be left out");
-  const ValueId value = convert_implicitly(context, evaluate_tile(context, expr), declared.element);
+  const Entity entity = evaluate(context, expr);
+  if (entity.as<Absent>() != nullptr) {
+    context.fail(Diag::BadParameter, expr.loc, "only a tensor can be optional",
+                 fmt::format("give the scalar a default number, or make it a `{}[]`", name_of(declared.element)));
+  }
+  const ValueId value = convert_implicitly(context, as_tile(context, entity), declared.element);
   declared.value = ir::constant_of(context.kernel, value);
   if (!declared.value) context.fail(Diag::NotConstant, expr.loc, "a default must be a constant");
 }

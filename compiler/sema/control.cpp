@@ -261,6 +261,43 @@ ValueId repeat(Context& context, Statements body, std::vector<Variable*> hidden,
   return condition;
 }
 
+/// Scalar i64s.
+struct Range {
+  ValueId start;
+  ValueId end;
+  ValueId step;
+};
+
+Range evaluate_range(Context& context, const syntax::Counted& loop) {
+  std::vector<ValueId> bounds;
+  for (const syntax::Expr& expr : loop.bounds) {
+    const DimSet dims = context.dims(bounds.emplace_back(as_bound(context, evaluate_tile(context, expr), "a bound")));
+    if (dims.empty()) continue;
+    context.fail(Diag::NotScalar, expr.loc,
+                 fmt::format("a bound must be a scalar, and this has {}", context.spell(dims)),
+                 fmt::format("reduce it, as in `amax(n, {})`", context.kernel[*dims.begin()].name));
+  }
+  if (bounds.size() == 1) bounds.insert(bounds.begin(), context.builder.i64(0));
+  if (bounds.size() == 2) bounds.push_back(context.builder.i64(1));
+  if (ir::constant_of(context.kernel, bounds[2]) == Number(int64_t{0}))
+    context.fail(Diag::BadLoop, loop.bounds.back().loc, "the step of a range cannot be 0");
+  return {bounds[0], bounds[1], bounds[2]};
+}
+
+/// A step that proves to be 0 makes no turn.
+ValueId is_short_of_end(Context& context, ValueId count, const Range& range) {
+  ir::Builder& b = context.builder;
+  const auto is_before = [&](ValueId x, ValueId y, bool rises) {
+    return b.apply(Opcode::Lt, {rises ? x : y, rises ? y : x});
+  };
+  if (const std::optional<Number> step = ir::constant_of(context.kernel, range.step))
+    return is_before(count, range.end, to_real(*step) > 0);
+  const auto going = [&](bool rises) {
+    return b.apply(Opcode::And, {is_before(b.i64(0), range.step, rises), is_before(count, range.end, rises)});
+  };
+  return b.apply(Opcode::Or, {going(true), going(false)});
+}
+
 void execute_turn(Context& context, const syntax::Counted& loop, ValueId count) {
   Scope inner{context.scope};
   const Scoped scope(context.scope, &inner);
@@ -273,14 +310,17 @@ void execute_turn(Context& context, const syntax::Counted& loop, ValueId count) 
 
 /// Writes out the turns of a short loop, which then hinders neither a derived cut nor a derivative. Gives the count
 /// at which a loop has to go on, if any has to.
-ValueId unroll(Context& context, const syntax::Counted& loop, ValueId start, ValueId end, int64_t step) {
+ValueId unroll(Context& context, const syntax::Counted& loop, const Range& range) {
   const auto modest = [&](ValueId bound) {
     const std::optional<Number> number = ir::constant_of(context.kernel, bound);
     return number && std::abs(to_real(*number)) < 0x1p48 ? std::optional(std::get<int64_t>(*number)) : std::nullopt;
   };
+  const ValueId start = range.start;
   const std::optional<int64_t> first = modest(start);
-  const std::optional<int64_t> last = modest(end);
-  if (!first || !last || breaks(loop.body) || returns(loop.body) || has_written_loop(context.session.parsed, loop.body))
+  const std::optional<int64_t> last = modest(range.end);
+  const int64_t step = modest(range.step).value_or(0);
+  if (!first || !last || step == 0 || breaks(loop.body) || returns(loop.body) ||
+      has_written_loop(context.session.parsed, loop.body))
     return start;
   const int64_t turns = step > 0 ? ceil_div(*last - *first, step) : ceil_div(*first - *last, -step);
   if (turns > kMostUnrolled) return start;
@@ -329,30 +369,13 @@ void execute(Context& context, const syntax::While& loop) {
 }
 
 void execute(Context& context, const syntax::Counted& loop) {
-  std::vector<ValueId> bounds;
-  for (const syntax::Expr& expr : loop.bounds) {
-    const DimSet dims = context.dims(bounds.emplace_back(as_index(context, evaluate_tile(context, expr), "a bound")));
-    if (dims.empty()) continue;
-    context.fail(Diag::NotScalar, expr.loc,
-                 fmt::format("a bound must be a scalar, and this has {}", context.spell(dims)),
-                 fmt::format("reduce it, as in `amax(n, {})`", context.kernel[*dims.begin()].name));
-  }
-  if (bounds.size() == 1) bounds.insert(bounds.begin(), context.builder.i64(0));
-  if (bounds.size() == 2) bounds.push_back(context.builder.i64(1));
-  const int64_t step = std::get<int64_t>(ir::constant_of(context.kernel, bounds[2]).value_or(int64_t{0}));
-  if (step == 0 || step < -INT32_MAX || step > INT32_MAX) {
-    context.fail(Diag::BadLoop, loop.bounds.back().loc, "the step of a range must be a constant `i32` other than 0",
-                 "count the turns, and multiply in the body");
-  }
-  Variable counter{loop.name.text, {Element::I64}, unroll(context, loop, bounds[0], bounds[1], step)};
+  const Range range = evaluate_range(context, loop);
+  Variable counter{loop.name.text, {Element::I64}, unroll(context, loop, range)};
   if (!counter.current) return;
-  const auto test = [&] {
-    return context.builder.apply(Opcode::Lt,
-                                 {step > 0 ? counter.current : bounds[1], step > 0 ? bounds[1] : counter.current});
-  };
+  const auto test = [&] { return is_short_of_end(context, counter.current, range); };
   repeat(context, loop.body, {&counter}, test, [&] {
     execute_turn(context, loop, counter.current);
-    counter.current = context.builder.apply(Opcode::Add, {counter.current, bounds[2]});
+    counter.current = context.builder.apply(Opcode::Add, {counter.current, range.step});
   });
 }
 

@@ -199,6 +199,12 @@ ValueId as_index(Context& context, const Tile& tile, std::string_view what) {
   return convert(context, tile, Element::I64);
 }
 
+ValueId as_bound(Context& context, const Tile& tile, std::string_view what) {
+  if (context.element(tile) != Element::U64) return as_index(context, tile, what);
+  return convert(context, apply(context, Opcode::Min, {tile.value, context.builder.constant(Element::U64, INT64_MAX)}),
+                 Element::I64);
+}
+
 ValueId as_condition(Context& context, const Tile& tile) {
   if (context.element(tile) == Element::Bool) return tile.value;
   context.fail(Diag::TypeMismatch, tile.loc,

@@ -38,6 +38,8 @@ ValueId convert_implicitly(Context& context, const Tile& tile, const Type& type,
 void expect_integer(Context& context, const Tile& tile, std::string_view what);
 /// To i64.
 ValueId as_index(Context& context, const Tile& tile, std::string_view what);
+/// The same, but a `u64` that is too large does not wrap.
+ValueId as_bound(Context& context, const Tile& tile, std::string_view what);
 ValueId as_condition(Context& context, const Tile& tile);
 
 }  // namespace tkw::sema

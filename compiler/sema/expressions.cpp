@@ -38,6 +38,7 @@ std::string describe(const Context& context, const Entity& entity) {
   if (const auto* absent = entity.as<Absent>())
     return absent->name == kNone ? "`none`"
                                  : fmt::format("the optional tensor `{}`, which may be left out", absent->name);
+  if (const auto* builtin = entity.as<const Builtin*>()) return "the built-in function " + (*builtin)->quoted();
   if (entity.as<std::string>() != nullptr) return "a string";
   if (entity.as<std::shared_ptr<const TensorRef>>() != nullptr) return "a tensor";
   return entity.as<const syntax::Function*>() != nullptr ? "a function" : "a value";
@@ -73,6 +74,7 @@ Entity evaluate_name(Context& context, const Expr& expr) {
   if (context.scope->find(expr.text) == nullptr) {
     if (expr.text == kNone) return {Absent{expr.text}};
     if (const std::optional<Element> element = parse_element(expr.text)) return {*element};
+    if (const Builtin* builtin = find_builtin(expr.text)) return {builtin};
   }
   const Entity& entity = look_up(context, {expr.text, expr.loc});
   if (const auto* variable = entity.as<std::shared_ptr<Variable>>()) {
@@ -94,7 +96,15 @@ Entity evaluate_name(Context& context, const Expr& expr) {
   return entity;
 }
 
+/// Whether it is a decimal number that only a `u64` holds. A hexadecimal one is the bits of an `i64`.
+bool is_past_i64(const Expr& expr) {
+  const auto* integer = std::get_if<int64_t>(&expr.number);
+  return expr.kind == Expr::Kind::Number && integer != nullptr && *integer < 0 &&
+         expr.text.find_first_of("xX") == std::string::npos;
+}
+
 Tile evaluate_literal(Context& context, const Expr& expr) {
+  if (is_past_i64(expr)) return typed(context, context.builder.constant(Element::U64, expr.number));
   if (expr.kind == Expr::Kind::Boolean) return typed(context, context.builder.constant(Element::Bool, expr.number));
   const Element element = std::holds_alternative<double>(expr.number) ? Element::F64 : Element::I64;
   return {context.builder.constant(element, expr.number), expr.loc, Tile::Nature::Literal};
@@ -104,6 +114,14 @@ Tile evaluate_literal(Context& context, const Expr& expr) {
 std::optional<bool> resolved(Context& context, const Tile& condition) {
   const ValueId value = as_condition(context, condition);
   return context.dims(value).empty() ? truth_of(context, value) : std::nullopt;
+}
+
+Tile evaluate_unary(Context& context, const Expr& expr) {
+  const Expr& operand = expr.operands[0];
+  if (expr.text != "-" || !is_past_i64(operand)) return unary(context, expr.text, evaluate_tile(context, operand));
+  if (operand.number != Number(INT64_MIN))
+    context.fail(Diag::BadNumber, expr.loc, fmt::format("`-{}` does not fit in 64 bits", operand.text));
+  return {context.builder.i64(INT64_MIN), expr.loc, Tile::Nature::Literal};
 }
 
 Tile evaluate_binary(Context& context, const Expr& expr) {
@@ -134,7 +152,7 @@ Entity evaluate_leaf(Context& context, const Expr& expr) {
 
 Tile evaluate_operation(Context& context, const Expr& expr) {
   switch (expr.kind) {
-    case Expr::Kind::Unary: return unary(context, expr.text, evaluate_tile(context, expr.operands[0]));
+    case Expr::Kind::Unary: return evaluate_unary(context, expr);
     case Expr::Kind::Binary: return evaluate_binary(context, expr);
     case Expr::Kind::Subscript: return evaluate_subscript(context, expr);
     default: return typed(context, update_atomically(context, expr, true));

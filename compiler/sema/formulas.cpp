@@ -107,7 +107,11 @@ class Reader {
 
     const Element element = kernel_.type(value).element;
     if (op.code == Opcode::Bitcast && kernel_.type(op.operands[0]).element == element) return read(op.operands[0]);
-    if (needs_unsigned_64(op)) return std::nullopt;
+    if (needs_unsigned_64(op)) {
+      context_.fail(Diag::NotConstant, op.loc,
+                    "this is worked out at launch, where integers have a sign, so it cannot take a `u64`",
+                    "convert that first, as in `i64(n)`");
+    }
     const std::optional<Kind> kind = kind_of(op.code, element == Element::Bool);
     if (!kind && op.code != Opcode::Convert && !(context_.is_on_host && is_elementwise(op.code))) return std::nullopt;
     std::vector<Formula> operands;

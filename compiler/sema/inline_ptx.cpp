@@ -45,6 +45,16 @@ void check_placeholders(Context& context, std::string_view text, size_t results,
   }
 }
 
+/// An open statement would run on into the compiler's own PTX, and be blamed on that.
+void check_ending(Context& context, std::string_view text, SourceLoc loc) {
+  const size_t last = text.find_last_not_of(" \t\n");
+  const bool has_comment = text.find('/') != std::string_view::npos;
+  if (last != std::string_view::npos &&
+      (has_comment || std::string_view(";}:").find(text[last]) != std::string_view::npos))
+    return;
+  context.fail(Diag::BadInlinePtx, loc, "this PTX does not end with a whole instruction", "end each one with `;`");
+}
+
 }  // namespace
 
 Entity call_ptx(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
@@ -70,6 +80,7 @@ Entity call_ptx(Context& context, const Builtin& /*builtin*/, Arguments argument
   }
   const size_t written = registers_of(context, results, assembly.pack);
   check_placeholders(context, text, written, registers_of(context, elements, assembly.pack), rest[0].loc);
+  check_ending(context, text, rest[0].loc);
 
   Entity::Tuple values;
   for (const Element element : results) {

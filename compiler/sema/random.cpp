@@ -58,6 +58,18 @@ ValueId round_to_float_by_chance(Context& context, ValueId x, Element to, ValueI
                  {times(context, round_by_chance(context, steps, chance), epsilon), cast(foot, Element::F32)});
 }
 
+/// The least `e8m0` is a subnormal f32, and has no neighbour below. So small magnitudes are doubled meanwhile.
+ValueId round_to_scale_by_chance(Context& context, ValueId x, ValueId chance) {
+  ir::Builder& b = context.builder;
+  const auto number = [&](double value) { return b.constant(Element::F32, value); };
+  const ValueId size = b.apply(Opcode::Max, {b.apply(Opcode::Abs, {x}), number(decode_float(Element::E8M0, 0))});
+  const ValueId is_small = b.apply(Opcode::Lt, {size, number(1)});
+  const auto scaled = [&](ValueId y, double factor) {
+    return b.apply(Opcode::Select, {is_small, times(context, y, factor), y});
+  };
+  return scaled(round_to_float_by_chance(context, scaled(size, 2), Element::E8M0, chance), 0.5);
+}
+
 }  // namespace
 
 Entity call_random_bits(Context& context, const Builtin& /*builtin*/, Arguments arguments) {
@@ -102,7 +114,9 @@ Entity call_round_stochastic(Context& context, const Builtin& builtin, Arguments
   }
   const ValueId x = convert_implicitly(context, given, Element::F32);
   const ValueId draw = convert(context, chance, Element::F32);
-  ValueId y = is_float(to) ? round_to_float_by_chance(context, x, to, draw) : round_by_chance(context, x, draw);
+  ValueId y = to == Element::E8M0 ? round_to_scale_by_chance(context, x, draw)
+              : is_float(to)      ? round_to_float_by_chance(context, x, to, draw)
+                                  : round_by_chance(context, x, draw);
   // As that of any conversion between floats, its slope is 1.
   if (is_float(to) && context.session.keeps_derivatives && !context.is_on_host)
     y = context.builder.apply(Opcode::WithDerivative, {y, x, context.builder.constant(Element::F32, 1.0)});

@@ -12,6 +12,7 @@
 
 namespace tkw::sema {
 
+struct Builtin;
 struct Scope;
 struct TensorRef;
 
@@ -71,7 +72,8 @@ struct Entity {
   using Tuple = std::vector<Entity>;
 
   std::variant<Poison, Absent, Tile, ir::ParamId, DimId, Element, std::string, Tuple, const syntax::Function*,
-               std::shared_ptr<const TensorRef>, ir::SymbolId, std::shared_ptr<Variable>, std::shared_ptr<Deferred>>
+               const Builtin*, std::shared_ptr<const TensorRef>, ir::SymbolId, std::shared_ptr<Variable>,
+               std::shared_ptr<Deferred>>
       meaning;
   SourceLoc loc;
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -160,7 +159,6 @@ class Lexer {
     } else {
       uint64_t bits = 0;
       parsed = std::from_chars(first, last, bits, is_hex ? 16 : 10);
-      if (!is_hex && bits > std::numeric_limits<int64_t>::max()) parsed.ec = std::errc::result_out_of_range;
       token.number = static_cast<int64_t>(bits);
     }
     if (parsed.ptr != last || parsed.ec == std::errc::invalid_argument) {

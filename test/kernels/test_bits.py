@@ -42,6 +42,17 @@ def test_u64_is_ranked_and_passed_whole(device):
     assert device.run(source, x=words("u64"), s=2**63) == (2**63, len(WORDS) - 1, 3)
 
 
+def test_the_ends_of_64_bits_as_numbers_and_as_bounds(ref):
+    source = """kernel k(x: f32[L], n: u64[], out third: u64[], out above: bool[], out total: f32[], out at: i32[]) {
+      dim N = n upto L;
+      third = 18446744073709551615 / 3;
+      above = -L > -9223372036854775808;
+      total = sum(x[L: @N], N);
+      for i in range(n) { at = i; if i == 7 { break; } }
+    }"""
+    assert ref.run(source, x=np.arange(5), n=np.array(2**63, np.uint64)) == ((2**64 - 1) // 3, True, 10, 7)
+
+
 @pytest.mark.parametrize("element", TYPES)
 def test_functions_of_bits(device, element):
     a, b = pairs(words(element))
@@ -106,7 +117,8 @@ def test_a_lock_guards_plain_accesses(device):
 def test_inline_ptx_packs_elements_and_gives_several(compiled, constraints):
     source = f"""kernel k(x: f16[N], b: u8[N], out y: f32[N], out low: i32[N], out high: i32[N]) {{
       {constraints}
-      y = ptx(f16, 2, "add.f16x2 $0, $1, $1;", x) + ptx(f32, 2, "neg.f32 $0, $2; neg.f32 $1, $3;", 3 * x);
+      y = ptx(f16, 2, ".reg .b32 t; mov.b32 t, $1; add.f16x2 $0, t, t;", x)
+        + ptx(f32, 2, "neg.f32 $0, $2; neg.f32 $1, $3;", 3 * x);
       (low, high) = ptx((u8, u8), 4, "and.b32 $0, $2, 0x0f0f0f0f; and.b32 $1, $2, 0xf0f0f0f0;", b);
     }}"""
     x = np.arange(1500)

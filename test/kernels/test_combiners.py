@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import EXAMPLES, KernelError, assert_rows_close, round_to_bf16
+from harness import EXAMPLES, KernelError, assert_rows_close, round_to_bf16, tkwc
 from numpy.testing import assert_allclose, assert_array_equal
 
 # Affine maps of integers that wrap: exact, and any change of order shows.
@@ -93,6 +93,27 @@ def test_built_in_scans_from_the_far_end(device, rng, cut, width):
     assert_array_equal(least, np.minimum.accumulate((x + np.arange(width))[:, ::-1], 1)[:, ::-1])
 
 
+def test_built_in_functions_and_defaults_combine_too(ref, rng):
+    source = """fn both(p, q, pick = min, unused = 0) { let (a, b) = p; let (c, d) = q; return (a + c, pick(b, d)); }
+    kernel k(x: i32[N], out y: i32[N], out total: i32[], out least: i32[]) {
+      y = scan(max, x, N, 3);
+      (total, least) = reduce(both, (x, x), N, (0, 99));
+    }"""
+    x = rng.integers(-50, 50, 20)
+    y, total, least = ref.run(source, x=x)
+    assert_array_equal(y, np.maximum.accumulate(x).clip(3))
+    assert (total, least) == (x.sum(), x.min())
+
+
+def test_waves_that_take_turns_down_the_columns_do_not_each_hold_the_tile(hopper, rng):
+    source = AFFINE.replace("[M, N]", "[N, M]").replace("BODY", "workgroup M by 128; dim N = 64; " + MATHS)
+    a, b, h0 = words(rng, 64, 128), words(rng, 64, 128), words(rng, 128)
+    assert "warning" not in tkwc(hopper.path_of(source), "--emit=ir", "--target=sm_90a").stderr
+    h, last = hopper.run(source, a=a, b=b, h0=h0)
+    for actual, expected in zip((h.T, last), recurrence(a.T, b.T, h0, False), strict=True):
+        assert_array_equal(actual, expected)
+
+
 def test_both_directions_at_once(sim, rng):
     source = "kernel k(x: i32[M, N], out y: i32[M, N]) { y = cumsum(x, N) - cumsum(x, N, true); }"
     x = rng.integers(-99, 99, (2, 5000), np.int32)
@@ -130,6 +151,9 @@ def test_derivatives(ref, source):
         ("fn f(a, b) { return a + b; }", "scan(f, x, N, x)", "cannot lie along `N`"),
         ('fn f(a, b) { print("a", a); return b; }', "scan(f, x, N, 0)", "can only compute with them"),
         ("", "scan(x, x, N, 0)", "expected a function"),
+        ("", "scan(exp, x, N, 0)", "`exp` cannot combine two elements"),
+        ("", "scan(max, x, N, N, 0)", "must be a constant `true` or `false`"),
+        ("", "x + max", "found the built-in function `max`"),
     ],
 )
 def test_errors(ref, function, call, message):

@@ -75,6 +75,17 @@ def test_a_range_is_pythons(ref, bounds):
     assert ref.run(source) == total
 
 
+def test_a_step_may_be_any_scalar(hopper):
+    source = """kernel k(bounds: i32[M, P], out y: i64[M]) {
+      workgroup M;
+      var t = 0;
+      for i in range(bounds[P: 0], bounds[P: 1], bounds[P: 2]) { t = t * 100 + i; }
+      y = t;
+    }"""
+    bounds = np.array([[1, 10, 3], [9, 1, -4], [1, 9, -1], [9, 1, 2], [1, 9, 0], [9, 1, 0]])
+    assert hopper.run(source, bounds=bounds).tolist() == [10407, 905, 0, 0, 0, 0]
+
+
 def test_exits_and_short_loops_have_derivatives(ref):
     source = """kernel k(x: f64[M, N], skip: i32[M], inout y: f64[M, N]) {
       workgroup M;
@@ -92,13 +103,16 @@ def test_exits_and_short_loops_have_derivatives(ref):
         ("while n > 0 { leave(); }", "cannot leave its caller's loop"),
         ("while true { }", "would never end"),
         ("for i in 0..4 { }", "expected `range`"),
-        ("for i in range(0, 4, n) { }", "must be a constant"),
+        ("for i in range(0, 4, 0) { }", "cannot be 0"),
         ("for i in range(@N) { }", "must be a scalar"),
         ("for i in range(2.5) { }", "must be an integer"),
         ("for i in range(2) { i += 1; }", "neither a `var` nor a tensor"),
         ("atomic y |= 1;", "takes integers"),
         ("y = both(1, 2, 3);", "at most 2 arguments"),
         ('y = ptx(f32, 3, "", y);', "a power of two"),
+        ('y = ptx(f32, "neg.f32 $0, $1", y);', "end each one with `;`"),
+        ("y = -9223372036854775809;", "does not fit in 64 bits"),
+        ("assume u64(n) > 1;", "cannot take a `u64`"),
         ("y = random_bits(1, 2, i64);", "come as `u32`"),
     ],
 )

@@ -54,6 +54,16 @@ def test_a_program_passes_them_on(hopper, names):
     assert_array_equal(hopper.run(AFFINE % "" + program, x=X, outputs=["y"], **given(names)), affine(names))
 
 
+@pytest.mark.parametrize("names", SETS)
+def test_a_statement_may_end_with_the_condition(ref, names):
+    source = """kernel k(x: f32[M, N], inout y: f32[M, N], scale: f32[M] = none, bias: f32[N] = none) {
+      y = x;
+      y *= scale if given(scale);
+      atomic y += bias if given(bias) && @N >= 0;
+    }"""
+    assert_array_equal(ref.run(source, x=X, y=X, **given(names)), affine(names))
+
+
 def test_a_dimension_of_absent_tensors_is_empty(ref):
     source = "kernel k(out y: i64[], table: f32[R] = none) { y = R; }"
     assert (ref.run(source), ref.run(source, table=X[0])) == (0, 5)
@@ -79,6 +89,8 @@ def test_a_derivative_is_that_of_one_form(ref):
         ("kernel k(out y: f32[N], b: f32[N] = none) { y = b; }", {}, r"optional tensor `b`(.|\n)*given"),
         ("kernel k(out y: f32[N] = none) { y = 1; }", {}, "optional tensor `y`"),
         ("kernel k(out y: f32[N] = none) { workgroup N; }", {}, "without `y` no workgroup would run"),
+        ("kernel k(b: f32[R] = none) { assume R > 0; }", {}, r"never holds(.|\n)*in the form `k without b`"),
+        ("kernel k(b: f32 = none) {}", {}, "only a tensor can be optional"),
         ("kernel k(b: f32[] = none) {}", {"b": 1}, "-D b=none"),
         (f"kernel k({', '.join(f'{name}: f32[] = none' for name in 'abcdefg')}) {{}}", {}, "more than 6 optional"),
     ],

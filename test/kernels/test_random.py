@@ -53,6 +53,12 @@ def test_stochastic_rounding_takes_a_neighbour_by_its_nearness(device, rng, elem
     assert_array_equal(y, values[below + (draw < part)])
 
 
+def test_stochastic_rounding_to_the_least_scales(hopper):
+    x, draw = np.array([[1.25, 1.25, 0.5, 0, -3, -3], [0.24, 0.25, 0, 0, 0.4, 0.5]])
+    (y,) = evaluate(hopper, ["round_stochastic(x, e8m0, u)"], "f32", "f32", x=x * 2.0**-127, u=draw)
+    assert_array_equal(y * 2.0**127, [2, 1, 1, 1, 4, 2])
+
+
 def test_stochastic_rounding_keeps_what_is_not_finite(device):
     x = np.array([np.inf, -np.inf, np.nan, 1e9])
     texts = [f"round_stochastic(x, {element}, 0.0)" for element in ("f16", "e4m3")]
