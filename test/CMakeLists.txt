@@ -57,7 +57,7 @@ if(TARGET tkwc)
   add_test(NAME fmt COMMAND tkwc fmt --check docs dsl-examples test tools WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   add_test(NAME editor COMMAND Python::Interpreter -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/editor)
   set_tests_properties(editor PROPERTIES ENVIRONMENT "${environment}")
-  add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --count 1400
+  add_test(NAME fuzz COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --count 1300
            --failures ${CMAKE_CURRENT_BINARY_DIR}/fuzz)
   add_test(NAME fuzz.programs COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz_programs --count 40)
   add_test(NAME fuzz.maths COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/fuzz --maths --count 100

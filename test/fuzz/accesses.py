@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from case import Tensor
 from choices import Choices
 from scope import Request, Scope
-from values import Dim, Dims, Family, Value, family_of, union, without
+from values import Dim, Dims, Family, Value, convert, family_of, union, without
 
 INPUT_BOUND = 4
 WIDER = {"i4": "i8", "u4": "u8", "e2m1": "e4m3"}
@@ -65,6 +65,21 @@ def load(c: Choices, request: Request) -> Value:
     tensor, text = _place_along(c, request.scope, request.dims).make(c, "", _input_type(c, request.family))
     tensor.non_finite = c.chance(0.1) and tensor.type in ("f32", "f16", "bf16", "f64")
     return Value(text, tensor.type, request.dims, tensor.high, not tensor.non_finite)
+
+
+def make_optional(c: Choices, tensor: Tensor) -> str:
+    """Gives the condition under which it can be used."""
+    tensor.optional, tensor.omitted = True, c.chance(0.5)
+    return f"given({tensor.name})"
+
+
+def optional_load(c: Choices, request: Request) -> Value | None:
+    if request.scope.case.has_optional:
+        return None
+    tensor, text = _place_along(c, request.scope, request.dims).make(c, "", c.pick(request.family.types))
+    given = make_optional(c, tensor)
+    x = convert(request.operand(c), tensor.type)
+    return Value(f"({given} ? {text} : {x})", x.type, x.dims, max(x.bound, tensor.high), x.finite)
 
 
 def _window(c: Choices, request: Request, place: Place, dims: Dims) -> None:

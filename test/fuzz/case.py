@@ -15,6 +15,16 @@ _FUNCTIONS = {
     "cast": "fn cast(x, T) { return T(x); }",
     "total": "fn total(x, D) { return sum(x, D); }",
     "ordered": "fn ordered(a, b) { let low = min(a, b); return (low, max(a, b)); }",
+    "affine": "fn affine(x, scale = 2, shift = scale - 1) { return x * scale + shift; }",
+    "flip": "fn flip(a, b) { return u8(a ^ b); }",
+    "half_sum": "fn half_sum(a, b) { return f16(a + b); }",
+    "words": "fn words(x) { return (u32(x), u32(x >> 32)); }",
+}
+# The same for compiled code, since the reference runs no PTX.
+_IN_PTX = {
+    "flip": 'fn flip(a, b) { return ptx(u8, 4, "xor.b32 $0, $1, $2;", a, b); }',
+    "half_sum": 'fn half_sum(a, b) { return ptx(f16, 2, ".reg .b32 t; add.f16x2 t, $1, $2; mov.b32 $0, t;", a, b); }',
+    "words": 'fn words(x) { return ptx((u32, u32), "mov.b64 {$0, $1}, $2;", x); }',
 }
 
 
@@ -39,13 +49,15 @@ class Tensor:
     non_finite_share: float = 0.03
     inexact: bool = False  # An inexact function writes it.
     view: View | None = None
+    optional: bool = False
+    omitted: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.axes)
 
     def declaration(self) -> str:
-        return f"{self.access} {self.name}: {self.type}[{names(self.axes)}]".strip()
+        return f"{self.access} {self.name}: {self.type}[{names(self.axes)}]{' = none' * self.optional}".strip()
 
 
 @dataclass
@@ -76,6 +88,15 @@ class Case:
         return len(self.tensors) >= _ENOUGH_TENSORS
 
     @property
+    def passed(self) -> list[Tensor]:
+        return [tensor for tensor in self.tensors if not tensor.omitted]
+
+    @property
+    def has_optional(self) -> bool:
+        """One is enough, since each doubles what is compiled."""
+        return any(tensor.optional for tensor in self.tensors)
+
+    @property
     def most_elements(self) -> int:
         """Of one tile. A kernel whose own tiles overfill the hardware is not valid."""
         return 4096 if self.target in _SMALL_TARGETS else 16384
@@ -98,25 +119,29 @@ class Case:
     def mentions(self, name: str) -> int:
         return len(re.findall(rf"\b{name}\b", " ".join(self.body)))
 
-    def source(self) -> str:
+    def source(self, *, with_ptx: bool = True) -> str:
         parameters = [tensor.declaration() for tensor in self.tensors]
         parameters += [f"{name}: {element}" for name, (element, _) in self.scalars.items()]
         schedule = ["schedule {", *indented(self.schedule), "}"] if self.schedule else []
-        lines = [text for name, text in _FUNCTIONS.items() if self.mentions(name)]
+        functions = _FUNCTIONS | _IN_PTX if with_ptx else _FUNCTIONS
+        lines = [text for name, text in functions.items() if self.mentions(name)]
         lines.append(f"kernel fuzzed({', '.join(parameters)}) {{")
         lines += indented([*self.constraints, *self._missing_extents(), *self.body, *schedule])
         return "\n".join([*lines, "}", ""])
 
     def free_dims(self) -> list[Dim]:
         """Those that only the arguments give an extent."""
-        given = {axis for tensor in self.tensors for axis in tensor.axes}
+        given = self._given()
         return [dim for dim in self.dims if dim in given and dim.name not in self._defined()]
+
+    def _given(self) -> set[Dim]:
+        return {axis for tensor in self.tensors if not tensor.optional for axis in tensor.axes}
 
     def _defined(self) -> set[str]:
         return {line.split()[1] for line in self.constraints if line.startswith("dim ")}
 
     def _missing_extents(self) -> list[str]:
-        given = {axis for tensor in self.tensors for axis in tensor.axes}
+        given = self._given()
         defined = self._defined()
         return [f"dim {dim.name} = {dim.extent};" for dim in self.dims if dim not in given and dim.name not in defined]
 

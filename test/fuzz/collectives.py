@@ -125,6 +125,9 @@ def with_function(c: Choices, request: Request) -> Value | None:
         return None
     function, dim = c.pick(choices)
     dims, element = union(request.dims, [dim]), c.pick(["i32", "u32", "i64"])
+    # Each element is a pair.
+    if not request.scope.case.holds_in_shared(dims, element):
+        return None
     factor, term = (convert(x, element) for x in replace(request, dims=dims).operands(c, 2))
     start = convert(request.operand(c, dims=tuple(d for d in without(dims, (dim,)) if c.chance(0.5))), element)
     name = request.scope.case.fresh("t")

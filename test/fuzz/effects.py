@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from math import prod
 
-from accesses import INPUT_BOUND, Place, own_place, storable_type
+from accesses import INPUT_BOUND, Place, make_optional, own_place, storable_type
 from choices import Choices
 from expressions import expression, some_family
 from scope import Scope
@@ -33,7 +33,9 @@ def store(c: Choices, scope: Scope, x: Value, dims: Dims = ()) -> bool:
     if volume(dims) > 4 * scope.case.most_elements:
         return False
     condition = _condition(c, scope, dims)
-    _, place = own_place(c, scope, dims).make(c, "out", storable_type(c, x))
+    tensor, place = own_place(c, scope, dims).make(c, "out", storable_type(c, x))
+    if not condition and not scope.case.has_optional and c.chance(0.02):
+        condition = f" if {make_optional(c, tensor)}"
     scope.lines.append(f"{place} = {x}{condition};")
     return True
 

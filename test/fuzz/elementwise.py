@@ -73,6 +73,28 @@ def multiplication(c: Choices, request: Request) -> Value | None:
     return computed(text, promoted(*(x.type for x in operands)), operands, bound)
 
 
+def with_defaults(c: Choices, request: Request) -> Value | None:
+    if request.family is Family.BOOL:
+        return None
+    x = tame(request.operand(c), 2**11)
+    rest = c.pick(["", ", 3", ", 3, 0"])
+    return computed(f"affine({x}{rest})", promoted(x.type), [x], 3 * x.bound + 2)
+
+
+def inline_ptx(c: Choices, request: Request) -> Value | None:
+    if request.family is Family.BOOL:
+        return None
+    if request.family is Family.FLOAT:
+        a, b = (convert(tame(x, 1000), "f16") for x in request.operands(c, 2))
+        return computed(f"half_sum({a}, {b})", "f16", [a, b], a.bound + b.bound)
+    if c.chance(0.5):
+        a, b = (convert(x, "u8") for x in request.operands(c, 2))
+        return computed(f"flip({a}, {b})", "u8", [a, b], CAPACITY["u8"])
+    x, pair = request.operand(c), [request.scope.case.fresh("t") for _ in range(2)]
+    request.scope.lines.append(f"let ({', '.join(pair)}) = words(i64({x}));")
+    return computed(c.pick(pair), "u32", [x], CAPACITY["u32"])
+
+
 def extremum(c: Choices, request: Request) -> Value | None:
     if request.family is Family.BOOL:
         return None

@@ -17,6 +17,7 @@ _LEAVES: Forms = {accesses.load: 5, elementwise.name: 20, elementwise.position: 
 _ALL: Forms = {
     **_LEAVES,
     accesses.gather: 2,
+    accesses.optional_load: 0.4,
     elementwise.addition: 3,
     elementwise.multiplication: 2,
     elementwise.conversion: 2,
@@ -26,6 +27,8 @@ _ALL: Forms = {
     elementwise.comparison: 8,
     elementwise.selection: 1,
     elementwise.bitcast: 0.4,
+    elementwise.with_defaults: 0.3,
+    elementwise.inline_ptx: 0.8,
     elementwise.uniform: 0.2,
     elementwise.random_bits: 0.5,
     elementwise.bit_function: 0.5,

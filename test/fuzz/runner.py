@@ -67,29 +67,31 @@ class Runner:
 
     def write(self, case: Case, folder: Path) -> dict[str, list[str]]:
         """Puts the case's files in `folder`, and gives the command of each stage, to be run there."""
-        (folder / "kernel.tkw").write_text(case.source())
+        (folder / "kernel.tkw").write_text(case.source(with_ptx=self.device != "ref"))
+        (folder / "plain.tkw").write_text(case.source(with_ptx=False))
         random = np.random.default_rng(case.seed)
         arguments = [word for name, (_, value) in case.scalars.items() for word in ("--in", f"{name}={value}")]
         views = []
-        for tensor in case.tensors:
+        for tensor in case.passed:
             np.save(folder / f"{tensor.name}.npy", _data(tensor, random))
             arguments += ["--in", f"{tensor.name}={tensor.name}.npy"]
             if tensor.view:
                 views += ["--view", f"{tensor.name}={','.join(map(str, tensor.view.strides))}@{tensor.view.offset}"]
 
         def run(file: str, device: str, stage: str) -> list[str]:
-            outputs = [word for t in case.tensors if t.access for word in ("--out", f"{t.name}={t.name}.{stage}.npy")]
+            outputs = [word for t in case.passed if t.access for word in ("--out", f"{t.name}={t.name}.{stage}.npy")]
             return [str(self.tkwc), "run", file, "--device", device, *arguments, *outputs]
 
         options = ["--target", case.target, "--verify"]
-        commands = {"ref": run("kernel.tkw", "ref", "ref")}
+        commands = {"ref": run("plain.tkw", "ref", "ref")}
         file = "kernel.tkw"
         sizes = [f"--size={name}={size}" for name, size in case.sizes.items()]
         if self.reprints:
             # Only static dimensions can stay whole in what is printed.
-            extents = [] if case.ahead_of_time else [f"-D{dim.name}={dim.extent}" for dim in case.free_dims()]
+            defines = [] if case.ahead_of_time else [f"-D{dim.name}={dim.extent}" for dim in case.free_dims()]
+            defines += [f"-D{t.name}={'none' if t.omitted else 'given'}" for t in case.tensors if t.optional]
             file = "printed.tkw"
-            commands["print"] = [str(self.tkwc), "kernel.tkw", "--emit", "tkw", "-o", file, *extents, *sizes, *options]
+            commands["print"] = [str(self.tkwc), "kernel.tkw", "--emit", "tkw", "-o", file, *defines, *sizes, *options]
         if case.ahead_of_time and self.device != "ref":
             commands["compile"] = [str(self.tkwc), file, "-o", "kernel.ptx", *sizes, *options]
             file = "kernel.ptx"
@@ -118,7 +120,7 @@ class Runner:
         for stage, command in self.write(case, folder).items():
             if outcome := _execute(case, stage, command, folder):
                 return outcome
-        for tensor in case.tensors:
+        for tensor in case.passed:
             if tensor.access and (report := _difference(tensor, folder)):
                 return Outcome(Verdict.FAILED, "wrong result", report)
         return Outcome(Verdict.AGREED)

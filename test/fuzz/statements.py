@@ -98,8 +98,9 @@ def _slots(c: Choices, scope: Scope) -> bool | None:
     if not scope.case.holds_in_shared(dims, "i64"):
         return None
     variable = _declare(scope, Value(scope.case.fresh("v"), "i32", dims, 2**31), 1)
+    where = _where(c.child("where"), body, (dim,), without(dims, (dim,))) if c.chance(0.3) else ""
     body.lines.append(f"{variable} = 3 * {variable} + {convert(expression(c, body, Family.INT, dims, 1), 'i32')};")
-    scope.emit_block(f"for {dim.name}", body)
+    scope.emit_block(f"for {dim.name}{where}", body)
     return effects.store(c, scope, sum_over(variable, (dim,)))
 
 
@@ -137,7 +138,9 @@ def _while(c: Choices, scope: Scope) -> bool | None:
         body.lines.append(f"if {expression(c, body, Family.BOOL, (), 1)} {{ break; }}")
     block(c.child("block"), body, 1, 2)
     if is_counted:
-        bounds = c.pick([f"-1, {limit}", f"{limit}, -1, -1", "2", "3, 0, -2"])
+        bounds = c.pick(
+            [f"-1, {limit}", f"{limit}, -1, -1", "2", "3, 0, -2", f"-i64({limit}), {limit}, 2 * i64({limit}) - 1"]
+        )
         scope.emit_block(f"for {counter} in range({bounds})", body)
     else:
         body.lines.append(f"{_declare(scope, counter, -1)} += 1;")
@@ -150,6 +153,9 @@ def _return(c: Choices, scope: Scope) -> bool | None:
     if any(dim.tuned for dim in scope.entered):
         return None
     scope.lines.append(f"if {read(c, scope, 'i32', ())} > 2 {{ return; }}")
+    for dim in scope.dims:
+        if dim.tuned and c.chance(0.5):
+            scope.lines.append(f"if group({dim.name}) * B{dim.name} >= {dim.name} {{ return; }}")
     return True
 
 
