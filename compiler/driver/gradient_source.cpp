@@ -11,6 +11,7 @@
 #include "compiler/driver/subject.h"
 #include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/invariance.h"
 #include "compiler/gradient/repeatable.h"
 #include "compiler/support/deep_stack.h"
 #include "compiler/support/diagnostic_kinds.h"
@@ -75,6 +76,7 @@ void differentiate(source::Unit& unit, Callee subject, const GradientOptions& op
   if (options.is_forward_mode) {
     std::vector<Callee> entries = {gradient::tangent(unit, settled, task.wrt, result.sources)};
     if (settled != subject) entries.insert(entries.begin(), gradient::renamed(unit, settled, "_primal"));
+    gradient::settle_invariance(unit, entries.size() > 1 ? std::optional(entries[0]) : std::nullopt);
     result.text = source::print(unit.only(entries));
     return;
   }
@@ -84,6 +86,7 @@ void differentiate(source::Unit& unit, Callee subject, const GradientOptions& op
     reversal.forward = gradient::renamed(unit, settled, "_forward");
   if (options.of) check_results(gradient::signature_of(unit, reversal.forward), *options.of);
   result.saves = reversal.forward != subject;
+  gradient::settle_invariance(unit, reversal.forward);
   result.text = result.saves ? source::print(unit.only({reversal.forward, reversal.backward}))
                              : fmt::format("// This needs nothing saved, so its forward is `{}` itself.\n\n{}",
                                            result.name, source::print(unit.only({reversal.backward})));

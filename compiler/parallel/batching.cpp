@@ -58,7 +58,9 @@ class Batcher final : public Variants {
     source::Names names;
     for (const ir::Param& param : kernel.params) names.take(param.declared.name);
     for (const ir::Dim& dim : kernel.dims) names.take(dim.name);
-    const DimId batch = kernel.dims.add({.name = names.fresh(kBatchName), .loc = kernel.loc, .split = true});
+    const bool is_invariant = std::ranges::any_of(kernel.dims, &ir::Dim::invariant);
+    const DimId batch =
+        kernel.dims.add({.name = names.fresh(kBatchName), .loc = kernel.loc, .split = true, .invariant = is_invariant});
     kernel.grid.push_back(batch);
 
     std::set<ir::ParamId> batched;

@@ -38,6 +38,8 @@ void write_constraints(const Kernel& kernel, Speller& speller, Lines& lines) {
   std::vector<std::string> splits;
   std::vector<std::string> steps;
   std::vector<std::string> waves;
+  std::vector<std::string> invariants;
+  const bool has_loops = std::ranges::any_of(kernel.dims, &Dim::stepped);
   for (const Symbol& symbol : kernel.symbols) symbols.push_back(symbol.name + " in " + domain_of(symbol));
   for (const DimId id : kernel.dims.ids()) {
     const Dim& dim = kernel[id];
@@ -45,7 +47,9 @@ void write_constraints(const Kernel& kernel, Speller& speller, Lines& lines) {
     if (dim.extent)
       definitions.push_back(cut(dim, dim.ragged ? ("= " + ragged.at(id) + " upto").c_str() : "=", dim.extent));
     if (dim.stepped) steps.push_back(cut(dim, "by", dim.step_by));
+    if (dim.derived_step && !has_loops) steps.push_back(cut(dim, "by", dim.derived_step));
     if (dim.wave_by) waves.push_back(cut(dim, "by", dim.wave_by));
+    if (dim.invariant) invariants.push_back(dim.name);
   }
   for (const DimId id : kernel.grid) {
     const Dim& dim = kernel[id];
@@ -55,6 +59,7 @@ void write_constraints(const Kernel& kernel, Speller& speller, Lines& lines) {
   for (const Condition& each : kernel.requirements) add_list(lines, "require", {to_string(kernel, each.formula)});
   for (const Condition& each : kernel.assumptions) add_list(lines, "assume", {to_string(kernel, each.formula)});
   add_list(lines, "dim", definitions);
+  add_list(lines, "invariant", invariants);
   add_list(lines, "workgroup", splits);
   add_list(lines, "tile", steps);
   add_list(lines, "wave", waves);

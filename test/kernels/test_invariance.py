@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import KernelError, bindings, round_to_bf16
+from harness import KernelError, bindings, round_to_bf16, tkwc
 
 GEMM = "kernel k(x: bf16[M, K], w: bf16[N, K], out y: f32[M, N]) { invariant M; y = dot(x, w, K); }"
 GEMM_BY_HAND = """kernel k(x: bf16[M, K], w: bf16[N, K], out y: f32[M, N]) {
@@ -65,6 +65,16 @@ def test_a_row_of_a_product(hopper, rng, source, terms):
 @pytest.mark.parametrize("width", [50, 1031])
 def test_a_row_of_a_norm(hopper, rng, source, width):
     assert len(results_for(lambda x, _: hopper.run(source, x=x), rng, rng.standard_normal(width, np.float32))) == 1
+
+
+@pytest.mark.parametrize("source", [GEMM, NORM, ATTENTION], ids=["gemm", "norm", "attention"])
+def test_printed_source_keeps_the_promise(tmp_path, source):
+    (tmp_path / "k.tkw").write_text(source)
+    for command in ["--emit", "tkw", "--target", "sm_90a"], ["grad"]:
+        printed = tkwc(*command, tmp_path / "k.tkw", *(["-DD=64", "-DE=64"] if source == ATTENTION else [])).stdout
+        assert printed.count("invariant M;") == ("nothing saved" not in printed)
+        (tmp_path / "printed.tkw").write_text(printed)
+        assert tkwc(tmp_path / "printed.tkw", "--emit", "ir", "--stop-after", "sema").returncode == 0
 
 
 def test_without_it_the_same_rows_differ(hopper, rng):
