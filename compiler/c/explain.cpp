@@ -3,6 +3,7 @@
 #include "compiler/explain/explain.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "compiler/c/errors.h"
 #include "compiler/c/origin.h"
@@ -10,6 +11,7 @@
 #include "compiler/driver/plan_jobs.h"
 #include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
+#include "compiler/jit/assembler.h"
 #include "compiler/jit/programs.h"
 #include "compiler/jit/steps.h"
 #include "runtime/api/arguments.h"
@@ -53,10 +55,11 @@ tkw_report* report_on(const tkw_kernel& kernel, const tkw_argument* arguments, s
   explain::Request request{.code = origin.options.code, .for_page = true};
   choose_target(request.code, origin.options.target, cuda::present_capability);
   origin.options.target = request.code.target;
+  request.assembler = std::bind_front(assembler_log, request.code.target);
   const auto jit = std::make_shared<Jit>(Compilation(origin.input), origin.options);
   explain::Report report{jit->compilation().diagnostics().sources};
-  for (const KernelJob& job : jobs_for(jit, kernel.signature.name, binding, request.code, report))
-    report.kernels.push_back(explain::report_on(job, report.sources, request));
+  report.kernels =
+      explain::reports_on(jobs_for(jit, kernel.signature.name, binding, request.code, report), report.sources, request);
   return new tkw_report{render_text(report), render_html(report)};
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <set>
 
 #include "compiler/cost/costs.h"
@@ -17,6 +18,7 @@
 #include "compiler/explain/summary.h"
 #include "compiler/explain/timeline.h"
 #include "compiler/explain/words.h"
+#include "runtime/module/forms.h"
 
 namespace tkw::explain {
 namespace {
@@ -40,7 +42,8 @@ Section cut_of(const KernelJob& job) {
 /// A schedule would keep the source of a derived cut from being cut at all.
 constexpr const char* kNoSchedule = "// The cut is derived. To give a schedule, write the constraints and loops.\n";
 
-KernelReport report_on_plan(const KernelJob& job, const Sources& sources, const Request& request) {
+KernelReport report_on_plan(const KernelJob& job, std::span<const KernelJob> other_forms, const Sources& sources,
+                            const Request& request) {
   const Target& target = *find_target(request.code.target);
   const Kernel& source = *job.kernel;
   const std::vector<solve::Plan> plans = plans_of(job, target, request.code);
@@ -68,7 +71,7 @@ KernelReport report_on_plan(const KernelJob& job, const Sources& sources, const 
                       .bounds = bounds_of(plan.estimate)};
   if (request.with_schedule) {
     const bool is_derived = job.derived != nullptr && job.derived->is_cut;
-    report.schedule = is_derived ? kNoSchedule : schedule_of(job, plans, target, request.code);
+    report.schedule = is_derived ? kNoSchedule : schedule_of(job, plans, other_forms, target, request.code);
   }
   // Sizes are chosen for the fastest variant, and the others follow it.
   const Resizer of_fastest(job, plan, request.code);
@@ -104,19 +107,38 @@ std::vector<Passage> ptx_of(const KernelJob& job, const Sources& sources, const 
   return passages_of(module, read_manifest(module).kernels[0].variants[request.variant].entry);
 }
 
-}  // namespace
-
-KernelReport report_on(const KernelJob& job, const Sources& sources, const Request& request) {
+KernelReport report_on_form(const KernelJob& job, std::span<const KernelJob> other_forms, const Sources& sources,
+                            const Request& request) {
   check_target(request.code.target);
   Diagnostics diagnostics;
   KernelReport report;
-  run_inference({job.kernel, 1}, diagnostics, [&] { report = report_on_plan(job, sources, request); });
+  run_inference({job.kernel, 1}, diagnostics, [&] { report = report_on_plan(job, other_forms, sources, request); });
   if (diagnostics.has_errors()) {
     diagnostics.sources = sources;
     throw CompileError(diagnostics);
   }
   if (request.for_page) report.ptx = ptx_of(job, sources, request);
   return report;
+}
+
+}  // namespace
+
+KernelReport report_on(const KernelJob& job, const Sources& sources, const Request& request) {
+  return report_on_form(job, {}, sources, request);
+}
+
+std::vector<KernelReport> reports_on(std::span<const KernelJob> jobs, const Sources& sources, const Request& request) {
+  Request without_schedule = request;
+  without_schedule.with_schedule = false;
+  std::vector<KernelReport> reports;
+  for (auto first = jobs.begin(); first != jobs.end();) {
+    const auto end = std::find_if_not(first + 1, jobs.end(), [&](const KernelJob& job) {
+      return !job.stage && is_form(job.kernel->name) && plain_name(job.kernel->name) == plain_name(first->kernel->name);
+    });
+    reports.push_back(report_on_form(*first, {first + 1, end}, sources, request));
+    while (++first != end) reports.push_back(report_on(*first, sources, without_schedule));
+  }
+  return reports;
 }
 
 }  // namespace tkw::explain

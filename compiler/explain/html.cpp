@@ -73,7 +73,7 @@ class ArticleWriter {
           &kernel_.products, &kernel_.transfers, &kernel_.barriers}) {
       if (!section->rows.empty()) add(section->title, table(sources_, *section));
     }
-    add("Schedule", tag("pre", kernel_.schedule));
+    if (!kernel_.schedule.empty()) add("Schedule", tag("pre", kernel_.schedule));
     add("Source and PTX", listing() + note("The second number counts a line's instructions. Click a line to see them, "
                                            "and again for their next passage."));
     return tag("article", tag("h1", kernel_.name + tag("small", kernel_.headline)) + tag("nav", links_) +

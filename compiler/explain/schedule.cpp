@@ -28,16 +28,30 @@ std::string fingerprint(std::span<const solve::Plan> plans) {
   return text;
 }
 
+/// A directive of `source`, as sema would read it in another of its forms. Nothing if that has none of its names.
+std::optional<Directive> in_form(const Kernel& form, const Kernel& source, Directive directive) {
+  for (DimId& dim : directive.dims)
+    dim = DimId(static_cast<int>(std::ranges::find(form.dims, source[dim].name, &ir::Dim::name) - form.dims.begin()));
+  const auto is_absent = [&](const std::string& name) {
+    return std::ranges::count(form.values, name, &ir::Value::name) == 0 &&
+           std::ranges::none_of(form.params, [&](const ir::Param& param) { return param.declared.name == name; });
+  };
+  if (std::erase_if(directive.names, is_absent) > 0 && directive.names.empty()) return std::nullopt;
+  return directive;
+}
+
 class ScheduleWriter {
  public:
-  ScheduleWriter(const KernelJob& job, std::span<const solve::Plan> plans, const Target& target,
-                 const CodeOptions& options)
+  ScheduleWriter(const KernelJob& job, std::span<const solve::Plan> plans, std::span<const KernelJob> other_forms,
+                 const Target& target, const CodeOptions& options)
       : job_(job),
         source_(*job.kernel),
         plan_(plans[0]),
         target_(target),
         options_(options),
-        wanted_(fingerprint(plans)) {}
+        wanted_(fingerprint(plans)) {
+    for (const KernelJob& form : other_forms) forms_.emplace_back(&form, fingerprint(plans_of(form, target, options)));
+  }
 
   std::string write() {
     for (const auto& [key, value] : job_.pins) kept_.push_back(choose(key, value));
@@ -45,6 +59,7 @@ class ScheduleWriter {
       const bool overridden = own.kind == Directive::Kind::Choose && job_.pins.contains(own.word);
       if ((own.target.empty() || own.target == target_.name) && !overridden) kept_.push_back(own);
     }
+    given_ = kept_.size();
     Directives tried;
     for (const SymbolId id : source_.symbols.ids()) {
       const Symbol& symbol = source_.symbols[id];
@@ -65,7 +80,8 @@ class ScheduleWriter {
     std::string text = fmt::format("schedule {} {{\n", target_.name);
     for (const Directive& directive : kept_) text += fmt::format("  {}\n", to_string(source_, directive));
     if (!left_out.empty())
-      text += "  // These hold too, but stating them would change other choices or another variant.\n";
+      text += "  // These hold too, but stating them would change other choices or another " +
+              std::string(forms_.empty() ? "variant" : "form") + ".\n";
     for (const Directive& directive : left_out) text += fmt::format("  // {}\n", to_string(source_, directive));
     return text + "}\n";
   }
@@ -110,9 +126,21 @@ class ScheduleWriter {
     job.pins.clear();
     const std::vector<solve::Plan> plans = plans_of(job, target_, options_);
     decisions_ = plans[0].decisions;
-    return fingerprint(plans) == wanted_;
+    const std::span added = std::span(kernel.schedule).subspan(given_);
+    const auto is_kept = [&](const auto& form) { return fingerprint(plans_with(*form.first, added)) == form.second; };
+    return fingerprint(plans) == wanted_ && std::ranges::all_of(forms_, is_kept);
   } catch (const passes::Refusal&) {
     return false;
+  }
+
+  std::vector<solve::Plan> plans_with(KernelJob form, std::span<const Directive> added) const {
+    Kernel kernel = *form.kernel;
+    for (const Directive& directive : added) {
+      if (std::optional<Directive> own = in_form(kernel, source_, directive))
+        kernel.schedule.push_back(std::move(*own));
+    }
+    form.kernel = &kernel;
+    return plans_of(form, target_, options_);
   }
 
   /// Keeps those of `tried` that change nothing, by bisection, and returns the others.
@@ -131,15 +159,17 @@ class ScheduleWriter {
   const Target& target_;
   const CodeOptions& options_;
   std::string wanted_;
+  std::vector<std::pair<const KernelJob*, std::string>> forms_;  ///< The others, with what is wanted of each.
   Directives kept_;
+  size_t given_ = 0;  ///< How many of those the source and the pins gave.
   std::vector<passes::Choices::Decision> decisions_ = plan_.decisions;  ///< Of the last try.
 };
 
 }  // namespace
 
-std::string schedule_of(const KernelJob& job, std::span<const solve::Plan> plans, const Target& target,
-                        const CodeOptions& options) {
-  return ScheduleWriter(job, plans, target, options).write();
+std::string schedule_of(const KernelJob& job, std::span<const solve::Plan> plans,
+                        std::span<const KernelJob> other_forms, const Target& target, const CodeOptions& options) {
+  return ScheduleWriter(job, plans, other_forms, target, options).write();
 }
 
 }  // namespace tkw::explain

@@ -40,10 +40,9 @@ def assert_round_trip(folder, path, flags, target):
     assert output(copy, "-o", "-", "-I", path.parent, *flags, target=target) == before, schedule
 
 
-# A derived cut has no schedule, and a kernel with an optional tensor has one for each form.
-ONE_FORM = {"to_nvfp4": {"overall": "given"}}
+# A derived cut has no schedule.
 TRIPS = [
-    (path, defines | ONE_FORM.get(path.stem, {}), "sm_90a")
+    (path, defines, "sm_90a")
     for path, defines in CASES
     if re.search(r"^  (workgroup|tile) ", path.read_text(), re.MULTILINE)
 ]
@@ -53,6 +52,19 @@ TRIPS += [(path, defines, "sm_80") for path, defines in CASES if path.stem in ("
 @pytest.mark.parametrize(("path", "defines", "target"), TRIPS, ids=["-".join([p.stem, *d, t]) for p, d, t in TRIPS])
 def test_schedule_gives_the_same_ptx(tmp_path, path, defines, target):
     assert_round_trip(tmp_path, path, bindings("-D", {**static_extents(path), **defines}), target)
+
+
+def test_one_schedule_serves_every_form(tmp_path):
+    """The tile of `r` leaves room for fewer stages."""
+    source = (
+        GEMM.read_text()
+        .replace("out c:", "r: T[M, N] = none, out c:")
+        .replace("c = acc;", "c = given(r) ? acc + r : acc;")
+    )
+    assert "given(r)" in source
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/gemm.tkw").write_text(source)
+    assert_round_trip(tmp_path, tmp_path / "source/gemm.tkw", ["-DBM=128", "-DBN=128", "-DBK=64"], "sm_90a")
 
 
 def test_schedule_keeps_choices_that_are_not_the_compilers(tmp_path):

@@ -3,6 +3,7 @@
 import html
 import importlib
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -55,6 +56,7 @@ def test_an_error_shows_the_line_of_the_cell_and_no_python(shell):
 def test_a_report_shows_as_a_page(shell):
     kernel, program = outputs_of(shell, "%%tkw --explain --target sm_80\n" + SOURCE)
     assert kernel.data["text/plain"].startswith("scale on sm_80")
+    assert ("no spills" in kernel.data["text/plain"]) or not shutil.which("ptxas")
     assert program.data["text/plain"].startswith("twice on sm_80")
     (launch,) = outputs_of(shell, "display(twice.explain(x))")
     assert "2, in 2 launches" in launch.data["text/plain"]

@@ -2,9 +2,9 @@
 
 #include "compiler/driver/compilation.h"
 #include "compiler/driver/derived_source.h"
+#include "compiler/jit/assembler.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/module/files.h"
-#include "tools/tkwc/assemble.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/header.h"
 #include "tools/tkwc/output.h"

@@ -8,10 +8,10 @@
 #include "compiler/driver/symbols.h"
 #include "compiler/explain/programs.h"
 #include "compiler/explain/render.h"
+#include "compiler/jit/assembler.h"
 #include "compiler/jit/steps.h"
 #include "runtime/cuda/gpu.h"
 #include "runtime/sim/simulator.h"
-#include "tools/tkwc/assemble.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/loaded_kernel.h"
 #include "tools/tkwc/output.h"
@@ -93,10 +93,10 @@ void explain(const Options& options) {
     jobs = compilation.jobs(request.code);
     std::erase_if(jobs, [](const KernelJob& job) { return !job.stage; });
   }
+  report.kernels = explain::reports_on(jobs, report.sources, request);
   std::string schedules;
-  for (const KernelJob& job : jobs) {
-    report.kernels.push_back(explain::report_on(job, report.sources, request));
-    schedules += (jobs.size() > 1 ? "// " + job.kernel->name + "\n" : "") + report.kernels.back().schedule;
+  for (const explain::KernelReport& each : report.kernels) {
+    if (!each.schedule.empty()) schedules += (jobs.size() > 1 ? "// " + each.name + "\n" : "") + each.schedule;
   }
   const std::string text = options.html ? render_html(report) : options.schedule_only ? schedules : render_text(report);
   const std::string path = options.html.value_or("-");

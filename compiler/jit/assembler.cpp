@@ -1,4 +1,4 @@
-#include "tools/tkwc/assemble.h"
+#include "compiler/jit/assembler.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -16,7 +16,7 @@
 #include "runtime/module/error.h"
 #include "runtime/module/files.h"
 
-namespace tkw::tool {
+namespace tkw {
 namespace {
 
 namespace fs = std::filesystem;
@@ -119,4 +119,4 @@ std::optional<std::string> assembler_log(const std::string& target, const std::s
   return is_of_target ? std::optional(driver_log(ptx)) : std::nullopt;
 }
 
-}  // namespace tkw::tool
+}  // namespace tkw

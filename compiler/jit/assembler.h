@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace tkw::tool {
+namespace tkw {
 
 /// The cubin that NVIDIA's `ptxas` makes of a module. Its messages go to standard error.
 std::string assemble(const std::string& ptx, const std::string& target);
@@ -12,4 +12,4 @@ std::string assemble(const std::string& ptx, const std::string& target);
 /// target; otherwise nothing.
 std::optional<std::string> assembler_log(const std::string& target, const std::string& ptx);
 
-}  // namespace tkw::tool
+}  // namespace tkw
