@@ -66,11 +66,14 @@ tkw_sharding* sharding_of(const tkw_kernel& kernel) {
   std::vector<parallel::ShardingRule> rules;
   run_with_stack(kRewritingStackBytes, [&] { rules = parallel::sharding_rules(subject.unit, subject.callee); });
   auto sharding = std::make_unique<tkw_sharding>();
+  const auto name_of = [&](std::optional<int> dim) {
+    return dim ? sharding->names.emplace_back(kernel.signature.dims[*dim].name).c_str() : nullptr;
+  };
   for (const parallel::ShardingRule& rule : rules) {
     std::vector<tkw_placement>& placements = sharding->placements.emplace_back();
     std::ranges::transform(rule.outcome.parameters, std::back_inserter(placements), placement_of);
-    const std::string& dim = sharding->names.emplace_back(kernel.signature.dims[rule.dim].name);
-    sharding->rules.push_back({dim.c_str(), rule.outcome.unit, placements.data()});
+    sharding->rules.push_back({name_of(rule.sharded.dim), rule.outcome.unit, placements.data(),
+                               name_of(rule.sharded.groups), rule.outcome.group_size});
   }
   return sharding.release();
 }

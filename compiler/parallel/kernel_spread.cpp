@@ -19,14 +19,14 @@ using ir::ValueId;
 /// tensor has one spread throughout.
 class Solver {
  public:
-  Solver(const ir::Kernel& kernel, DimId dim, std::vector<Spread> given)
-      : kernel_(kernel), dim_(dim), tensors_(std::move(given)), values_(kernel.values.size(), Spread::Zero) {}
+  Solver(const ir::Kernel& kernel, const Sharded& sharded, Outcome given)
+      : kernel_(kernel), sharded_(sharded), outcome_(std::move(given)), values_(kernel.values.size(), Spread::Zero) {}
 
-  std::optional<std::vector<Spread>> run() && {
+  std::optional<Outcome> run() && {
     while (std::exchange(has_changed_, false) && !has_failed_) {
       for (const OpId id : structure_.ops()) visit(id);
     }
-    return has_failed_ ? std::nullopt : std::optional(std::move(tensors_));
+    return has_failed_ ? std::nullopt : std::optional(std::move(outcome_));
   }
 
  private:
@@ -35,6 +35,44 @@ class Solver {
   bool names_it(const Op& op) const { return std::ranges::count(op.attributes.dims, dim_) > 0; }
   /// If so, what is done across a tile is only a part of what is done across a shard.
   bool is_cut() const { return !is_whole(kernel_, dim_); }
+
+  /// What gives a value, but for repeating it.
+  const Op& source_of(ValueId value) const {
+    const Op& op = kernel_.def(value);
+    return op.code == Opcode::Broadcast ? source_of(op.operands[0]) : op;
+  }
+
+  bool is_leaf(ValueId value, Opcode code, DimId dim) const {
+    return source_of(value).code == code && source_of(value).attributes.dims[0] == dim;
+  }
+
+  /// `H / G`, or the extent of a dimension that is defined so.
+  bool is_group_size(const Op& op) const {
+    if (op.code == Opcode::Div)
+      return is_leaf(op.operands[0], Opcode::Extent, dim_) && is_leaf(op.operands[1], Opcode::Extent, groups_);
+    if (op.code != Opcode::Extent) return false;
+    const ir::Dim& dim = kernel_[op.attributes.dims[0]];
+    return !dim.ragged && dim.extent && sharded_.is_group_size(*dim.extent);
+  }
+
+  /// Whether a subscript is the group of each position, and so counts from a rank's first group in its shard:
+  /// `@H / (H / G)`, `@H * G / H`, or `@H / 4` with groups of that size.
+  bool finds_group(ValueId index) {
+    const Op& quotient = source_of(index);
+    if (quotient.code != Opcode::Div || is_float(kernel_.type(index).element)) return false;
+    const Op& dividend = source_of(quotient.operands[0]);
+    const Op& divisor = source_of(quotient.operands[1]);
+    const auto is_scaled = [&](size_t position) {
+      return is_leaf(dividend.operands[position], Opcode::Position, dim_) &&
+             is_leaf(dividend.operands[1 - position], Opcode::Extent, groups_);
+    };
+    if (dividend.code == Opcode::Mul)
+      return (is_scaled(0) || is_scaled(1)) && is_leaf(quotient.operands[1], Opcode::Extent, dim_);
+    if (!is_leaf(quotient.operands[0], Opcode::Position, dim_)) return false;
+    if (divisor.code != Opcode::Constant) return is_group_size(divisor);
+    const int64_t size = std::get<int64_t>(divisor.attributes.number);
+    return size > 0 && outcome_.require_group_size(size);
+  }
 
   void raise(Spread& known, Spread found) {
     found = join(known, found);
@@ -52,6 +90,8 @@ class Solver {
   void visit(OpId id) {
     const Op& op = kernel_[id];
     const OpId parent = structure_.parent(id);
+    // Groups may only be reached from their positions, so no tile has them.
+    has_failed_ = has_failed_ || (groups_ && span_of(kernel_, op).contains(groups_));
     switch (op.code) {
       case Opcode::Ragged: return raise(guards_[OpId()], of(op.operands[0]));
       case Opcode::Where: return raise(guards_[parent], of(op.operands[0]));
@@ -91,17 +131,19 @@ class Solver {
     Spread selector = of(op.operands[ir::kMaskOperand]);
     for (size_t axis = 0; axis < indices_of(op).size(); ++axis) {
       const ValueId index = indices_of(op)[axis];
-      if (axis >= declared.dims.size() || DimId(declared.dims[axis]) != dim_) {
+      if (axis >= declared.dims.size() || !sharded_.has(declared.dims[axis])) {
         selector = join(selector, of(index));
         continue;
       }
       is_sharded = true;
       selector = join(selector, Spread::Local);
-      has_failed_ = has_failed_ || kernel_.def(index).code != Opcode::Position || !names_it(kernel_.def(index));
+      const bool is_own =
+          declared.dims[axis] == sharded_.dim ? is_leaf(index, Opcode::Position, dim_) : finds_group(index);
+      has_failed_ = has_failed_ || !is_own;
     }
     for (size_t i = ir::kFirstIndexOperand + indices_of(op).size(); i < op.operands.size(); ++i)
       selector = join(selector, of(op.operands[i]));
-    Spread& tensor = tensors_[op.attributes.param.index];
+    Spread& tensor = outcome_.parameters[op.attributes.param.index];
     const Spread data = of(op.operands[ir::kDataOperand]);
     if (op.code == Opcode::Load) return raise(values_[op.result().index], selected(join(tensor, data), selector));
 
@@ -136,6 +178,7 @@ class Solver {
       case Opcode::Min: return combined(op.code, operand(0), operand(1));
       case Opcode::Fma: return combined(Opcode::Add, combined(Opcode::Mul, operand(0), operand(1)), operand(2));
       case Opcode::Div:
+        if (is_group_size(op)) return Spread::Same;
         if (is_float(element) && operand(1) == Spread::Same) return combined(Opcode::Mul, operand(0), operand(1));
         break;
       case Opcode::Convert:
@@ -162,7 +205,7 @@ class Solver {
       default: break;
     }
     // This takes in the position, the extent and the workgroup along the dimension, which differ in a shard.
-    if (crosses || names_it(op)) return Spread::Unknown;
+    if (crosses || names_it(op) || std::ranges::count(op.attributes.dims, groups_) > 0) return Spread::Unknown;
     Spread all = Spread::Same;
     for (const ValueId each : op.operands) all = join(all, of(each));
     return is_complete(all) ? all : Spread::Unknown;
@@ -170,8 +213,10 @@ class Solver {
 
   const ir::Kernel& kernel_;
   const ir::Structure structure_{kernel_};
-  DimId dim_;
-  std::vector<Spread> tensors_;
+  Sharded sharded_;
+  DimId dim_ = sharded_.dim ? DimId(*sharded_.dim) : DimId();
+  DimId groups_ = sharded_.groups ? DimId(*sharded_.groups) : DimId();
+  Outcome outcome_;
   std::vector<Spread> values_;
   std::map<OpId, Spread> guards_;  ///< For each loop and branch, and under no id for the whole body.
   bool has_changed_ = true;
@@ -180,24 +225,24 @@ class Solver {
 
 }  // namespace
 
-std::optional<Outcome> outcome_of(const ir::Kernel& kernel, DimId dim, std::vector<Spread> given) {
-  std::optional<int64_t> unit = 1;
-  if (dim) {
-    const Formula extent = Formula::leaf(Formula::Kind::Extent, dim.index);
-    if (kernel[dim].extent || kernel[dim].twin_of || mentions(definitions_in(kernel), extent)) return std::nullopt;
-    unit = unit_under(assumptions_of(kernel), extent);
+std::optional<Outcome> outcome_of(const ir::Kernel& kernel, const Sharded& sharded, std::vector<Spread> given) {
+  const std::optional<int64_t> unit = unit_under(assumptions_of(kernel), sharded);
+  if (!unit || sharded.changes(definitions_in(kernel))) return std::nullopt;
+  for (const DimId id : kernel.dims.ids()) {
+    if (sharded.has(id.index) && (kernel[id].extent || kernel[id].twin_of)) return std::nullopt;
+    if (id.index == sharded.groups && !is_whole(kernel, id)) return std::nullopt;
   }
-  std::optional<std::vector<Spread>> found = unit ? Solver(kernel, dim, std::move(given)).run() : std::nullopt;
-  if (!found) return std::nullopt;
+  std::optional<Outcome> outcome = Solver(kernel, sharded, {std::move(given), *unit}).run();
+  if (!outcome) return std::nullopt;
   for (const ir::ParamId id : kernel.params.ids()) {
     const std::vector<int>& dims = kernel[id].dims;
-    const bool is_sharded = dim && std::ranges::count(dims, dim.index) > 0;
-    const Spread spread = (*found)[id.index];
-    if (is_sharded ? !is_complete(spread) : spread == Spread::Local || spread == Spread::Unknown) return std::nullopt;
+    const auto axes = std::ranges::count_if(dims, [&](int dim) { return sharded.has(dim); });
+    const Spread spread = outcome->parameters[id.index];
+    if (axes > 1 || !can_hold(axes > 0, spread)) return std::nullopt;
     // A shard could end in the middle of a byte.
-    if (is_sharded && bits_of(kernel[id].element) < 8 && dims.back() == dim.index) return std::nullopt;
+    if (axes > 0 && bits_of(kernel[id].element) < 8 && sharded.has(dims.back())) return std::nullopt;
   }
-  return Outcome{std::move(*found), *unit};
+  return outcome;
 }
 
 }  // namespace tkw::parallel

@@ -13,36 +13,37 @@ namespace {
 
 using namespace program;
 
-/// The axis of a tensor or a view that is sharded, if any.
-using Axis = std::optional<int>;
+struct ShardedAxis {
+  int number = 0;
+  int dim = 0;  ///< The sharded dimension of the program whose extent it has.
+};
+/// A tensor or a view has at most one.
+using Axis = std::optional<ShardedAxis>;
+
+bool is_at(const Axis& axis, int number) { return axis && axis->number == number; }
 
 class Solver {
  public:
-  Solver(Spreader& spreader, const source::Unit& unit, const Definition& program, std::optional<int> dim)
-      : spreader_(spreader),
-        unit_(unit),
-        program_(program),
-        dim_(dim),
-        extent_(Formula::leaf(Formula::Kind::Extent, dim.value_or(-1))) {}
+  Solver(Spreader& spreader, const source::Unit& unit, const Definition& program, const Sharded& sharded)
+      : spreader_(spreader), unit_(unit), program_(program), sharded_(sharded) {}
 
   std::optional<Outcome> run(std::vector<Spread> given) && {
     const Signature& signature = program_.signature;
-    const std::optional<int64_t> unit = unit_under(signature.assumptions, extent_);
-    if (!unit || (dim_ && signature.dims[*dim_].extent) || mentions(definitions_in(signature), extent_))
-      return std::nullopt;
+    const std::optional<int64_t> unit = unit_under(signature.assumptions, sharded_);
+    if (!unit || sharded_.changes(definitions_in(signature))) return std::nullopt;
+    for (const std::optional<int> dim : {sharded_.dim, sharded_.groups}) require(!dim || !signature.dims[*dim].extent);
     for (const Parameter& parameter : signature.parameters) {
-      const auto found = std::ranges::find(parameter.dims, dim_.value_or(-1));
-      axes_.push_back(found != parameter.dims.end() ? Axis(found - parameter.dims.begin()) : Axis());
+      std::vector<Formula> extents;
+      extents.reserve(parameter.dims.size());
+      for (const int dim : parameter.dims) extents.push_back(Formula::leaf(Formula::Kind::Extent, dim));
+      axes_.push_back(axis_among(extents));
     }
     axes_.resize(given.size() + program_.temps.size());
     outcome_ = {std::move(given), *unit};
     outcome_.parameters.resize(axes_.size(), Spread::Zero);
     for (std::vector<Spread> before; holds_ && std::exchange(before, outcome_.parameters) != outcome_.parameters;)
       visit(program_.body);
-    for (size_t i = 0; i < axes_.size(); ++i) {
-      const Spread spread = outcome_.parameters[i];
-      require(axes_[i] ? is_complete(spread) : spread != Spread::Local && spread != Spread::Unknown);
-    }
+    for (size_t i = 0; i < axes_.size(); ++i) require(can_hold(axes_[i].has_value(), outcome_.parameters[i]));
     outcome_.parameters.resize(signature.parameters.size());
     return holds_ ? std::optional(std::move(outcome_)) : std::nullopt;
   }
@@ -50,40 +51,43 @@ class Solver {
  private:
   void require(bool condition) { holds_ = holds_ && condition; }
 
-  /// The one whose extent is that of the dimension. No other may depend on it.
+  /// The one whose extent is that of a sharded dimension. No other may depend on those.
   Axis axis_among(const std::vector<Formula>& extents) {
     Axis found;
     for (int axis = 0; axis < std::ssize(extents); ++axis) {
-      if (!mentions(extents[axis], extent_)) continue;
-      require(!found && extents[axis] == extent_);
-      found = axis;
+      if (!sharded_.changes(extents[axis])) continue;
+      require(!found && sharded_.is_extent(extents[axis]));
+      found = {axis, extents[axis].index};
     }
     return found;
   }
 
   /// A sharded axis must pass through whole. A new one may only repeat what it views.
-  Axis after(const Reindex& step, Axis old) {
-    require(!mentions(offsets_of(step), extent_));
+  Axis after(const Reindex& step, const Axis& old) {
+    require(!sharded_.changes(offsets_of(step)));
     const Axis fresh = axis_among(step.extents);
+    require(!old || (fresh && fresh->dim == old->dim));
     for (int axis = 0; axis < std::ssize(step.sources); ++axis) {
       const Reindex::Source& source = step.sources[axis];
-      const bool follows = std::ranges::count(source.terms, fresh.value_or(-1), &Reindex::Term::axis) > 0;
-      require(follows == (axis == old));
+      const bool follows = fresh && std::ranges::count(source.terms, fresh->number, &Reindex::Term::axis) > 0;
+      require(follows == is_at(old, axis));
       if (follows)
         require(source.start.as_integer() == 0 && source.terms.size() == 1 && source.terms[0].step.as_integer() == 1);
     }
     return fresh;
   }
 
-  Axis after(const Split& step, Axis old) {
-    require(old != step.axis && !mentions(step.extents, extent_));
-    return old && *old > step.axis ? Axis(*old + std::ssize(step.extents) - 1) : old;
+  Axis after(const Split& step, Axis axis) {
+    require(!is_at(axis, step.axis) && !sharded_.changes(step.extents));
+    if (axis && axis->number > step.axis) axis->number += static_cast<int>(step.extents.size()) - 1;
+    return axis;
   }
 
-  Axis after(const Join& step, Axis old) {
-    if (!old || *old < step.axis) return old;
-    require(*old >= step.axis + step.count);
-    return *old - step.count + 1;
+  Axis after(const Join& step, Axis axis) {
+    if (!axis || axis->number < step.axis) return axis;
+    require(axis->number >= step.axis + step.count);
+    axis->number -= step.count - 1;
+    return axis;
   }
 
   Axis axis_of(const View& view) {
@@ -101,12 +105,12 @@ class Solver {
   }
 
   void visit(const Loop& loop) {
-    require(loop.dim != dim_);
+    require(!sharded_.has(loop.dim));
     visit(loop.body);
   }
 
   void visit(const Branch& branch) {
-    require(!mentions(branch.condition, extent_));
+    require(!sharded_.changes(branch.condition));
     visit(branch.then);
     visit(branch.otherwise);
   }
@@ -117,7 +121,7 @@ class Solver {
     for (const Operand& operand : call.operands) {
       const auto* view = std::get_if<View>(&operand);
       const auto* value = std::get_if<Formula>(&operand);
-      require(value == nullptr || !mentions(*value, extent_));
+      require(value == nullptr || !sharded_.changes(*value));
       given.push_back(view != nullptr ? outcome_.parameters[view->tensor] : Spread::Same);
       axes.push_back(view != nullptr ? axis_of(*view) : Axis());
     }
@@ -129,8 +133,8 @@ class Solver {
     }
     const std::vector<Parameter> parameters = unit_.parameters_of(call);
     const std::optional<Outcome> found =
-        spreader_.outcome_of(source::callee_of(call), callees_dim(parameters, axes), given);
-    require(found.has_value());
+        spreader_.outcome_of(source::callee_of(call), sharded_in_callee(parameters, axes), given);
+    require(found && outcome_.require_group_size(found->group_size));
     if (!found) return;
     outcome_.unit = std::lcm(outcome_.unit, found->unit);
     for (size_t i = 0; i < parameters.size(); ++i) {
@@ -138,17 +142,25 @@ class Solver {
     }
   }
 
-  /// The callee must know all the sharded axes, and no other, by one name.
-  std::optional<int> callees_dim(const std::vector<Parameter>& parameters, const std::vector<Axis>& axes) {
+  /// The callee must know all the axes of a sharded dimension, and no other, by one name.
+  std::optional<int> callees_dim(std::optional<int> own, const std::vector<Parameter>& parameters,
+                                 const std::vector<Axis>& axes) {
+    const auto has_it = [&](const Axis& axis) { return axis && axis->dim == own; };
     std::optional<int> dim;
     for (size_t i = 0; i < parameters.size(); ++i) {
-      if (const Axis axis = axes[i]) dim = parameters[i].dims[*axis];
+      if (const Axis& axis = axes[i]; axis && has_it(axis)) dim = parameters[i].dims[axis->number];
     }
     for (size_t i = 0; i < parameters.size(); ++i) {
       for (int axis = 0; axis < std::ssize(parameters[i].dims); ++axis)
-        require((parameters[i].dims[axis] == dim) == (axes[i] == axis));
+        require((parameters[i].dims[axis] == dim) == (has_it(axes[i]) && is_at(axes[i], axis)));
     }
     return dim;
+  }
+
+  /// To one that sees only the groups, they are a dimension like any other.
+  Sharded sharded_in_callee(const std::vector<Parameter>& parameters, const std::vector<Axis>& axes) {
+    const Sharded both{callees_dim(sharded_.dim, parameters, axes), callees_dim(sharded_.groups, parameters, axes)};
+    return both.dim ? both : Sharded{both.groups};
   }
 
   void write(const Operand& target, Spread spread) {
@@ -159,8 +171,7 @@ class Solver {
   Spreader& spreader_;
   const source::Unit& unit_;
   const Definition& program_;
-  std::optional<int> dim_;
-  Formula extent_;
+  Sharded sharded_;
   std::vector<Axis> axes_;  ///< Of the parameters and then the temps,
   Outcome outcome_;         ///< like the spreads here.
   bool holds_ = true;
@@ -177,13 +188,12 @@ const ir::Kernel& Spreader::maths_of(int kernel) {
   return entry->second;
 }
 
-std::optional<Outcome> Spreader::outcome_of(source::Callee callee, std::optional<int> dim,
+std::optional<Outcome> Spreader::outcome_of(source::Callee callee, const Sharded& sharded,
                                             const std::vector<Spread>& given) {
-  const auto [entry, is_new] = known_.try_emplace({callee, dim, given});
+  const auto [entry, is_new] = known_.try_emplace({callee, sharded, given});
   if (!is_new) return entry->second;
-  return entry->second = callee.is_program()
-                             ? Solver(*this, unit_, unit_.programs[callee.index], dim).run(given)
-                             : parallel::outcome_of(maths_of(callee.index), dim ? DimId(*dim) : DimId(), given);
+  return entry->second = callee.is_program() ? Solver(*this, unit_, unit_.programs[callee.index], sharded).run(given)
+                                             : parallel::outcome_of(maths_of(callee.index), sharded, given);
 }
 
 }  // namespace tkw::parallel

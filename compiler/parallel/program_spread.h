@@ -16,14 +16,14 @@ class Spreader {
   explicit Spreader(const source::Unit& unit) : unit_(unit) {}
 
   /// As in kernel_spread.h. A program's stages must all do without each other's shards.
-  std::optional<Outcome> outcome_of(source::Callee callee, std::optional<int> dim, const std::vector<Spread>& given);
+  std::optional<Outcome> outcome_of(source::Callee callee, const Sharded& sharded, const std::vector<Spread>& given);
 
  private:
   const ir::Kernel& maths_of(int kernel);
 
   const source::Unit& unit_;
   std::map<int, ir::Kernel> maths_;
-  std::map<std::tuple<source::Callee, std::optional<int>, std::vector<Spread>>, std::optional<Outcome>> known_;
+  std::map<std::tuple<source::Callee, Sharded, std::vector<Spread>>, std::optional<Outcome>> known_;
 };
 
 }  // namespace tkw::parallel

@@ -13,12 +13,12 @@ namespace tkw::parallel {
 ///     y = dot(x, w, K) + bias;      along N:  x Same, w Local, bias Local, y Local
 ///                                   along K:  x Local, w Local, bias Sum, y Sum
 struct ShardingRule {
-  int dim = 0;
-  /// `Local` for each tensor with that dimension. If the ranks' arguments have these spreads, so do their results.
+  Sharded sharded;
+  /// `Local` for each tensor with such a dimension. If the ranks' arguments have these spreads, so do their results.
   Outcome outcome;
 };
 
-/// One for each dimension along which that can be proved.
+/// One for each dimension along which that can be proved, alone or else with its groups.
 std::vector<ShardingRule> sharding_rules(const source::Unit& unit, source::Callee callee);
 
 }  // namespace tkw::parallel

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "compiler/parallel/formulas.h"
-
 namespace tkw::parallel {
 
 using ir::Opcode;
@@ -40,19 +38,41 @@ Spread folded(Opcode combiner, Spread terms) {
   }
 }
 
-std::optional<int64_t> unit_under(const std::vector<Formula>& assumptions, const Formula& extent) {
+bool Sharded::is_group_size(const Formula& formula) const {
+  const auto extent = [](int of) { return Formula::leaf(Formula::Kind::Extent, of); };
+  return dim && groups && formula.kind == Formula::Kind::Div &&
+         formula.operands == std::vector{extent(*dim), extent(*groups)};
+}
+
+bool Sharded::changes(const Formula& formula) const {
+  // The groups leave no remainder, in a shard or in the whole.
+  const bool is_remainder =
+      formula.kind == Formula::Kind::Mod && is_group_size({.kind = Formula::Kind::Div, .operands = formula.operands});
+  return is_extent(formula) || (!is_group_size(formula) && !is_remainder && changes(formula.operands));
+}
+
+bool Sharded::changes(const std::vector<Formula>& formulas) const {
+  return std::ranges::any_of(formulas, [&](const Formula& formula) { return changes(formula); });
+}
+
+bool Outcome::require_group_size(int64_t size) {
+  if (group_size == 0) group_size = size;
+  return size == 0 || size == group_size;
+}
+
+std::optional<int64_t> unit_under(const std::vector<Formula>& assumptions, const Sharded& sharded) {
   using Kind = Formula::Kind;
   const auto unit_of = [&](const Formula& condition) -> std::optional<int64_t> {
-    if (!mentions(condition, extent)) return 1;
-    if (condition.kind == Kind::And) return unit_under(condition.operands, extent);
-    if (condition.operands.size() != 2 || mentions(condition.operands[1], extent)) return std::nullopt;
+    if (!sharded.changes(condition)) return 1;
+    if (condition.kind == Kind::And) return unit_under(condition.operands, sharded);
+    if (condition.operands.size() != 2 || sharded.changes(condition.operands[1])) return std::nullopt;
     const Formula& left = condition.operands[0];
     const std::optional<int64_t> right = condition.operands[1].as_integer();
     const bool survives = condition.kind == Kind::Le || condition.kind == Kind::Lt ||
                           (condition.kind == Kind::Gt && right == 0) || (condition.kind == Kind::Ge && right == 1);
-    if (left == extent && survives) return 1;
+    if (sharded.is_extent(left) && survives) return 1;
     const bool divides =
-        condition.kind == Kind::Eq && right == 0 && left.kind == Kind::Mod && left.operands[0] == extent;
+        condition.kind == Kind::Eq && right == 0 && left.kind == Kind::Mod && sharded.is_extent(left.operands[0]);
     return divides && left.operands[1].as_integer() > 0 ? left.operands[1].as_integer() : std::nullopt;
   };
   int64_t unit = 1;

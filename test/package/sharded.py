@@ -3,6 +3,7 @@
 import contextlib
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor, init_device_mesh
@@ -32,6 +33,9 @@ kernel top(x: f32[M, N], out y: f32[M]) { y = amax(x, N); }
 kernel both(x: f32[M, N], w: f32[N], out y: f32[M, N], out z: f32[N]) { y = x * w; z = w * w; }
 kernel gather(x: f32[M, N], inout total: f32[N]) { workgroup M by 4; atomic total += sum(x, M); }
 kernel step(inout w: f32[M, N], g: f32[M, N], rate: f32) { w = w - rate * g; }
+kernel bump(x: f32[N], inout y: f32[N]) { y += 1; y += x; }
+kernel positive(x: f32[M, N], out n: u32[M]) { n = sum(u32(x > 0), N); }
+kernel grouped(q: f32[H, D], k: f32[G, D], out y: f32[H]) { y = tanh(dot(q, k[G: @H / 2], D)); }
 """)
 DEVICE = sys.argv[1]
 MLP = [(6, 5), (14, 5), [14], (3, 14), [3]]  # No extent is a multiple of four.
@@ -92,6 +96,25 @@ def check_updates(mesh):
     assert rows.to_local().data_ptr() == memory
 
 
+def check_aliases(mesh):
+    """The sum goes through a copy, which both parameters must name."""
+    ranks = mesh.size()
+    y = DTensor.from_local(torch.ones(5, device=DEVICE), mesh, [Partial()])
+    MODULE.bump(y.detach(), y)
+    assert y.full_tensor().tolist() == [2 * (ranks + 1)] * 5
+    tracked = y.requires_grad_() * 1
+    with pytest.raises(tkw.ArgumentError, match="another DTensor on the memory of 'y'"):
+        MODULE.bump(tracked.detach(), tracked)
+
+
+def check_what_collectives_cannot_combine(mesh):
+    x = torch.arange(32.0, device=DEVICE).view(4, 8)
+    x[range(3), range(0, 8, 3)] = torch.nan
+    columns = distribute_tensor(x, mesh, [Shard(1)])
+    torch.testing.assert_close(MODULE.top(columns).to_local(), x.amax(1), equal_nan=True)
+    assert MODULE.positive(columns).to_local().tolist() == [7, 7, 7, 8]
+
+
 def main():
     dist.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
     ranks = dist.get_world_size()
@@ -105,17 +128,19 @@ def main():
     check(MODULE.ramp, line, [(7, 8)], [Shard(1)])
     check(MODULE.top, line, [(7, 8)], [Shard(1)])
     check(MODULE.both, line, [(7, 8), [8]], [Shard(0), Shard(0)], order=2)
+    check(MODULE.grouped, line, [(2 * ranks, 3), (ranks, 3)], [Shard(0), Shard(0)], gives=(Shard(0),))
+    for heads, groups in (14, 7), (4 * ranks, ranks):  # Uneven shards, and groups of another size.
+        check(MODULE.grouped, line, [(heads, 3), (groups, 3)], [Shard(0), Shard(0)])
     check_updates(line)
+    check_aliases(line)
+    check_what_collectives_cannot_combine(line)
 
     op = tkw.torch.register("tkw_sharded::mlp", MODULE.mlp)
     check(op, line, MLP, HIDDEN, gives=(Partial(),))
     check(torch.compile(lambda *inputs: op(*inputs), fullgraph=True, backend="aot_eager"), line, MLP, HIDDEN)
     plain, sharded = draw(line, MLP, HIDDEN)
-    (x,), (columns,) = draw(line, [(7, 8)], [Shard(1)])
     with torch.inference_mode():
         torch.testing.assert_close(op(*sharded).full_tensor(), op(*plain))
-        assert MODULE.top(columns).placements == (Partial("max"),)
-        assert torch.equal(MODULE.top(columns).full_tensor(), x.amax(1))
     print("all agree", flush=True)
     dist.destroy_process_group()
 

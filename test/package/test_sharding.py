@@ -18,6 +18,11 @@ kernel scale(x: f32[M, N], out y: f32[M, N], by: f32) { y = x * by; }
 MAP = "kernel k(x: f32[M, N], out y: f32[M, N])"
 FOLD = "kernel k(x: f32[M, N], out y: f32[M])"
 PROGRAM = MLP + "program k(x: f32[M, N], out y: f32[M, N])"
+GROUPED = "kernel k(q: f32[H, D], t: f32[G, D], out y: f32[H])"
+HEADS = """
+kernel linear(x: f32[K], w: f32[N, K], out y: f32[N]) { y = dot(x, w, K); }
+kernel mix(q: f32[H], t: f32[G], out y: f32[H]) { assume H % G == 0; workgroup H; y = tanh(q * t[G: @H / (H / G)]); }
+"""
 
 # For each dimension with a rule, a letter for each parameter: Sharded, Replicated, + for a sum, > and < for extremes.
 RULES = {
@@ -64,25 +69,46 @@ RULES = {
     MLP + "program k(x: f32[M, K], w: f32[N, K], out y: f32[M, N]) { linear(x, w, y); squash(y); }": "M:SRS N:RSS",
     MLP + "program k(x: f32[M, K], w: f32[N, K], out y: f32[M, N]) "
     "{ temp t: f32[M, N]; linear(x, w, t); scale(t, y, 2); }": "M:SRS K:SS+ N:RSS",
+    GROUPED + "{ y = dot(q, t[G: @H / (H / G)], D); }": "D:SS+ H,G:SSS",
+    GROUPED + "{ y = tanh(dot(q, t[G: G * @H / H], D)) * f32(H / G); }": "H,G:SSS",
+    GROUPED + "{ dim S = H / G; y = tanh(dot(q, t[G: @H / S], D)); }": "H,G:SSS",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H / 4], D)); }": "H,G*4:SSS",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H / 4] + t[G: @H / 2], D)); }": "",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H % G], D)); }": "",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H / 4 + 1], D)); }": "",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H / 4], D)) + G; }": "",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H / 4], D)) + f32(@H / 4); }": "",
+    GROUPED + "{ y = tanh(dot(q, t[G: @H / 4] + sum(t, G), D)); }": "",
+    "kernel k(x: f32[H], inout y: f32[G]) { workgroup H; atomic y[G: @H / (H / G)] += x; }": "H,G:SS",
+    HEADS + "program k(x: f32[K], wq: f32[H, K], wt: f32[G, K], wo: f32[K, H], out y: f32[K]) "
+    "{ temp q: f32[H]; temp t: f32[G]; temp m: f32[H]; linear(x, wq, q); linear(x, wt, t); mix(q, t, m); "
+    "linear(m, wo, y); }": "H,G:RSSS+",
 }
 
 
 def rules_of(kernel):
     letters = {"sharded": "S", "replicated": "R", "sum": "+", "max": ">", "min": "<"}
     return " ".join(
-        f"{dim}{f'/{unit}' if unit > 1 else ''}:{''.join(map(letters.get, placements))}"
-        for dim, unit, placements in kernel._sharding()
+        f"{dim}{groups and f',{groups}'}{f'*{size}' if size else ''}{f'/{unit}' if unit > 1 else ''}:"
+        + "".join(map(letters.get, placements))
+        for dim, unit, placements, groups, size in kernel._sharding()
     )
 
 
-def check_on_two_shards(kernel, dim, placements, extent=16):
+def check_on_two_shards(kernel, dims, placements):
     rng = np.random.default_rng(0)
     dtypes = {"f32": np.float32, "i32": np.int32, "u4": np.uint8, "e4m3": ml_dtypes.float8_e4m3fn}
-    whole = [rng.uniform(0, 3, [extent] * len(each.dims)).astype(dtypes[each.type]) for each in kernel.parameters]
+    whole = [
+        rng.uniform(0, 3, [4 if dim == "G" else 16 for dim in each.dims]).astype(dtypes[each.type])
+        for each in kernel.parameters
+    ]
+
+    def axis_of(parameter):
+        return next(axis for axis, dim in enumerate(parameter.dims) if dim in dims)
 
     def shares(parameter, x, placement):
         if placement == "sharded":
-            return np.split(x, 2, parameter.dims.index(dim))
+            return np.split(x, 2, axis_of(parameter))
         return [x, np.zeros_like(x) if placement == "sum" else x]
 
     ranks = [[x.copy() for x in own] for own in zip(*map(shares, kernel.parameters, whole, placements), strict=True)]
@@ -90,22 +116,28 @@ def check_on_two_shards(kernel, dim, placements, extent=16):
         kernel(*arguments)
     for parameter, placement, expected, *parts in zip(kernel.parameters, placements, whole, *ranks, strict=True):
         if placement == "sharded":
-            found = np.concatenate(parts, parameter.dims.index(dim))
+            found = np.concatenate(parts, axis_of(parameter))
         else:
             found = {"replicated": np.maximum, "sum": np.add, "max": np.maximum, "min": np.minimum}[placement](*parts)
         np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("source", RULES, ids=lambda source: source.removeprefix(MLP))
+@pytest.mark.parametrize("source", RULES, ids=lambda source: source.removeprefix(MLP).removeprefix(HEADS))
 def test_rules(source):
     kernel = tkw.compile(source).k
     assert rules_of(kernel) == RULES[source]
-    for dim, _, placements in kernel._sharding():
-        check_on_two_shards(kernel, dim, placements)
+    for dim, _, placements, groups, _ in kernel._sharding():
+        check_on_two_shards(kernel, (dim, groups), placements)
 
 
 @pytest.mark.parametrize(
-    ("name", "rules"), [("gemm/gemm", "M:SRS K:SS+ N:RSS"), ("rows/softmax", "M:SS"), ("basics/add", "N:SSS")]
+    ("name", "rules"),
+    [
+        ("gemm/gemm", "M:SRS K:SS+ N:RSS"),
+        ("rows/softmax", "M:SS"),
+        ("basics/add", "N:SSS"),
+        ("attention/attention", "B:SSSSR M:SRRSR E:RRSSR H,HK:SSSSR"),
+    ],
 )
 def test_rules_of_the_examples(root, name, rules):
     (kernel,) = tkw.load(root / f"dsl-examples/{name}.tkw")

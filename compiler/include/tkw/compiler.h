@@ -79,6 +79,10 @@ typedef struct tkw_sharding_rule {
   const char* dim;
   int64_t unit;                    /* The extent of each part must be a positive multiple of this. */
   const tkw_placement* placements; /* For each parameter, both before the call and after it. */
+  /* NULL, or a dimension that is sharded with `dim`, and has a position for each run of that, as the heads of keys are
+   * to those of queries. Its extent must divide that of `dim`, and the parts of each must be equal. */
+  const char* groups;
+  int64_t group_size; /* If not 0, the extent of `dim` must be this many times that of `groups`. */
 } tkw_sharding_rule;
 
 /* Finds a rule for each dimension along which the compiler can prove one. */

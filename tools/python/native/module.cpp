@@ -204,7 +204,8 @@ nb::list sharding_of(const PythonKernel& self) {
   nb::list rules;
   while (const tkw_sharding_rule* rule = tkw_sharding_get_rule(sharding, rules.size())) {
     const auto placement = [&](size_t i) { return nb::str(kPlacements[rule->placements[i]]); };
-    rules.append(nb::make_tuple(rule->dim, rule->unit, tuple_of(self.declared.size(), placement)));
+    rules.append(nb::make_tuple(rule->dim, rule->unit, tuple_of(self.declared.size(), placement),
+                                rule->groups != nullptr ? rule->groups : "", rule->group_size));
   }
   return rules;
 }

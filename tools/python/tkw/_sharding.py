@@ -8,20 +8,26 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
+from tkw._aliases import is_same_view, shares_storage
 from tkw._derivable import shape_of
 from tkw._errors import ArgumentError
 from tkw._function import is_tracked
 from tkw._native import Kernel
 from tkw._parameters import Parameter, as_returned, as_tuple, counted_dims, is_written, refuse
 
+REDUCIBLE = ("i8", "u8", "i32", "i64", "f16", "bf16", "tf32", "f32", "f64")
+"""The types that PyTorch's collectives can combine."""
+EXTREMES = {Partial("max"): torch.amax, Partial("min"): torch.amin}
+
 
 class Rule(NamedTuple):
     """How the ranks along one dimension of a mesh share a call, as `tkw_sharding_rule` says."""
 
-    dim: str | None
-    """Without one, each does it all."""
-    unit: int
+    dims: tuple[str, ...]
+    """A dimension, and perhaps its groups. With none, each does it all."""
     placements: tuple[Placement, ...]
+    unit: int = 1
+    group_size: int = 0
 
 
 class Layout(NamedTuple):
@@ -37,9 +43,9 @@ class Layout(NamedTuple):
 
 
 def rules_of(kernel: Kernel) -> list[Rule]:
-    def placement(parameter: Parameter, dim: str, kind: str) -> Placement:
+    def placement(parameter: Parameter, kind: str, dims: tuple[str, ...]) -> Placement:
         if kind == "sharded":
-            return Shard(parameter.dims.index(dim))
+            return Shard(next(axis for axis, dim in enumerate(parameter.dims) if dim in dims))
         return Replicate() if kind == "replicated" else Partial(kind)
 
     if Rule not in kernel._derived:
@@ -47,10 +53,13 @@ def rules_of(kernel: Kernel) -> list[Rule]:
             proved = kernel._sharding()
         except ArgumentError:
             proved = []  # Compiled code has no source to prove anything from.
-        kernel._derived[Rule] = [Rule(None, 1, (Replicate(),) * len(kernel.parameters))] + [
-            Rule(dim, unit, tuple(map(placement, kernel.parameters, [dim] * len(kinds), kinds)))
-            for dim, unit, kinds in proved
-        ]
+        found = [Rule((), (Replicate(),) * len(kernel.parameters))]
+        for dim, unit, kinds, groups, group_size in proved:
+            dims = (dim, groups) if groups else (dim,)
+            pairs = [(each, placement(each, kind, dims)) for each, kind in zip(kernel.parameters, kinds, strict=True)]
+            if all(each.type in REDUCIBLE for each, place in pairs if place.is_partial()):
+                found.append(Rule(dims, tuple(place for _, place in pairs), unit, group_size))
+        kernel._derived[Rule] = found
     rules: list[Rule] = kernel._derived[Rule]
     return rules
 
@@ -77,21 +86,33 @@ def extents_of(kernel: Kernel, tensors: dict[int, DTensor]) -> dict[str, int]:
 def choose_rules(kernel: Kernel, values: Sequence[Any], mesh: DeviceMesh) -> list[Rule]:
     """For each dimension of the mesh, the one that moves the fewest bytes of the arguments."""
     tensors = {i: value for i, value in enumerate(values) if isinstance(value, DTensor)}
-    shards: dict[str | None, set[int]] = {dim: {extent} for dim, extent in extents_of(kernel, tensors).items()}
+    shards = {dim: {extent} for dim, extent in extents_of(kernel, tensors).items()}
     # A maximum's gradient goes to just one rank, and one view passed twice cannot be both a part and the whole.
     is_aliased = len(set(map(id, tensors.values()))) < len(tensors) and any(
         is_written(kernel.parameters[i]) for i in tensors
     )
     refused = {"max", "min", "sum"} if is_aliased else {"max", "min"} if is_tracked(values) else set()
 
-    def split(rule: Rule, axis: int) -> set[int]:
-        return {part for extent in shards.get(rule.dim, ()) for part in chunks(extent, mesh.size(axis))}
+    def split(dim: str, axis: int) -> set[int]:
+        return {part for extent in shards.get(dim, ()) for part in chunks(extent, mesh.size(axis))}
+
+    def keeps_groups(rule: Rule, axis: int) -> bool:
+        extents = [part for dim in rule.dims for part in split(dim, axis)]
+        if len(extents) != 2:
+            return False  # The shards of one are uneven.
+        size, remainder = divmod(*extents)
+        return remainder == 0 and rule.group_size in (0, size)
 
     def suits(rule: Rule, axis: int) -> bool:
-        if any(isinstance(each, Partial) and each.reduce_op in refused for each in rule.placements):
-            return False
-        is_wanted = any(rule.placements[i].is_shard() and x.placements[axis].is_shard() for i, x in tensors.items())
-        return rule.dim is None or (is_wanted and all(part > 0 and part % rule.unit == 0 for part in split(rule, axis)))
+        if not rule.dims:
+            return True
+        return (
+            not any(isinstance(each, Partial) and each.reduce_op in refused for each in rule.placements)
+            and any(rule.placements[i].is_shard() and x.placements[axis].is_shard() for i, x in tensors.items())
+            and all(dim in shards for dim in rule.dims)
+            and all(part > 0 and part % rule.unit == 0 for dim in rule.dims for part in split(dim, axis))
+            and (len(rule.dims) == 1 or keeps_groups(rule, axis))
+        )
 
     def bytes_moved(rule: Rule, axis: int) -> int:
         def stays(has: Placement, needs: Placement) -> bool:
@@ -104,7 +125,7 @@ def choose_rules(kernel: Kernel, values: Sequence[Any], mesh: DeviceMesh) -> lis
     chosen = []
     for axis in range(mesh.ndim):
         rule = min((each for each in rules_of(kernel) if suits(each, axis)), key=lambda each: bytes_moved(each, axis))
-        shards[rule.dim] = split(rule, axis)
+        shards |= {dim: split(dim, axis) for dim in rule.dims}
         chosen.append(rule)
     return chosen
 
@@ -116,6 +137,12 @@ def local_of(tensor: DTensor) -> torch.Tensor:
 
 def placed(tensor: DTensor, placements: tuple[Placement, ...]) -> DTensor:
     return tensor if tensor.placements == placements else tensor.redistribute(placements=placements)
+
+
+def stacked(local: torch.Tensor, mesh: DeviceMesh, axis: int) -> torch.Tensor:
+    """The tensors of all the ranks along that dimension of the mesh."""
+    apart = [Shard(0) if each == axis else Replicate() for each in range(mesh.ndim)]
+    return local_of(placed(DTensor.from_local(local[None], mesh, apart), (Replicate(),) * mesh.ndim))
 
 
 # Each of these two is the other's backward. DTensor's own functions would guess the placements of gradients, and in
@@ -166,14 +193,14 @@ class Sharding:
     def on_first_rank(self, i: int, kind: Placement, x: torch.Tensor, elsewhere: torch.Tensor) -> torch.Tensor:
         """Along the dimensions of the mesh that share the call, and on which parameter `i` is of that kind."""
         places = zip(self.rules, self.mesh.get_coordinate() or (), strict=True)
-        ranks = [rank for rule, rank in places if rule.dim is not None and rule.placements[i] == kind]
+        ranks = [rank for rule, rank in places if rule.dims and rule.placements[i] == kind]
         # Every rank records the same steps, so that all take part in the collectives of a backward pass.
         return torch.where(x.new_full((), not any(ranks), dtype=torch.bool), x, elsewhere) if ranks else x
 
     def local(self, i: int, tensor: DTensor) -> torch.Tensor:
         whole = self.whole(i)
         pairs = zip(self.rules, whole, strict=True)
-        gradient = tuple(Partial() if rule.dim is not None and each.is_replicate() else each for rule, each in pairs)
+        gradient = tuple(Partial() if rule.dims and each.is_replicate() else each for rule, each in pairs)
         local: torch.Tensor = Scatter.apply(tensor, Layout(self.mesh, whole, gradient))
         return self.on_first_rank(i, Partial(), local, local.new_zeros(()))
 
@@ -181,10 +208,36 @@ class Sharding:
         if local.requires_grad:
             # A result that all ranks compute must add to the gradients of the inputs only once.
             local = self.on_first_rank(i, Replicate(), local, local.detach())
-        tensor: DTensor = Gather.apply(
-            local, Layout(self.mesh, self.placements(i), self.whole(i)), torch.Size(shape), None
-        )
+        placements = list(self.placements(i))
+        for axis, each in enumerate(placements):
+            # A collective's own maximum would lose a NaN.
+            if isinstance(each, Partial) and (extreme := EXTREMES.get(each)):
+                local = extreme(stacked(local, self.mesh, axis), 0)
+                placements[axis] = Replicate()
+        layout = Layout(self.mesh, tuple(placements), self.whole(i))
+        tensor: DTensor = Gather.apply(local, layout, torch.Size(shape), None)
         return tensor
+
+
+def with_one_name(kernel: Kernel, values: Sequence[Any]) -> list[Any]:
+    """Another DTensor on the memory of one that is written gives way to that one, so that a copy serves for both."""
+
+    def is_alias(a: Any, b: Any) -> bool:
+        if a is b or not isinstance(a, DTensor) or not isinstance(b, DTensor):
+            return False
+        ours, theirs = a._local_tensor, b._local_tensor
+        is_alike = a.shape == b.shape and a.placements == b.placements
+        return is_alike and shares_storage(ours, theirs) and is_same_view(ours, theirs)
+
+    values = list(values)
+    for i, target in enumerate(kernel.parameters):
+        for j, other in enumerate(kernel.parameters):
+            if is_written(target) and is_alias(values[i], values[j]):
+                if is_tracked(values):
+                    fault = f"is another DTensor on the memory of '{target.name}', which is written: pass that twice"
+                    raise refuse(kernel, other, fault)
+                values[j] = values[i]
+    return values
 
 
 def call(kernel: Kernel, values: Sequence[Any], run: Callable[[list[Any]], Any]) -> Any:
@@ -202,6 +255,7 @@ def call(kernel: Kernel, values: Sequence[Any], run: Callable[[list[Any]], Any])
             raise refuse(kernel, parameter, "is no DTensor, but another argument is")
     if mesh.get_coordinate() is None:
         raise ArgumentError(f"{kernel.name} was called on a rank that is not in the mesh of its arguments")
+    values = with_one_name(kernel, values)
     sharding = Sharding(mesh, choose_rules(kernel, values, mesh))
 
     targets = {id(x): i for i, x in enumerate(values) if x is not None and is_written(kernel.parameters[i])}
