@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <cerrno>
 #include <random>
 #include <system_error>
+#include <tuple>
 
 #include "runtime/module/error.h"
 
@@ -78,6 +80,10 @@ PendingFile::PendingFile(fs::path path, std::string_view contents, Mode mode) : 
     fs::remove(staged, ignored);
     fail("write", path_, code);
   }
+  // Only root can give a file away, but its owner can give it another of their groups.
+  if (struct stat old{};
+      fs::exists(status) && ::stat(path_.c_str(), &old) == 0 && ::chown(staged.c_str(), old.st_uid, old.st_gid) != 0)
+    std::ignore = ::chown(staged.c_str(), static_cast<uid_t>(-1), old.st_gid);
   if (fs::exists(status)) fs::permissions(staged, status.permissions(), ignored);
   staged_ = staged;
 }

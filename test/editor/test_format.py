@@ -1,5 +1,6 @@
 """`tkwc fmt` changes only spaces, settles in one run, and leaves a file whole."""
 
+import os
 import random
 import re
 import subprocess
@@ -188,6 +189,15 @@ def test_replaces_the_file_behind_a_link_and_only_if_it_changes(tmp_path):
     assert ((tmp_path / "real").read_text(), (tmp_path / "real").stat().st_mode & 0o777) == (TIDY, 0o640)
     assert ((tmp_path / "tidy.tkw").stat().st_ino, (tmp_path / ".hidden.tkw").read_text()) == (before, UNTIDY)
     assert len(list(tmp_path.iterdir())) == 4
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_file_keeps_its_owner(tmp_path):
+    file = tmp_path / "k.tkw"
+    file.write_text(UNTIDY)
+    os.chown(file, 1234, 5678)
+    assert tkwc("fmt", file).returncode == 0
+    assert (file.read_text(), file.stat().st_uid, file.stat().st_gid) == (TIDY, 1234, 5678)
 
 
 @pytest.mark.parametrize(("path", "message"), [("/dev/zero", "more than 2 MiB"), ("absent.tkw", "cannot read")])
