@@ -45,6 +45,8 @@ class Completer {
     } else if (follows_opener &&
                is_one_of(statement, {"let", "var", "const", "temp", "tune", "kernel", "program", "fn"})) {
       return {};
+    } else if (before_.is(Role::Word, "in") && statement == "for") {
+      all_.push_back({"range", Category::Function, "range(start, stop, step)"});
     } else if (before_.is(Role::Prefix, "@") || lists_dims || (starts_entry && file_[bracket_].is(Role::Open, "["))) {
       add_symbols(true);
     } else if (before_.role == Role::Name || before_.role == Role::Literal || before_.role == Role::Close) {
@@ -81,7 +83,7 @@ class Completer {
       add_words({"temp"});
     }
     add_values();
-    add_words({"let", "var", "const", "for", "while", "if", "else", "return"});
+    add_words({"let", "var", "const", "for", "while", "if", "else", "break", "return"});
     if (owner_->is_entry_point() && file_[bracket_].parent < 0)
       add_words({"workgroup", "tile", "wave", "tune", "require", "assume", "invariant", "dim", "schedule"});
   }
@@ -119,7 +121,7 @@ class Completer {
     if (owner_ != nullptr && owner_->kind == Symbol::Kind::Program) add_words({"view", "split", "join", "undefined"});
     for (int element = 0; element <= static_cast<int>(Element::F64); ++element)
       all_.push_back({std::string(name_of(static_cast<Element>(element))), Category::Type});
-    add_words({"true", "false", "inf", "nan", "atomic"});
+    add_words({"true", "false", "inf", "nan", "none", "atomic"});
   }
 
   const Analysis& analysis_;

@@ -12,6 +12,7 @@ Category category_of_name(const Analysis& analysis, Spot spot) {
   const Symbol* symbol = analysis.names().at(spot);
   if (symbol == nullptr) {
     if (parse_element(analysis[spot].text)) return Category::Type;
+    if (format::is_one_of(analysis[spot].text, {"none", "undefined"})) return Category::Keyword;
     return analysis[{spot.file, spot.token + 1}].is(Role::Open, "(") ? Category::Function : Category::Value;
   }
   return category_of(*symbol);

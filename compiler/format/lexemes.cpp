@@ -79,6 +79,7 @@ class Reader {
   bool is_word() const {
     const Lexeme& before = peek(-1);
     if (at_ == statement_) {
+      if (at({"break"}) && at({";", "}"}, 1)) return true;
       if (at({"require", "assume"})) return !at({"=", "+=", "-=", "*=", "["}, 1);
       const bool is_directive = lexed_[lexed_[innermost()].statement].is(Role::Word, "schedule");
       return is_directive || peek(1).kind != Kind::Punctuation || at({"{"}, 1);

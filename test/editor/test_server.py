@@ -183,6 +183,14 @@ def test_rename_reaches_files_that_are_not_open(editor):
     assert len(editor.references("lib.tkw", "fn |halve")) == 2
 
 
+def test_rename_refuses_a_file_whose_columns_are_in_doubt(editor):
+    (editor.root / "old.tkw").write_text('import "lib.tkw"; /* 5° */ const C = halve(1);', "latin-1")
+    editor.write("lib.tkw", "fn halve(x) { return x / 2; }")
+    save(editor, "lib.tkw", editor.texts["lib.tkw"])
+    with pytest.raises(JsonRpcException, match=r"old\.tkw' would change too, and is not UTF-8"):
+        editor.renamed("lib.tkw", "fn |halve", "half")
+
+
 @pytest.mark.parametrize(
     ("place", "name", "why"),
     [
@@ -232,6 +240,8 @@ def test_renaming_every_name_keeps_the_kernel(editor, tmp_path):
         ("acc = next;", "|", "next let if", "workgroup"),
         ("c = relu(twice(acc));", "|", "acc c", "next"),
         ("let next = mma(a, b, acc);", "let next = mma(a, |", "b acc", "next"),
+        ("acc = next;", "br|", "break", "range"),
+        ("acc = next;", "for i in |", "range", "exp"),
         ("let next =", "let | =", "", "acc"),
         ("tile K by 32;", "ti|", "tile workgroup", "acc"),
         ("tile K by 32;", "tile K |", "by", "exp"),
@@ -250,10 +260,13 @@ def test_completion_suits_its_place(editor, old, typed, offered, absent):
 
 
 def test_highlights_follow_meanings(editor):
-    editor.write("k.tkw", "/* \N{GRINNING FACE}\r\n b */ kernel k(tile: f32[N]) { tile N by 8; for N { exp(tile); } }")
+    editor.write(
+        "k.tkw", "/* \N{GRINNING FACE}\r\n b */ kernel k(tile: f32[N]) { tile N by 8; for N { exp(tile); break; } }"
+    )
     assert " ".join(f"{text.strip()}={kind}" for text, kind in editor.highlights("k.tkw")) == (
         "/* \N{GRINNING FACE}=comment b */=comment kernel=keyword k=function tile=parameter f32=type N=typeParameter "
-        "tile=keyword N=typeParameter by=keyword 8=number for=keyword N=typeParameter exp=function tile=parameter"
+        "tile=keyword N=typeParameter by=keyword 8=number for=keyword N=typeParameter exp=function tile=parameter "
+        "break=keyword"
     )
 
 

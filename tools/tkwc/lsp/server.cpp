@@ -13,6 +13,7 @@
 #include "compiler/editor/references.h"
 #include "compiler/format/format.h"
 #include "runtime/module/error.h"
+#include "runtime/module/files.h"
 #include "tools/tkwc/lsp/documents.h"
 
 namespace tkw::lsp {
@@ -64,6 +65,12 @@ bool fromJSON(const Value& value, Params& params, llvm::json::Path path) {
 
 /// A file on the disk may have comments in any encoding.
 std::string as_utf8(const std::string& text) { return llvm::json::isUTF8(text) ? text : llvm::json::fixUTF8(text); }
+
+/// The columns of any other file depend on how the editor will decode it, so an edit could land on the wrong text.
+void check_is_utf8(const std::string& path) {
+  if (!llvm::json::isUTF8(read_file(path)))
+    throw Error(fmt::format("'{}' would change too, and is not UTF-8: open it, or save it as UTF-8", path));
+}
 
 /// One that names no file stands for itself.
 std::string path_of(const std::string& uri) {
@@ -255,7 +262,10 @@ class Server {
          places_to_rename(documents_.workspace(), subject.analysis(), *subject.symbol, params.new_name))
       edits[place.path].push_back(Object{{"range", to_json(place.range)}, {"newText", params.new_name}});
     Object changes;
-    for (auto& [path, of_file] : edits) changes[uri_of(path)] = std::move(of_file);
+    for (auto& [path, of_file] : edits) {
+      if (documents_.uri_of(path).empty()) check_is_utf8(path);
+      changes[uri_of(path)] = std::move(of_file);
+    }
     return Object{{"changes", std::move(changes)}};
   }
 
