@@ -152,6 +152,58 @@ def test_an_output_is_zero_where_it_is_not_written(module, torch, device):
         assert module.first(x).tolist() == [7] + [0] * 63
 
 
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            "kernel k(x: f32[K], out y: f32[S]) "
+            "{ dim S = 4; workgroup K into S; tile K by 4; for K { y[S: group(K)] = sum(x, K); } }",
+            [6, 9, 0, 0],
+        ),
+        (
+            "kernel k(x: f32[N], out y: f32[N, J]) { dim J like N; workgroup N by 3; y = 1; }",
+            np.kron(np.eye(2), np.ones((3, 3))),
+        ),
+        (
+            "kernel k(x: f32[N], out y: f32[N, J]) { dim J like N; tile N by 3; for N { y = 1; } }",
+            np.kron(np.eye(2), np.ones((3, 3))),
+        ),
+    ],
+)
+def test_a_write_that_only_seems_to_cover_its_tensor(source, expected):
+    kernel = tkw.compile(source).k
+    assert not kernel.parameters[1].overwritten
+    np.testing.assert_array_equal(kernel(X), expected)
+
+
+def test_a_scalar_of_any_kind_passes_over_what_is_left_out(module):
+    for by in np.float32(3), np.int8(3), np.array(3.0):
+        np.testing.assert_array_equal(module.affine(X, by), 3 * X)
+    total = np.zeros((), np.float32)
+    kernel = tkw.compile("kernel k(x: f32[N], out y: f32[], n: u64 = 2) { y = sum(x, N) + n % 8; }").k
+    assert (kernel(X, total), total, kernel(X, np.uint64(2**64 - 1))) == (None, 17, 22)
+
+
+def test_constants_that_print_alike_are_told_apart(module):
+    with np.printoptions(precision=1):
+        assert [module.scale(X, SHIFT=np.array(shift))[0] for shift in (0.5, 0.53125)] == [0.5, 0.53125]
+
+
+@pytest.mark.filterwarnings("ignore:.*(torch.jit|get_attr)")
+def test_a_traced_graph_does_not_miss_the_call(module, torch, device):
+    def step(x):
+        y = module.scale(x, 2)
+        module.scale(y, y, 3)
+        return y + x
+
+    x = torch.arange(6.0, device=device)
+    graph = importlib.import_module("torch.fx.experimental.proxy_tensor").make_fx(step)(x)
+    assert graph(x + 1).tolist() == (7 * (x + 1)).tolist()
+    assert torch.func.linearize(module.scale, x)[1](x + 2).tolist() == (x + 2).tolist()
+    with pytest.raises(tkw.Error, match="TorchScript cannot trace"):
+        torch.jit.trace(step, x)
+
+
 def test_code_is_found_again_only_for_the_same_alignment(module):
     pool = np.arange(200, dtype=np.float32)
     for start in 0, 32, 1, 4, 33, 0:

@@ -14,6 +14,7 @@ kernel layer<T = f32>(x: T[M, K], w: T[N, K], out y: T[M, N], gain: f32 = 1) { y
 kernel rank(x: f32[M, N], out total: f32[M], out best: i32[M]) { total = logsumexp(x, N); best = argmax(x, N); }
 kernel step(x: f32[N], inout h: f32[N], out y: f32[N]) { y = h * x if x > 0; h = h + x * x; }
 kernel head(x: f32[N], out y: f32[H], count: i32) { assume count <= N; dim H = count; y = x[N: @H]; }
+kernel offset(x: f32[N], out y: f32[N], signed: i64, bits: u64 = 0) { y = x + (signed >> 1) + (bits >> 62); }
 program twice(x: f32[M, K], w: f32[N, K], out y: f32[M, K], gain: f32 = 1) {
   temp h: f32[M, N];
   layer(x, w, h, gain);
@@ -113,3 +114,28 @@ def test_faults(module):
 def test_jit_takes_a_kernel_itself(module):
     x, w = draw((3, 4), (5, 4))
     np.testing.assert_allclose(jax.jit(module.layer)(x, w), layer(x, w), rtol=1e-5, atol=1e-6)
+
+
+def test_a_call_on_constants_in_a_trace(module):
+    x, w = draw((3, 4), (5, 4))
+    assert_same(lambda f, z: f(x, w) * z, module.layer, layer, 2.0)
+
+
+def test_scalars_of_64_bits_need_no_x64(module):
+    x = jnp.zeros(1)
+    assert jax.jit(jax.vmap(module.offset, (None, 0)))(x, jnp.array([-6, 6])).tolist() == [[-3], [3]]
+    assert jax.jit(lambda x, n: module.offset(x, n, 2**64 - 1))(x, np.uint32(2**31 + 2048)).tolist() == [2**30 + 1024]
+
+
+def test_shard_map(module):
+    rows, whole = jax.sharding.PartitionSpec("rows"), jax.sharding.PartitionSpec()
+    mesh = jax.sharding.Mesh(jax.devices()[:2], ["rows"])
+
+    def gradients(f, x, w):
+        shared = jax.shard_map(f, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
+        return jax.grad(lambda x, w: jnp.sin(shared(x, w)).sum(), (0, 1))(x, w)
+
+    x, w = draw((6, 4), (5, 4))
+    assert_same(gradients, module.layer, layer, x, w)
+    spread = jax.device_put(x, jax.sharding.NamedSharding(mesh, rows))
+    np.testing.assert_allclose(module.layer(spread, w), layer(x, w), rtol=1e-4, atol=1e-5)

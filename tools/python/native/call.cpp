@@ -59,6 +59,13 @@ bool is_exported(nb::handle value) {
 
 bool is_number(nb::handle value) { return PyFloat_Check(value.ptr()) || PyLong_Check(value.ptr()); }
 
+/// Whether it is a scalar of NumPy's, or an array with no dimensions where `tensor` has some.
+bool is_too_flat_for(const tkw_parameter& tensor, nb::handle value) {
+  static const nb::handle ndim = PyUnicode_InternFromString("ndim");
+  return nb::getattr(value, ndim, nb::none()).equal(nb::int_(0)) &&
+         (tensor.rank > 0 || !nb::hasattr(value, "__dlpack__"));
+}
+
 }  // namespace
 
 Call::Call(const PythonKernel& kernel, const nb::args& positional, const nb::kwargs& named, Order order) {
@@ -87,10 +94,13 @@ void Call::place(const nb::args& positional, Order order) {
     refuse_call("takes " + std::to_string(slots_.size()) + " arguments, not " + std::to_string(positional.size()));
   auto slot = slots_.begin();
   for (const nb::handle value : positional) {
-    // A number cannot be a tensor, so the outputs and optional ones before it were left out.
+    // A scalar cannot be a tensor, so the outputs and optional ones before it were left out.
     const auto is_left_out = [&](const tkw_parameter& parameter) {
       if (order == Order::ParametersButOutputs) return parameter.access == TKW_OUT;
-      return (parameter.access == TKW_OUT || parameter.optional != 0) && is_number(value);
+      if (parameter.access != TKW_OUT && parameter.optional == 0) return false;
+      const auto is_scalar = [](const Slot& each) { return each.parameter->access == TKW_SCALAR; };
+      return is_number(value) || (positional.size() < slots_.size() && std::any_of(slot, slots_.end(), is_scalar) &&
+                                  is_too_flat_for(parameter, value));
     };
     while (slot != slots_.end() && is_left_out(*slot->parameter)) ++slot;
     if (slot == slots_.end())
@@ -123,7 +133,8 @@ tkw_argument Call::read_scalar(const Slot& slot) const {
     if (PyIndex_Check(value) != 0) {
       if (const int64_t integer = PyLong_AsLongLong(value); PyErr_Occurred() == nullptr) return Argument(integer);
       PyErr_Clear();
-      const uint64_t bits = PyLong_AsUnsignedLongLong(value);
+      const nb::object whole = nb::steal(PyNumber_Index(value));
+      const uint64_t bits = whole.is_valid() ? PyLong_AsUnsignedLongLong(whole.ptr()) : 0;
       if (PyErr_Occurred() == nullptr && std::string_view(slot.parameter->type) == "u64") return Argument(bits);
       PyErr_Clear();
     }

@@ -128,7 +128,7 @@ std::pair<nb::object, nb::kwargs> take_constants(nb::handle kernel, const nb::kw
     if (is_parameter(name)) continue;
     // Equal floats may differ in the sign of zero, and anything else may have no hash.
     const bool is_exact = PyLong_Check(value.ptr()) || PyUnicode_Check(value.ptr());
-    key.append(nb::make_tuple(name, value.type(), is_exact ? nb::borrow(value) : nb::repr(value)));
+    key.append(nb::make_tuple(name, value.type(), is_exact ? nb::borrow(value) : nb::str(value)));
   }
   const auto specialise = [&] {
     return nb::module_::import_("tkw._derived").attr("with_constants")(kernel, constants);
@@ -159,7 +159,7 @@ nb::object call_natively(nb::handle kernel, Call& call, Recording recording) {
   const auto of_pytorch = std::ranges::find_if(call.slots(), &Slot::pytorch);
   if (recording != Recording::Ignore && of_pytorch != call.slots().end()) {
     const PyTorch& pytorch = *of_pytorch->pytorch;
-    if (pytorch.is_in_forward_mode()) return {};
+    if (pytorch.is_in_forward_mode() || pytorch.is_watched()) return {};
     uint64_t wrt = 0;
     for (size_t i = 0; i < call.count(); ++i) {
       const Slot& slot = call.slots()[i];
@@ -193,7 +193,7 @@ PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) {
     // Above the back end, this takes the place of all that the dispatcher would do next.
     const auto is_ordinary = [&](nb::handle value) {
       const PyTorch* pytorch = PyTorch::of(value);
-      return pytorch == nullptr || (pytorch->is_plain(value) && !pytorch->is_watched());
+      return pytorch == nullptr || pytorch->is_plain(value);
     };
     if (entry.recording == Recording::Ignore || std::all_of(arguments.begin(), arguments.end(), is_ordinary)) {
       Call call(kernel_in(entry.kernel), arguments, nb::borrow<nb::kwargs>(named), Call::Order::ParametersButOutputs);

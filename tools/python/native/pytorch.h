@@ -30,8 +30,8 @@ class PyTorch {
   /// Whether any tensor may carry a tangent now.
   bool is_in_forward_mode() const { return nb::cast<int>(nb::getattr(forward_ad_, dual_level_)) >= 0; }
   bool is_under_torch_func() const { return is_under_torch_func_().is(Py_True); }
-  /// Whether a dispatch mode is to see each operator, as when a graph is traced.
-  bool is_watched() const { return nb::cast<int>(dispatch_modes_()) > 0; }
+  /// Whether a dispatch mode or TorchScript is to see each operator, as when a graph is traced.
+  bool is_watched() const { return nb::cast<int>(dispatch_modes_()) > 0 || is_tracing_().is(Py_True); }
 
   /// Tells autograd of a write in place, so that a backward pass that needs the old values raises.
   void mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }
@@ -58,6 +58,7 @@ class PyTorch {
   nb::object is_deterministic_ = core_.attr("_get_deterministic_algorithms");
   nb::object is_under_torch_func_ = core_.attr("_are_functorch_transforms_active");
   nb::object dispatch_modes_ = core_.attr("_len_torch_dispatch_stack");
+  nb::object is_tracing_ = core_.attr("_is_tracing");
   nb::object forward_ad_ = nb::module_::import_("torch.autograd.forward_ad");
   nb::object dual_level_ = nb::steal(PyUnicode_InternFromString("_current_level"));
   nb::object increment_version_ = core_.attr("_increment_version");

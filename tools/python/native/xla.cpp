@@ -1,5 +1,6 @@
 #include "tools/python/native/xla.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <mutex>
@@ -142,8 +143,9 @@ void launch(const Frame& frame, DLDevice device, void* stream) {
     const tkw_parameter* parameter = tkw_kernel_parameter(kernel.get(), arguments.size());
     if (parameter != nullptr && (source == Source::Operand || source == Source::Result)) {
       const Buffer& buffer = *(source == Source::Operand ? frame.operands : frame.results).items[value];
-      arguments.emplace_back(
-          DLTensor{buffer.data, device, static_cast<int>(buffer.rank), parameter->dtype, buffer.extents});
+      // A 64-bit integer may have one more axis, for its halves.
+      const int rank = std::min(static_cast<int>(buffer.rank), parameter->rank);
+      arguments.emplace_back(DLTensor{buffer.data, device, rank, parameter->dtype, buffer.extents});
     } else if (source == Source::Integer) {
       arguments.emplace_back(value);
     } else if (source == Source::RealBits) {

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from tkw._aliases import base_of, check_overlaps, shares_storage, without_aliases
-from tkw._calls import launch
+from tkw._calls import is_traced, launch
 from tkw._derivable import Derivable
-from tkw._errors import Error
+from tkw._errors import ArgumentError, Error
 from tkw._function import Plan, is_tracked, is_transformed, may_have_tangent
 from tkw._native import Kernel
 from tkw._parameters import as_returned, as_tuple, is_differentiable, is_written, refuse, written
@@ -46,6 +46,8 @@ class History:
         self.results: list[torch.Tensor] = []
         self.sources: list[torch.Tensor] = []
         for parameter, tensor in zip(kernel.parameters, values, strict=True):
+            if is_transformed(tensor):
+                raise refuse(kernel, parameter, f"is under a transform of torch.func, but {reason}")
             if may_have_tangent(tensor):
                 raise refuse(kernel, parameter, f"carries a tangent, but {reason}\ndetach() it if it is a constant")
         leaves = []
@@ -129,9 +131,19 @@ def record(source: Derivable, values: Sequence[Any], in_place: Callable[[], Any]
     return returned
 
 
+def as_operator(kernel: Kernel, values: Sequence[Any]) -> Any:
+    """Does a call so that a graph that is being traced has it. Autograd does not learn of it."""
+    with torch.no_grad():
+        if obstacle := obstacle_in(kernel, values):
+            raise ArgumentError(f"{kernel.name} cannot be traced, since {obstacle}")
+        check_overlaps(kernel, values)
+        source, distinct = without_aliases(Derivable(kernel), values)
+        return on_copies(source.kernel, distinct, source.run)
+
+
 def call(kernel: Kernel, values: Sequence[Any]) -> Any:
     """A plain call."""
     for parameter, value in zip(kernel.parameters, values, strict=True):
         if parameter.access == "scalar" and isinstance(value, torch.Tensor) and value.ndim > 0:
             raise refuse(kernel, parameter, "is a tensor with dimensions, but the kernel declares a scalar")
-    return record(Derivable(kernel), values, lambda: launch(kernel, list(values)))
+    return record(Derivable(kernel), values, lambda: (as_operator if is_traced() else launch)(kernel, list(values)))

@@ -130,21 +130,34 @@ def may_be_tracked() -> bool:
     return bool(torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
+def is_traced() -> bool:
+    """Whether PyTorch is making a graph of the operators that run. A launch by itself would be missing from it."""
+    native = sys.modules["torch"]._C
+    return bool(native._is_tracing() or native._get_dispatch_mode(native._TorchDispatchModeKey.PROXY) is not None)
+
+
 def is_distributed(value: Any) -> bool:
     module = sys.modules.get("torch.distributed.tensor")
     return module is not None and isinstance(value, module.DTensor)
 
 
-def needs_xla(parameter: Parameter, value: Any) -> bool:
-    """Whether it is traced by JAX, or is an array of JAX's that the kernel updates."""
-    if not isinstance(library_of(value), Jax):
+def needs_xla(kernel: Kernel, values: list[Any]) -> bool:
+    """Whether it has arrays of JAX's that are traced, lie on several devices or are updated, or any in a trace."""
+    pairs = [(each, x) for each, x in zip(kernel.parameters, values, strict=True) if isinstance(library_of(x), Jax)]
+    if not pairs:
         return False
-    return parameter.access == "inout" or isinstance(value, sys.modules["jax"].core.Tracer)
+    jax = sys.modules["jax"]
+    if any(
+        each.access == "inout" or isinstance(x, jax.core.Tracer) or len(x.sharding.device_set) > 1 for each, x in pairs
+    ):
+        return True
+    # Under `jit`, even the outputs of a call on constants would be allocated as tracers.
+    return any(each.access != "scalar" for each, _ in pairs) and isinstance(jax.numpy.zeros(1), jax.core.Tracer)
 
 
 def call(kernel: Kernel, values: list[Any]) -> Any:
     kernel = typed(kernel, values)
-    if any(map(needs_xla, kernel.parameters, values)):
+    if needs_xla(kernel, values):
         return importlib.import_module("tkw._jax").call(kernel, values)
     if any(map(is_distributed, values)):
         return importlib.import_module("tkw._sharding").call(kernel, values, lambda local: kernel(*local))
@@ -152,7 +165,7 @@ def call(kernel: Kernel, values: list[Any]) -> Any:
     if variant is not kernel:
         return variant(*values)
     tensors = [value for value in values if is_of_pytorch(value)]
-    if tensors and (may_be_tracked() or any(tensor.requires_grad for tensor in tensors)):
+    if tensors and (may_be_tracked() or is_traced() or any(tensor.requires_grad for tensor in tensors)):
         return importlib.import_module("tkw._autograd").call(kernel, values)
     return launch(kernel, values)
 

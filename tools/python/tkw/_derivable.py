@@ -2,6 +2,7 @@
 
 import functools
 import json
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,9 @@ from typing import Any
 import torch
 
 from tkw._arrays import STORAGE
-from tkw._calls import as_number, launch
+from tkw._calls import as_number, is_traced, launch
 from tkw._derived import Step, derive, typing_of
+from tkw._errors import Error
 from tkw._native import Kernel
 from tkw._parameters import Parameter, as_tuple, counted_dims, is_real, is_written, written
 
@@ -69,10 +71,21 @@ def group_of(parameter: Parameter) -> int:
 
 def unpack(recipe: str, *groups: Sequence[Any]) -> tuple[Kernel, list[Any], bool]:
     name, *steps = json.loads(recipe)
+    if name not in OPERATORS:
+        raise Error(f"this graph calls '{name}', but no operator of that name is registered in this process")
     subject = functools.reduce(Derivable.derive, (Step(*step) for step in steps), Derivable(OPERATORS[name]))
     kernel = subject.kernel
     sources = [iter(group) for group in groups]
     return kernel, [next(sources[group_of(parameter)]) for parameter in kernel.parameters], subject.writes_all
+
+
+def name_in_graphs(kernel: Kernel) -> str:
+    """For a plain call that is traced. No other process has this name, and the kernel stays loaded for its graph."""
+    if torch._C._is_tracing():
+        raise Error(f"TorchScript cannot trace a plain call of {kernel.name}: make an operator with tkw.torch.register")
+    name: str = kernel._derived.setdefault(name_in_graphs, f"{kernel.name} {uuid.uuid4()}")
+    OPERATORS[name] = kernel
+    return name
 
 
 @functools.cache
@@ -114,12 +127,13 @@ class Derivable:
         """Gives what it writes, in new tensors. An `out` tensor may be None."""
         pairs = zip(self.kernel.parameters, values, strict=True)
         values = [each.default if value is None else as_number(each, value) for each, value in pairs]
-        if not self.recipe:
+        if not self.recipe and not is_traced():
             return run(self.kernel, values, self.writes_all)
         groups: list[list[Any]] = [[], [], []]
         for parameter, value in zip(self.kernel.parameters, values, strict=True):
             groups[group_of(parameter)].append(
                 int(value) if parameter.type == "bool" and group_of(parameter) else value
             )
-        results: list[torch.Tensor] = derived_operator()(json.dumps(self.recipe), *groups)
+        recipe = self.recipe or (name_in_graphs(self.kernel),)
+        results: list[torch.Tensor] = derived_operator()(json.dumps(recipe), *groups)
         return results

@@ -220,7 +220,9 @@ class Launch(torch.autograd.Function):
         names = [each.name for each, axis in zip(source.kernel.parameters, axes[1:], strict=True) if axis is not None]
         try:
             batched = source.derive(Step("batched", ",".join(names)))
-        except Error:
+        except Error as error:
+            if info.batch_size == 0:
+                raise Error(f"{error}, so each of a batch takes a call, and an empty one gives no shapes") from None
             launches = [
                 call(source, [x if axis is None else x.select(axis, i) for x, axis in pairs])
                 for i in range(info.batch_size)

@@ -1,6 +1,6 @@
 """Kernels in JAX's traces, as calls of its foreign function interface. XLA launches them on its own stream."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -20,6 +20,7 @@ from tkw._parameters import Parameter, as_returned, is_differentiable, is_real, 
 TARGET = "tkw_launch"
 OMITTED, OPERAND, RESULT, INTEGER, REAL_BITS = range(5)
 """As `Source` in native/xla.h."""
+WIDE_INTEGERS = ("i64", "u64")
 
 jax.ffi.register_ffi_target(TARGET, _native.xla_handler(False), platform="cpu")
 jax.ffi.register_ffi_target(TARGET, _native.xla_handler(True), platform="CUDA")
@@ -34,6 +35,26 @@ def dtype_of(kernel: Kernel, parameter: Parameter) -> str:
     if jax.dtypes.canonicalize_dtype(dtype).name != dtype:
         raise refuse(kernel, parameter, f"cannot be allocated: JAX has no {dtype} unless `jax_enable_x64` is set")
     return dtype
+
+
+def varying_axes(x: Any) -> frozenset[Any]:
+    """Those of a `shard_map` along which devices may have different values."""
+    own = jax.typeof(x)
+    return frozenset(own.manual_axis_type.varying if hasattr(own, "manual_axis_type") else own.vma)
+
+
+def varying_like(x: Any, others: Iterable[Any]) -> Any:
+    """JAX requires that of the operands of one step. Its transpose sums a gradient over the devices."""
+    missing = frozenset().union(*map(varying_axes, others)) - varying_axes(x)
+    return jax.lax.pcast(x, tuple(missing), to="varying") if missing else x
+
+
+def as_operand(parameter: Parameter, x: Any) -> Any:
+    """Without `jax_enable_x64`, a 64-bit integer goes as its two halves, the low one first."""
+    if parameter.type not in WIDE_INTEGERS or x.dtype.itemsize == 8:
+        return x
+    high = -(x < 0).astype(np.int32)
+    return jnp.stack([x.astype(np.int32), high], axis=-1)
 
 
 def results_of(kernel: Kernel, tensors: Tensors, numbers: Numbers) -> dict[str, jax.ShapeDtypeStruct]:
@@ -61,16 +82,18 @@ def custom_call(kernel: Kernel, numbers: Numbers, tensors: Tensors) -> Tensors:
             words += [RESULT, list(results).index(each.name)]
             if not each.overwritten:
                 aliases[len(operands)] = words[-1]
-                operands.append(tensors[each.name] if each.name in tensors else jnp.zeros(result.shape, result.dtype))
+                old = tensors[each.name] if each.name in tensors else jnp.zeros(result.shape, result.dtype)
+                operands.append(varying_like(old, tensors.values()))
         elif each.name in tensors:
             words += [OPERAND, len(operands)]
-            operands.append(tensors[each.name])
+            operands.append(as_operand(each, tensors[each.name]))
         elif isinstance(number := numbers.get(each.name), float):
-            words += [REAL_BITS, np.float64(number).view(np.int64)]
+            words += [REAL_BITS, int(np.float64(number).view(np.int64))]
         else:
             words += [OMITTED, 0] if number is None else [INTEGER, number]
     function = jax.ffi.ffi_call(TARGET, list(results.values()), input_output_aliases=aliases)
-    return dict(zip(results, function(*operands, call=np.array(words, np.int64)), strict=True))
+    found = function(*operands, call=np.array([word % 2**64 for word in words], np.uint64).view(np.int64))
+    return {name: varying_like(x, operands) for name, x in zip(results, found, strict=True)}
 
 
 def launch(kernel: Kernel, numbers: Numbers, tensors: Tensors) -> Tensors:
@@ -123,7 +146,10 @@ def differentiable(kernel: Kernel, numbers: Numbers, tensors: Tensors) -> Tensor
         rest = [each.name for each in backward.parameters[len(names) :]]
 
         def pull_back(kept: Tensors, incoming: Tensors) -> Tensors:
-            gradients = {name: dense(incoming[result]) for name, result in zip(rest, floats, strict=False)}
+            gradients = {
+                name: varying_like(dense(incoming[result]), kept.values())
+                for name, result in zip(rest, floats, strict=False)
+            }
             found = differentiable(backward, passed, kept | gradients)
             return dict.fromkeys(values) | {
                 name: found[result] for name, result in zip(wrt, rest[len(floats) :], strict=True)
@@ -161,7 +187,16 @@ def number_for(kernel: Kernel, parameter: Parameter, value: Any) -> int | float:
             "is missing" if value is None else f"is of type {type(value).__name__}, but the kernel declares a scalar"
         )
         raise refuse(kernel, parameter, fault)
-    return number
+    return float(number) if is_real(parameter) else number
+
+
+def scalar_for(kernel: Kernel, parameter: Parameter, value: Any) -> Any:
+    """Of one that is traced."""
+    if value.ndim > 0 or (jnp.issubdtype(value.dtype, jnp.inexact) and not is_real(parameter)):
+        raise refuse(kernel, parameter, f"is {jax.typeof(value)}, but the kernel declares a scalar {parameter.type}")
+    if parameter.type in WIDE_INTEGERS and not jax.config.jax_enable_x64:
+        return value
+    return value.astype(dtype_of(kernel, parameter))
 
 
 def call(kernel: Kernel, values: Sequence[Any]) -> Any:
@@ -172,11 +207,7 @@ def call(kernel: Kernel, values: Sequence[Any]) -> Any:
             if value is not None or parameter.access != "out":
                 tensors[parameter.name] = tensor_for(kernel, parameter, value)
         elif isinstance(value, jax.core.Tracer):
-            if value.ndim > 0 or (jnp.issubdtype(value.dtype, jnp.inexact) and not is_real(parameter)):
-                raise refuse(
-                    kernel, parameter, f"is {jax.typeof(value)}, but the kernel declares a scalar {parameter.type}"
-                )
-            tensors[parameter.name] = value.astype(dtype_of(kernel, parameter))
+            tensors[parameter.name] = scalar_for(kernel, parameter, value)
             traced.append(parameter.name)
         else:
             numbers[parameter.name] = number_for(kernel, parameter, parameter.default if value is None else value)
@@ -185,5 +216,5 @@ def call(kernel: Kernel, values: Sequence[Any]) -> Any:
             kernel = derive(kernel, Step("indirect", ",".join(traced)))
         except Error as error:
             raise Error(f"{error}, so it cannot be traced: make it a static argument") from None
-    results = differentiable(kernel, numbers, tensors)
+    results = differentiable(kernel, numbers, {name: varying_like(x, tensors.values()) for name, x in tensors.items()})
     return as_returned([results[each.name] for each in kernel.parameters if is_written(each)])
