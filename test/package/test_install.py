@@ -103,13 +103,19 @@ def test_the_oldest_nanobind_that_is_allowed(root, prefix, project, tmp_path):
     assert run(sys.executable, "call.py", cwd=project, env={**os.environ, "PYTHONPATH": build / "python"}) == "48.0\n"
 
 
-def test_a_machine_without_llvm_gets_a_toolchain(root, tmp_path, monkeypatch):
+@pytest.mark.parametrize("llvm", [None, "18.1.8", "22.1.8"])
+def test_a_machine_without_this_llvm_gets_a_toolchain(root, tmp_path, monkeypatch, llvm):
     pytest.importorskip("scikit_build_core")
     monkeypatch.syspath_prepend(root / "tools")
     monkeypatch.chdir(root)
+    monkeypatch.setenv("CXX", "c++")
     backend = importlib.import_module("tkw_build.backend")
     monkeypatch.setattr(backend, "SYSTEM", [tmp_path])
-    assert any(name.startswith("py-rattler") for name in backend.get_requires_for_build_wheel())
+    for need in backend.LIBRARIES if llvm else []:
+        (tmp_path / need.found_as).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / need.found_as).write_text(f'set(PACKAGE_VERSION "{llvm}")')
+    for hook in backend.get_requires_for_build_wheel, backend.get_requires_for_build_editable:
+        assert any(name.startswith("py-rattler") for name in hook()) == (llvm != "22.1.8")
 
 
 @pytest.mark.usefixtures("build_dir")

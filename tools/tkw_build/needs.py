@@ -13,16 +13,22 @@ class Need(NamedTuple):
     found_as: str
     apt: str | None
     conda: str
+    version: str = ""
+    """What such a file must say."""
 
     def is_met(self, prefixes: Sequence[Path]) -> bool:
+        def suits(path: Path) -> bool:
+            return path.exists() and (not self.version or self.version in path.read_text())
+
         return any(
-            any((prefix / name).exists() for prefix in prefixes) if "/" in name else shutil.which(name)
+            any(suits(prefix / name) for prefix in prefixes) if "/" in name else shutil.which(name)
             for name in self.found_as.split()
         )
 
 
 COMPILER = Need("clang++-22 c++", "g++", "cxx-compiler")
 LIBRARIES = [
+    Need("lib/cmake/llvm/LLVMConfigVersion.cmake", "llvm-22-dev", "llvmdev=22.1", 'PACKAGE_VERSION "22.1.'),
     Need("lib/libLLVMNVPTXCodeGen.a", "llvm-22-dev", "llvmdev=22.1"),
     Need("include/zlib.h", "zlib1g-dev", "zlib"),
     Need("include/zstd.h", "libzstd-dev", "zstd"),

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+PLATFORM = f"linux-{'64' if platform.machine() == 'x86_64' else 'aarch64'}"
+# A user's build fetches these long after they were tried, so none may move on to another major version.
 PACKAGES = [
-    *("clangxx=22.1", "lld=22.1", f"sysroot_linux-{'64' if platform.machine() == 'x86_64' else 'aarch64'}=2.28"),
-    *("llvmdev=22.1", "zlib", "zstd-static", "fmt", "nlohmann_json", "cli11", "dlpack"),
+    *("clangxx=22.1", "lld=22.1", f"sysroot_{PLATFORM}=2.28", f"libstdcxx-devel_{PLATFORM}<17"),
+    *("llvmdev=22.1", "zlib=1", "zstd-static=1", "fmt=12", "nlohmann_json=3", "cli11=2", "dlpack=1"),
     f"python={PYTHON}",  # For its headers, which a system's Python may lack.
 ]
 
