@@ -45,6 +45,11 @@ def test_a_cell_defines_its_kernels(shell):
     assert [shell.ev(f"{name}(x)[0, 0]") for name in ("scale", "twice", "other.scale")] == [2, 4, 5]
 
 
+def test_options_are_quoted_as_in_a_shell(shell):
+    outputs_of(shell, """%%tkw -D "BY=2 + 3" --target='sm_80'  # Five times.\n""" + SOURCE)
+    assert shell.ev("scale(x)[0, 0]") == 5
+
+
 def test_an_error_shows_the_line_of_the_cell_and_no_python(shell):
     with capture_output() as captured:
         result = shell.run_cell("%%tkw\nkernel k(out y: f32[]) {\n  y = nothing;\n}")

@@ -38,7 +38,7 @@ class CompileError(Error):
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows. The frames of Python would only hide the lines of the kernel."""
-        return str(self).splitlines()
+        return [str(self).rstrip()]
 
 
 class ArgumentError(Error, TypeError, ValueError):

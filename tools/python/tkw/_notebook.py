@@ -1,11 +1,12 @@
 """TKW in IPython and Jupyter. Only they import this."""
 
 import html
+import shlex
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, cell_magic, magics_class
-from IPython.core.magic_arguments import argument, magic_arguments, parse_argstring
+from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import DisplayHandle, display
 
 import tkw
@@ -23,13 +24,19 @@ class TkwMagics(Magics):
     @cell_magic
     def tkw(self, line: str, cell: str) -> None:
         """Compiles the cell, and defines a variable for each of its kernels and programs."""
-        options = parse_argstring(self.tkw, line)
+        try:
+            words = shlex.split(line, comments=True)  # IPython's own splitting would leave the quotes in.
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        options = self.tkw.parser.parse_args(words)
+        if options.name and not options.name.isidentifier():
+            raise UsageError(f"{options.name} cannot name a variable")
         if malformed := [each for each in options.defines if "=" not in each]:
             raise UsageError(f"-D takes NAME=VALUE, not {malformed[0]}")
         module = tkw.compile(
             "\n" + cell,  # So that messages count the line of the magic, as the notebook does.
             defines=dict(each.split("=", 1) for each in options.defines),
-            import_dirs=[folder.strip("\"'") for folder in options.import_dirs],
+            import_dirs=options.import_dirs,
             target=options.target,
         )
         shell: Any = self.shell
