@@ -202,6 +202,8 @@ def test_a_traced_graph_does_not_miss_the_call(module, torch, device):
     assert torch.func.linearize(module.scale, x)[1](x + 2).tolist() == (x + 2).tolist()
     with pytest.raises(tkw.Error, match="TorchScript cannot trace"):
         torch.jit.trace(step, x)
+    with pytest.raises(RuntimeError, match="Cannot insert a Tensor that requires grad"):
+        torch.jit.trace(lambda x: module.scale(x) + x, x.requires_grad_())
 
 
 def test_code_is_found_again_only_for_the_same_alignment(module):

@@ -168,6 +168,8 @@ nb::object call_natively(nb::handle kernel, Call& call, Recording recording) {
     }
     if (wrt != 0 && pytorch.is_grad_enabled())
       return recording == Recording::Derive ? record(variant, call, pytorch, wrt) : nb::object();
+    // A call that is recorded need not ask, since TorchScript itself refuses that step.
+    if (pytorch.is_traced_by_torchscript()) return {};
   }
   if (allocates) call.allocate_outputs();
   call.launch(call.stream(), false);

@@ -30,8 +30,9 @@ class PyTorch {
   /// Whether any tensor may carry a tangent now.
   bool is_in_forward_mode() const { return nb::cast<int>(nb::getattr(forward_ad_, dual_level_)) >= 0; }
   bool is_under_torch_func() const { return is_under_torch_func_().is(Py_True); }
-  /// Whether a dispatch mode or TorchScript is to see each operator, as when a graph is traced.
-  bool is_watched() const { return nb::cast<int>(dispatch_modes_()) > 0 || is_tracing_().is(Py_True); }
+  /// Whether a dispatch mode is to see each operator, as when a graph is traced.
+  bool is_watched() const { return nb::cast<int>(dispatch_modes_()) > 0; }
+  bool is_traced_by_torchscript() const { return is_tracing_().is(Py_True); }
 
   /// Tells autograd of a write in place, so that a backward pass that needs the old values raises.
   void mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }

@@ -1,5 +1,6 @@
 """A launch as a step of autograd. Its derivatives are such launches too, so they can be differentiated again."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -259,11 +260,15 @@ def recorder_for(kernel: Kernel, values: Sequence[Any]) -> Recorder | None:
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         return tuple(map(gradients_of(ctx, gradients).get, plan.wrt))
 
-    methods = {"forward": staticmethod(adopt_results), "backward": staticmethod(backward)}
-    function: Any = type(kernel.name, (torch.autograd.Function,), methods)
+    # Each call looks these up by names that Python cannot cache, so they go in the class where the search starts.
+    looked_up = "setup_context", "clear_saved_tensors_on_access", "boxed_grads_call"
+    base = torch.autograd.Function
+    methods = {name: inspect.getattr_static(base, name) for name in looked_up if hasattr(base, name)}
+    methods |= {"forward": staticmethod(adopt_results), "backward": staticmethod(backward)}
+    function: Any = type(kernel.name, (base,), methods)
     # What is the same for every call is kept by the class of their contexts.
     context = function._backward_cls
     context.plan, context.kept, context.scalar_devices = plan, list(kept.values()), {}
     context.numbers = [None] * len(parameters)
     # `Function.apply` adds only what torch.func needs.
-    return Recorder(plan.forward.kernel, tuple(kept), super(torch.autograd.Function, function).apply)
+    return Recorder(plan.forward.kernel, tuple(kept), super(base, function).apply)
