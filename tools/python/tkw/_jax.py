@@ -194,7 +194,7 @@ def scalar_for(kernel: Kernel, parameter: Parameter, value: Any) -> Any:
     """Of one that is traced."""
     if value.ndim > 0 or (jnp.issubdtype(value.dtype, jnp.inexact) and not is_real(parameter)):
         raise refuse(kernel, parameter, f"is {jax.typeof(value)}, but the kernel declares a scalar {parameter.type}")
-    if parameter.type in WIDE_INTEGERS and not jax.config.jax_enable_x64:
+    if parameter.type in WIDE_INTEGERS and jax.dtypes.canonicalize_dtype(np.int64) != np.int64:
         return value
     return value.astype(dtype_of(kernel, parameter))
 

@@ -100,7 +100,7 @@ def choose_rules(kernel: Kernel, values: Sequence[Any], mesh: DeviceMesh) -> lis
         extents = [part for dim in rule.dims for part in split(dim, axis)]
         if len(extents) != 2:
             return False  # The shards of one are uneven.
-        size, remainder = divmod(*extents)
+        size, remainder = divmod(extents[0], extents[1])
         return remainder == 0 and rule.group_size in (0, size)
 
     def suits(rule: Rule, axis: int) -> bool:
