@@ -84,6 +84,13 @@ void check_is_name(const std::string& name) {
     throw Error(fmt::format("`{}` is not a name", name));
 }
 
+/// How many of its kernel's symbols have the same name.
+int64_t namesakes_of(const Names& names, const Symbol& symbol) {
+  return std::ranges::count_if(names.symbols(), [&](const auto& entry) {
+    return entry.second.owner == symbol.owner && entry.second.name == symbol.name;
+  });
+}
+
 /// Renaming moves no token, so the two must agree spot by spot.
 void check_same_meaning(const Analysis& before, const Analysis& after, const std::string& name) {
   const auto where = [&](int file, int line) {
@@ -100,6 +107,13 @@ void check_same_meaning(const Analysis& before, const Analysis& after, const std
                                              : std::min(old_use->first, new_use->first);
     throw Error(fmt::format("`{}` is taken: the name at {} would change its meaning", name,
                             where(spot.file, before[spot].loc.line)));
+  }
+  // A directive applies to the values of its name in every block.
+  for (const auto& [spot, meant] : was) {
+    if (before.file(spot.file).is_in_schedule(spot.token) &&
+        namesakes_of(before.names(), *meant) != namesakes_of(after.names(), *now.at(spot)))
+      throw Error(
+          fmt::format("the directive at {} would then apply to other values", where(spot.file, before[spot].loc.line)));
   }
   if (after.diagnostics().error_count() > before.diagnostics().error_count())
     throw Error(

@@ -183,6 +183,15 @@ def test_rename_reaches_files_that_are_not_open(editor):
     assert len(editor.references("lib.tkw", "fn |halve")) == 2
 
 
+@pytest.mark.parametrize(("place", "name"), [("let |t = x +", "v"), ("let |t = x *", "v"), ("let |u", "t")])
+def test_rename_keeps_the_values_of_a_directive(editor, place, name):
+    blocks = (f"if N > 1 {{ let {value}; z += {value[0]}; }}" for value in ("t = x + 1", "t = x * 2", "u = x"))
+    text = f"kernel k(x: f32[N], inout z: f32[N]) {{ {' '.join(blocks)} schedule {{ place t in registers; }} }}"
+    assert editor.write("k.tkw", text) == []
+    with pytest.raises(JsonRpcException, match="would then apply to other values"):
+        editor.renamed("k.tkw", place, name)
+
+
 def test_rename_refuses_a_file_whose_columns_are_in_doubt(editor):
     (editor.root / "old.tkw").write_text('import "lib.tkw"; /* 5° */ const C = halve(1);', "latin-1")
     editor.write("lib.tkw", "fn halve(x) { return x / 2; }")
