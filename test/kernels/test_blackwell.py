@@ -51,6 +51,14 @@ def test_a_pair_of_blocks_takes_any_number_of_tiles(b200, rng, rows):
     np.testing.assert_array_equal(b200.run(module, a=a, b=b, c=before, outputs=["c"]), before + a @ b.T)
 
 
+@pytest.mark.parametrize("columns", [128, 256])
+def test_a_pair_shares_out_the_panels_of_a_transposed_operand(b200, rng, columns):
+    a, b = integers(rng, 256, 128), integers(rng, 128, 256)
+    module = b200.compile(product(SUM, tiles=f"M by 128, N by {columns}").replace("[N, K]", "[K, N]"))
+    assert "cta_group::2" in first_entry(module)
+    np.testing.assert_array_equal(b200.run(module, a=a, b=b, outputs=["c"]), a @ b)
+
+
 @pytest.mark.parametrize(
     ("schedule", "tiles", "defines"),
     [

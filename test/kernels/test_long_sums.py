@@ -52,5 +52,5 @@ def test_every_way_to_multiply(device, rng, changes):
 
 def test_the_fast_sum_is_short(compiled, rng):
     error = relative_error(compiled, rng, 4096, schedule="accumulate acc fast;")
-    # Ampere has no 8-bit floats, and multiplies them as f16.
-    assert error < 1e-5 if compiled.target in ("sm_80", "sm_86") else 0.03 < error < 0.1
+    # Ampere has no 8-bit floats, and multiplies them as f16. Tensor memory has no short sums.
+    assert error < 1e-5 if compiled.target in ("sm_80", "sm_86", "sm_100a") else 0.03 < error < 0.1

@@ -19,6 +19,7 @@ std::optional<Layout> halved(Layout layout, DimId dim) {
   if (&*top == offsets.data() || top->size % 2 != 0) return std::nullopt;
   top->size /= 2;
   layout[Axis::Block] = {{dim, 2, top->size * top->stride}};
+  std::erase_if(offsets, [](const Factor& factor) { return factor.size == 1; });
   return layout;
 }
 
