@@ -20,6 +20,7 @@ class Refusal : public std::exception {
   const char* what() const noexcept override { return diagnostic.message.c_str(); }
 
   Diagnostic diagnostic;
+  int64_t shared_bytes = 0;  ///< That the kernel needs, if that is the cause.
 };
 
 /// The decisions of one run of inference that could have gone another way.

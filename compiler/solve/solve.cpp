@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numeric>
 #include <ranges>
 #include <set>
 
@@ -22,6 +24,7 @@ constexpr size_t kMostSymbolSets = 256;
 constexpr size_t kMostSetsToFit = 48;
 constexpr size_t kMostRunsToFit = 12;
 constexpr size_t kFewestRunsToFit = 4;  // However long the kernel.
+constexpr int kMostStepsToShrink = 4;
 /// For a set of symbols after that: one that needs more relief than this is no gain.
 constexpr size_t kMostRunsToImprove = 3;
 
@@ -95,6 +98,7 @@ Solver::Solver(Problem problem) : problem_(std::move(problem)) {
     before_first_.clear();
     if (find_first(most_runs)) return;
   }
+  if (shrink_to_fit()) return;
   // The one to report is about the author's first choices, with every concession made.
   passes::Refusal refusal({}, {}, {});
   refusal.diagnostic = infer(before_first_.front(), true).refusal.value();
@@ -115,6 +119,24 @@ bool Solver::find_first(size_t most_runs) {
   first_ = std::move(*best);
   std::erase_if(before_first_, [&](const Choice& each) { return !infer(each, last_resort_).refusal; });
   return true;
+}
+
+/// Where the search by breadth did not get deep enough, follows the options that save the most shared memory, from the
+/// smallest tiles.
+bool Solver::shrink_to_fit() {
+  const auto total = [](const std::vector<int64_t>& symbols) { return std::reduce(symbols.begin(), symbols.end()); };
+  const auto bytes = [&](const Choice& choice) {
+    const Outcome& outcome = infer(choice, true);
+    return outcome.refusal && outcome.shared_bytes == 0 ? std::numeric_limits<int64_t>::max() : outcome.shared_bytes;
+  };
+  first_ = {std::ranges::min(symbol_sets_, {}, total)};
+  for (int step = 0; step < kMostStepsToShrink && infer(first_, true).shared_bytes > 0; ++step) {
+    std::vector<Choice> next = reliefs(first_, infer(first_, true).choices, Diag::SharedMemoryExceeded);
+    std::erase_if(next, [&](const Choice& each) { return !allows(each) || bytes(each) >= bytes(first_); });
+    if (next.empty()) break;
+    first_ = std::ranges::min(next, {}, bytes);
+  }
+  return !infer(first_, true).refusal;
 }
 
 /// The loads of a last resort are not pipelined, and so take working registers of their own.
@@ -138,6 +160,7 @@ Solver::Outcome Solver::run(const Choice& choice, bool last_resort, std::string_
     outcome.kernel.emplace(kernel);
   } catch (const passes::Refusal& refusal) {
     outcome.refusal = refusal.diagnostic;
+    outcome.shared_bytes = refusal.shared_bytes;
   }
   outcome.choices = std::move(context.choices);
   outcome.remarks = std::move(context.remarks);

@@ -109,9 +109,11 @@ class Solver {
     std::vector<passes::Remark> remarks;
     std::optional<ir::Kernel> kernel;
     std::optional<Diagnostic> refusal;
+    int64_t shared_bytes = 0;  ///< See `passes::Refusal`.
   };
 
   bool find_first(size_t most_runs);
+  bool shrink_to_fit();
   /// The registers that each thread lacks, for a choice that fits.
   int spills(const Choice& choice);
   /// Runs inference as far as the pass called `last`, or to its end.

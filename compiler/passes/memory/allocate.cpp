@@ -28,10 +28,12 @@ void refuse_packing(const Kernel& kernel, const Target& target, const Packing& p
   for (const auto& [bytes, name] : by_size) {
     if (largest.size() < kListed && bytes > kSmallBuffer) largest.push_back(fmt::format("{} takes {}", name, bytes));
   }
-  throw Refusal(Diag::SharedMemoryExceeded, kernel.loc,
-                fmt::format("`{}` needs {} bytes of shared memory, but {} has {}: {}", kernel.name, packing.bytes,
-                            target.name, target.shared_bytes, fmt::join(largest, ", ")),
-                "choose smaller tiles or fewer stages");
+  Refusal refusal(Diag::SharedMemoryExceeded, kernel.loc,
+                  fmt::format("`{}` needs {} bytes of shared memory, but {} has {}: {}", kernel.name, packing.bytes,
+                              target.name, target.shared_bytes, fmt::join(largest, ", ")),
+                  "choose smaller tiles or fewer stages");
+  refusal.shared_bytes = packing.bytes;
+  throw std::move(refusal);
 }
 
 }  // namespace tkw::passes
