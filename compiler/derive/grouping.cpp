@@ -8,6 +8,7 @@
 
 #include "compiler/derive/folds.h"
 #include "compiler/derive/freedom.h"
+#include "compiler/ir/names.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/support/limits.h"
 
@@ -76,7 +77,7 @@ Kernel regrouped(Kernel graph, OpId quotient, DimId dim, DimId runs, DimId withi
 }
 
 DimId add_part_of(Kernel& kernel, DimId dim, const char* suffix) {
-  return kernel.dims.add({.name = fresh_name(kernel, kernel[dim].name + suffix), .loc = kernel[dim].loc});
+  return ir::add_fresh_dim(kernel, {.name = kernel[dim].name + suffix, .loc = kernel[dim].loc});
 }
 
 /// The reductions that remove `dim`. There are none if anything else crosses it, or if one of them cannot be stored.
@@ -116,12 +117,6 @@ class Sharer {
   }
 
  private:
-  std::vector<ValueId> operands_for(ir::Builder& b, OpId fold, ValueId data) const {
-    std::vector<ValueId> operands = {data, b.boolean(true)};
-    for (const int dim : both_[params_.at(fold)].dims) operands.push_back(b.leaf(Opcode::Position, DimId(dim)));
-    return operands;
-  }
-
   ValueId identity_for(ir::Builder& b, OpId fold) const {
     const Element element = both_.type(both_[fold].result()).element;
     return b.constant(element, ir::identity_of(both_[fold].attributes.combiner, element));
@@ -140,7 +135,7 @@ class Sharer {
       const ValueId terms = b.apply(Opcode::Select, {exists, kernel[fold].operands[0], identity_for(b, fold)});
       const ValueId share = b.reduce(both_[fold].attributes.combiner, terms, {within_});
       kernel.params[params_.at(fold)].declared.access = Access::Out;
-      b.add(Opcode::Store, operands_for(b, fold, share), {}, {.param = params_.at(fold)});
+      b.add(Opcode::Store, temp_operands(b, params_.at(fold), share), {}, {.param = params_.at(fold)});
     }
     b.append(end);
     return kernel;
@@ -154,8 +149,8 @@ class Sharer {
       const Op& fold = both_[id];
       ir::Type type = both_.type(fold.operands[0]);
       type.dims = (type.dims - DimSet{dim_}) | DimSet{runs_};
-      const ValueId shares =
-          b.value(Opcode::Load, operands_for(b, id, identity_for(b, id)), type, {.param = params_.at(id)});
+      const ir::ParamId temp = params_.at(id);
+      const ValueId shares = b.value(Opcode::Load, temp_operands(b, temp, identity_for(b, id)), type, {.param = temp});
       b.replace(fold.result(), b.reduce(fold.attributes.combiner, shares, type.dims - both_.type(fold.result()).dims));
     });
     return kernel;

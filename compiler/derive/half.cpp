@@ -1,6 +1,5 @@
 #include "compiler/derive/half.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -43,13 +42,11 @@ Half half_of(Kernel kernel, const std::string& role) {
   return {std::move(kernel), std::move(origins)};
 }
 
-std::string fresh_name(const Kernel& kernel, std::string name) {
-  const auto is_taken = [&] {
-    return std::ranges::count(kernel.dims, name, &ir::Dim::name) > 0 ||
-           std::ranges::any_of(kernel.params, [&](const ir::Param& param) { return param.declared.name == name; });
-  };
-  while (is_taken()) name += '_';
-  return name;
+std::vector<ValueId> temp_operands(ir::Builder& b, ParamId temp, ValueId data, DimId parts, ValueId part) {
+  std::vector<ValueId> operands = {data, b.boolean(true)};
+  for (const int dim : b.kernel[temp].dims)
+    operands.push_back(DimId(dim) == parts ? part : b.leaf(Opcode::Position, DimId(dim)));
+  return operands;
 }
 
 Binding binding_of(const Half& half, const Binding& both) {

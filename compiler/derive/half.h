@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "compiler/derive/graph.h"
+#include "compiler/ir/builder.h"
 #include "runtime/launch/binding.h"
 
 namespace tkw::derive {
@@ -24,7 +25,7 @@ Half half_of(Kernel kernel, const std::string& role);
 /// Its own arguments, from those of the source and the temps.
 Binding binding_of(const Half& half, const Binding& both);
 
-/// One that no dimension or parameter has.
-std::string fresh_name(const Kernel& kernel, std::string name);
+/// Those of an access to a temp at the positions in hand, or along `parts`, if that is given, at `part`.
+std::vector<ValueId> temp_operands(ir::Builder& b, ir::ParamId temp, ValueId data, DimId parts = {}, ValueId part = {});
 
 }  // namespace tkw::derive

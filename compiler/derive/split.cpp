@@ -10,6 +10,7 @@
 #include "compiler/derive/steps.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
+#include "compiler/ir/names.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/sema/tuning/proof.h"
 #include "compiler/support/limits.h"
@@ -78,8 +79,7 @@ class Splitter {
     if (!can_merge()) return std::nullopt;
     Split split{.count = count_, .bound = bound_, .scans = scans_};
     Kernel both = source_;
-    both.dims.add({.name = fresh_name(both, "PARTS"), .loc = source_[loop_].loc});
-    both.dims.add({.name = fresh_name(both, "PART"), .loc = source_[loop_].loc});
+    for (const char* name : {"PARTS", "PART"}) ir::add_fresh_dim(both, {.name = name, .loc = source_[loop_].loc});
     for (const ir::Carried& carried : carried_) {
       const Parameter& temp = split.temps.emplace_back(temp_for(both, carried.result));
       if (temp.dims.size() > limits::kRank) return std::nullopt;
@@ -162,14 +162,6 @@ class Splitter {
     return b.constant(element, ir::identity_of(merges_.at(carried_[carried].result).combiner, element));
   }
 
-  /// Those of an access to one part of a temp.
-  std::vector<ValueId> operands_for(ir::Builder& b, size_t carried, ValueId data, ValueId part) const {
-    std::vector<ValueId> operands = {data, b.boolean(true)};
-    for (const int dim : b.kernel[temp_of(carried)].dims)
-      operands.push_back(dim == count_.index ? part : b.leaf(Opcode::Position, DimId(dim)));
-    return operands;
-  }
-
   void share_steps(Kernel& kernel) const {
     kernel[dim_].split = true;
     kernel[dim_].split_into = Formula::leaf(Formula::Kind::Extent, count_.index);
@@ -226,7 +218,7 @@ class Splitter {
     }
     b.append(loop_);
     for (size_t i = 0; i < carried_.size(); ++i)
-      b.add(Opcode::Store, operands_for(b, i, carried_[i].result, part), {}, {.param = temp_of(i)});
+      b.add(Opcode::Store, temp_operands(b, temp_of(i), carried_[i].result, count_, part), {}, {.param = temp_of(i)});
     return kernel;
   }
 
@@ -270,8 +262,10 @@ class Splitter {
 
   ValueId load_parts(ir::Builder& b, size_t carried) const {
     const ir::Type type = source_.type(carried_[carried].result);
-    return b.value(Opcode::Load, operands_for(b, carried, identity_for(b, carried), b.leaf(Opcode::Position, bound_)),
-                   {type.element, type.dims | DimSet{bound_}}, {.param = temp_of(carried)});
+    return b.value(
+        Opcode::Load,
+        temp_operands(b, temp_of(carried), identity_for(b, carried), count_, b.leaf(Opcode::Position, bound_)),
+        {type.element, type.dims | DimSet{bound_}}, {.param = temp_of(carried)});
   }
 
   /// That of the first part with the best value, and -1 for the others. Only the last parts can be empty.

@@ -13,6 +13,7 @@
 #include "compiler/derive/grouping.h"
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
+#include "compiler/ir/names.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/support/limits.h"
 
@@ -65,15 +66,15 @@ Staging by_value(const Kernel& graph, std::span<const OpId> effects, ValueId ope
   for (const DimId dim : dims) temp.dims.push_back(dim.index);
   const auto with_temp = [&](std::span<const OpId> own, Access access) {
     Kernel kernel = with_effects(graph, own);
-    kernel.params[kernel.params.add({temp, graph.def(operand).loc})].declared.access = access;
+    const ir::Attributes to_temp{.param = kernel.params.add({temp, graph.def(operand).loc})};
+    kernel.params[to_temp.param].declared.access = access;
     ir::Rewriter b(kernel);
     b.run([&](OpId id) {
       b.keep(id);
       if (id != graph[operand].def) return;
       const bool stores = access == Access::Out;
-      std::vector<ValueId> operands = {stores ? operand : b.constant(type.element, int64_t{0}), b.boolean(true)};
-      for (const int dim : temp.dims) operands.push_back(b.leaf(Opcode::Position, DimId(dim)));
-      const ir::Attributes to_temp{.param = ir::ParamId(graph.params.size())};
+      const std::vector<ValueId> operands =
+          temp_operands(b, to_temp.param, stores ? operand : b.constant(type.element, int64_t{0}));
       stores ? static_cast<void>(b.add(Opcode::Store, operands, {}, to_temp))
              : b.replace(operand, b.value(Opcode::Load, operands, type, to_temp));
     });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/names.h"
 #include "compiler/sema/dimensions.h"
 #include "compiler/sema/formulas.h"
 
@@ -9,12 +10,8 @@ namespace tkw::sema {
 namespace {
 
 DimId add_dim(Context& context, ir::Dim dim) {
-  ir::Kernel& kernel = context.kernel;
-  context.limit(kernel.dims.size() + 1, ir::kMaxDeclaredDims, dim.loc, "dimensions");
-  const auto is_param = [&](const ir::Param& param) { return param.declared.name == dim.name; };
-  while (std::ranges::count(kernel.dims, dim.name, &ir::Dim::name) > 0 || std::ranges::any_of(kernel.params, is_param))
-    dim.name += '_';
-  return kernel.dims.add(std::move(dim));
+  context.limit(context.kernel.dims.size() + 1, ir::kMaxDeclaredDims, dim.loc, "dimensions");
+  return ir::add_fresh_dim(context.kernel, std::move(dim));
 }
 
 /// Moves `value` from the positions of each step to the slots that `model` has, or back.

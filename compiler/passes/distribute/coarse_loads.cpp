@@ -9,6 +9,7 @@
 
 #include "compiler/analysis/accesses.h"
 #include "compiler/analysis/products.h"
+#include "compiler/ir/names.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/passes.h"
 
@@ -54,9 +55,8 @@ std::optional<Repeat> repeat_of(const Kernel& kernel, Indexing& indexing, const 
 
 void coarsen(Rewriter& b, OpId id, Repeat repeat) {
   Kernel& kernel = b.kernel;
-  std::string name = "_" + kernel[repeat.dim].name;
-  while (std::ranges::count(kernel.dims, name, &Dim::name) > 0) name += '_';
-  const DimId runs = kernel.dims.add({.name = name, .size = kernel[repeat.dim].size / repeat.run});
+  const Dim& fine = kernel[repeat.dim];
+  const DimId runs = add_fresh_dim(kernel, {.name = "_" + fine.name, .size = fine.size / repeat.run});
 
   const ValueId loaded = kernel[id].result();
   const ValueId first = b.apply(Opcode::Mul, {b.leaf(Opcode::Iota, runs), b.i32(repeat.run)});

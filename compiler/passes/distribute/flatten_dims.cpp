@@ -11,6 +11,7 @@
 
 #include "compiler/analysis/accesses.h"
 #include "compiler/ir/dead_code.h"
+#include "compiler/ir/names.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/passes.h"
 
@@ -104,8 +105,7 @@ std::vector<DimId> order_of(const Kernel& kernel, const Context& context, const 
 DimId add_fused_dim(Kernel& kernel, std::span<const DimId> order) {
   std::string name;
   for (const DimId dim : order) name = fmt::format("_{}{}", kernel[dim].name, name);
-  while (std::ranges::count(kernel.dims, name, &Dim::name) > 0) name += '_';
-  return kernel.dims.add({.name = name, .size = static_cast<int>(volume_of(kernel, set_of(order)))});
+  return add_fresh_dim(kernel, {.name = name, .size = static_cast<int>(volume_of(kernel, set_of(order)))});
 }
 
 /// The coordinate along each of `order` becomes a digit of the new one. The last digit takes the padding.
