@@ -114,16 +114,17 @@ Packing pack_buffers(const Kernel& kernel) {
     order.emplace(std::pair(kernel.buffers[id].alignment, kernel.buffers[id].bytes), id);
 
   Packing packing;
-  std::multimap<int64_t, BufferId> placed;
+  std::multimap<int64_t, std::pair<BufferId, const Lifetimes*>> placed;
   for (const auto& [key, id] : order) {
     const Buffer& buffer = kernel.buffers[id];
+    const Lifetimes& own = lifetimes.at(id);
     int64_t offset = 0;
     for (const auto& [start, other] : placed) {
-      if (!meet(lifetimes.at(id), lifetimes.at(other))) continue;
+      if (!meet(own, *other.second)) continue;
       if (offset + bytes_of(id) <= start) break;
-      offset = std::max(offset, round_up(start + bytes_of(other), buffer.alignment));
+      offset = std::max(offset, round_up(start + bytes_of(other.first), buffer.alignment));
     }
-    placed.emplace(offset, id);
+    placed.emplace(offset, std::pair(id, &own));
     packing.offsets[id] = static_cast<int>(offset);
     packing.bytes = std::max(packing.bytes, offset + bytes_of(id));
   }

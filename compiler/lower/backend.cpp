@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 #include <llvm/ADT/SmallString.h>
+#include <llvm/CodeGen/MachineFunctionPass.h>
+#include <llvm/CodeGen/MachineRegisterInfo.h>
 #include <llvm/IR/DiagnosticHandler.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
@@ -83,6 +85,37 @@ struct CutLongBlocks : llvm::FunctionPass {
   }
 };
 
+/// Inline assembly reads a copy of each input, and the peephole pass leaves dead ones. The coalescer would remove both
+/// kinds, but it walks all the uses of a register for each of its copies, which tells in a long kernel.
+struct DropIdleCopies : llvm::MachineFunctionPass {
+  static inline char id = 0;
+
+  DropIdleCopies() : MachineFunctionPass(id) {}
+
+  bool runOnMachineFunction(llvm::MachineFunction& function) override {
+    constexpr unsigned kLongKernel = 16384;
+    if (function.getInstructionCount() <= kLongKernel) return false;
+    llvm::MachineRegisterInfo& registers = function.getRegInfo();
+    const auto only_reads = [](const llvm::MachineOperand& use) {
+      return use.getParent()->isInlineAsm() && !use.isTied();
+    };
+    for (llvm::MachineBasicBlock& block : function) {
+      for (llvm::MachineInstr& copy : llvm::make_early_inc_range(block)) {
+        copy.clearKillInfo();
+        if (!copy.isFullCopy()) continue;
+        const llvm::Register to = copy.getOperand(0).getReg();
+        const llvm::Register from = copy.getOperand(1).getReg();
+        if (!to.isVirtual() || !from.isVirtual() || registers.getRegClass(to) != registers.getRegClass(from) ||
+            !llvm::all_of(registers.use_operands(to), only_reads))
+          continue;
+        copy.eraseFromParent();
+        registers.replaceRegWith(to, from);
+      }
+    }
+    return true;
+  }
+};
+
 class CodegenPasses : public llvm::legacy::PassManager {
  public:
   void add(llvm::Pass* pass) override {
@@ -95,6 +128,7 @@ class CodegenPasses : public llvm::legacy::PassManager {
     PassManager::add(owned.release());
     // That one would join the pieces.
     if (name == "codegenprepare") PassManager::add(new CutLongBlocks);
+    if (name == "peephole-opt") PassManager::add(new DropIdleCopies);
   }
 
  private:
