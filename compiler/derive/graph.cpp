@@ -9,6 +9,7 @@
 
 #include "compiler/derive/picks.h"
 #include "compiler/ir/aliasing.h"
+#include "compiler/ir/branches.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/structure.h"
 #include "compiler/passes/canonical/products.h"
@@ -78,33 +79,8 @@ std::optional<Note> obstacle_in(const Kernel& kernel, bool is_for_gradient) {
   return obstacle;
 }
 
-// Any operation but an effect is safe to run on the side not taken: a load checks its bounds, and nothing traps.
-void remove_branches(Kernel& kernel) {
-  ir::Rewriter b(kernel);
-  ValueId guard;
-  const auto guarded = [&](ValueId condition) { return guard ? b.apply(Opcode::And, {guard, condition}) : condition; };
-  const auto splice_under = [&](ValueId condition, ir::BlockId region) {
-    const ValueId outer = std::exchange(guard, guarded(condition));
-    std::vector<ValueId> yielded = b.splice(region);
-    guard = outer;
-    return yielded;
-  };
-  b.run([&](OpId id) {
-    Op& op = kernel[id];
-    if (ir::writes_global(op.code)) op.operands[ir::kMaskOperand] = guarded(op.operands[ir::kMaskOperand]);
-    if (op.code == Opcode::Assert && guard)
-      op.operands[0] = b.apply(Opcode::Or, {b.apply(Opcode::Not, {guard}), op.operands[0]});
-    if (op.code != Opcode::If) return b.keep(id);
-    const ValueId condition = op.operands[0];
-    const std::vector<ValueId> then = splice_under(condition, op.regions[0]);
-    const std::vector<ValueId> otherwise = splice_under(b.apply(Opcode::Not, {condition}), op.regions[1]);
-    for (size_t i = 0; i < op.results.size(); ++i)
-      b.replace(op.results[i], b.apply(Opcode::Select, {condition, then[i], otherwise[i]}));
-  });
-}
-
 Kernel graph_of(Kernel kernel) {
-  remove_branches(kernel);
+  ir::remove_branches(kernel);
   merge_repeats(kernel);
   pick_first(kernel);
   passes::find_products(kernel);

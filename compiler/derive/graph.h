@@ -29,9 +29,6 @@ bool is_partly_constrained(const Kernel& kernel);
 /// What in such a kernel shows how workgroups run it, so that it must stay as written. See `lift` for the rest.
 std::optional<Note> obstacle_in(const Kernel& kernel, bool is_for_gradient = false);
 
-/// Turns branches into selections and masks.
-void remove_branches(Kernel& kernel);
-
 /// The *graph* of a kernel that has no obstacle: one block, with branches as selections and masks, each value computed
 /// once, every matrix product an `Mma`, and nothing dead.
 Kernel graph_of(Kernel kernel);

@@ -10,6 +10,7 @@
 #include "compiler/derive/folds.h"
 #include "compiler/derive/padding.h"
 #include "compiler/ir/aliasing.h"
+#include "compiler/ir/branches.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/ir/symbols.h"
@@ -272,7 +273,7 @@ std::variant<Kernel, Note> lift(Kernel kernel, bool is_for_gradient) {
     if (kernel[dim].split || kernel[dim].stepped) proofs[dim] = sema::invariance_along(kernel, dim);
   }
   if (const std::optional<Note> obstacle = obstacle_to_lifting(kernel, proofs)) return *obstacle;
-  remove_branches(kernel);
+  ir::remove_branches(kernel);
   Lifter(kernel, proofs).run();
   remove_constraints(kernel);
   ir::remove_dead_code(kernel);
