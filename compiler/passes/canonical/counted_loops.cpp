@@ -1,4 +1,5 @@
-// Finds each `while` that only counts, so that it is pipelined like a `for`.
+// Finds each `while` that only counts, so that it is pipelined like a `for`. Then computes from a loop's counter each
+// integer that gains the same at every step, so that an offset which the source carries is as plain as a position.
 //
 // Requires that what a loop leaves unchanged has been hoisted. Guarantees the same steps in the same order.
 //
@@ -7,7 +8,10 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <map>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "compiler/analysis/indexing.h"
 #include "compiler/ir/rewriter.h"
@@ -29,20 +33,39 @@ const std::vector<ValueId>& yields_of(const Kernel& kernel, BlockId region) {
   return kernel[kernel[region].ops.back()].operands;
 }
 
-/// What `next` adds to `before`, if that is a constant, and otherwise 0.
-int64_t step_between(const Kernel& kernel, ValueId before, ValueId next) {
-  const Op& op = kernel.def(next);
-  if (op.code != Opcode::Add && op.code != Opcode::Sub) return 0;
-  const int side = op.code == Opcode::Add && op.operands[1] == before ? 1 : 0;
-  const std::optional<Number> amount = constant_of(kernel, op.operands[1 - side]);
-  const int64_t step = op.operands[side] == before && amount ? std::get<int64_t>(*amount) : 0;
-  if (step < -kLongestStep || step > kLongestStep) return 0;
-  return op.code == Opcode::Add ? step : -step;
+/// What each step adds to an integer, or subtracts: `Add` or `Sub`, with an amount that the loop does not change.
+using Gains = std::vector<std::pair<Opcode, ValueId>>;
+
+/// None if a step does anything else to it.
+Gains gains_of(const Kernel& kernel, const Structure& structure, const Carried& carried) {
+  if (!is_integer(kernel.type(carried.result).element)) return {};
+  const auto varies = [&](ValueId value) { return structure.defined_inside(value, kernel[carried.result].def); };
+  Gains gains;
+  for (ValueId value = value_of(kernel, carried.sources[1]); value != carried.arguments.back();) {
+    const Op& op = kernel.def(value);
+    if (op.code != Opcode::Add && op.code != Opcode::Sub) return {};
+    const int side = op.code == Opcode::Add && varies(op.operands[1]) ? 1 : 0;
+    if (varies(op.operands[1 - side])) return {};
+    gains.emplace_back(op.code, op.operands[1 - side]);
+    value = op.operands[side];
+  }
+  return gains;
+}
+
+/// Their sum, if they are modest constants, and otherwise 0.
+int64_t step_of(const Kernel& kernel, const Gains& gains) {
+  int64_t step = 0;
+  for (const auto& [code, amount] : gains) {
+    const std::optional<Number> number = constant_of(kernel, amount);
+    const int64_t gain = number ? std::get<int64_t>(*number) : 0;
+    if (!number || gain < -kLongestStep || gain > kLongestStep) return 0;
+    step += code == Opcode::Add ? gain : -gain;
+  }
+  return std::abs(step) <= kLongestStep ? step : 0;
 }
 
 std::optional<Counter> counter_in(const Kernel& kernel, const Structure& structure, Indexing& indexing, OpId id) {
   const Block& condition = kernel[kernel[id].regions[0]];
-  const BlockId body = kernel[id].regions[1];
   const Op& test = kernel.def(yields_of(kernel, kernel[id].regions[0])[0]);
   const auto acts = [&](OpId each) {
     return kernel[each].code != Opcode::Yield && holds_any(kernel, each, has_effect);
@@ -57,7 +80,7 @@ std::optional<Counter> counter_in(const Kernel& kernel, const Structure& structu
         (element != Element::I64 && element != Element::I32))
       continue;
     const auto place = static_cast<size_t>(found - condition.arguments.begin());
-    const int64_t step = step_between(kernel, kernel[body].arguments[place], yields_of(kernel, body)[place]);
+    const int64_t step = step_of(kernel, gains_of(kernel, structure, carried_by(kernel, id)[place]));
     // A narrow counter must not wrap round before it passes its bound. No loop lives to see an `i64` do so.
     const bool may_wrap =
         element == Element::I32 && !range_of(element).contains((indexing.exact(bound) + step).range());
@@ -100,21 +123,71 @@ void count(Rewriter& b, OpId id, const Counter& counter) {
   b.replace_results(id, results);
 }
 
-}  // namespace
-
-void counted_loops(Kernel& kernel, Context& context) {
-  if (!any_op(kernel, is(Opcode::While))) return;
+bool count_whiles(Kernel& kernel, const LaunchFacts& known) {
+  if (!any_op(kernel, is(Opcode::While))) return false;
   const Structure structure(kernel);
-  Indexing indexing(kernel, context.known);
+  Indexing indexing(kernel, known);
   std::map<OpId, Counter> counters;
   for (const OpId id : structure.ops()) {
     if (kernel[id].code != Opcode::While) continue;
     if (const std::optional<Counter> counter = counter_in(kernel, structure, indexing, id)) counters[id] = *counter;
   }
-  if (counters.empty()) return;
   Rewriter b(kernel);
   b.run([&](OpId id) { counters.contains(id) ? count(b, id, counters[id]) : b.keep(id); });
-  simplify(kernel, context);
+  return !counters.empty();
+}
+
+/// The products wrap just as the sums would have.
+void follow_counter(Rewriter& b, OpId id, const Carried& carried, const Gains& gains) {
+  Kernel& kernel = b.kernel;
+  const Op& loop = kernel[id];
+  const auto when_at = [&](Builder& here, ValueId counter) {
+    ValueId value = value_of(kernel, carried.sources[0]);
+    const ValueId steps =
+        here.convert(here.apply(Opcode::Sub, {counter, loop.operands[0]}), kernel.type(value).element);
+    for (const auto& [code, amount] : gains)
+      value = here.apply(code, {value, here.apply(Opcode::Mul, {steps, b.current(amount)})});
+    return value;
+  };
+  b.replace(carried.result, when_at(b, b.apply(Opcode::Max, {loop.operands[0], loop.operands[1]})));
+  Builder inside(kernel, loop.regions[0]);
+  inside.loc = b.loc;
+  std::vector<OpId>& ops = kernel[inside.block].ops;
+  const auto written = std::ssize(ops);
+  b.replace(carried.arguments[0], when_at(inside, counter_of(kernel, loop)));
+  std::rotate(ops.begin(), ops.begin() + written, ops.end());
+}
+
+bool follow_counters(Kernel& kernel) {
+  if (!any_op(kernel, is(Opcode::Loop))) return false;
+  const Structure structure(kernel);
+  std::map<OpId, std::vector<std::pair<Carried, Gains>>> found;
+  for (const OpId id : structure.ops()) {
+    const Op& loop = kernel[id];
+    const auto may_skip = [&](OpId inner) { return kernel[inner].code == Opcode::Where; };
+    if (loop.code != Opcode::Loop || constant_of(kernel, loop.operands[2]) != Number(int64_t{1}) ||
+        std::ranges::any_of(kernel[loop.regions[0]].ops, may_skip))
+      continue;
+    for (const Carried& carried : carried_by(kernel, id)) {
+      if (Gains gains = gains_of(kernel, structure, carried); !gains.empty()) found[id].emplace_back(carried, gains);
+    }
+  }
+  if (found.empty()) return false;
+  Rewriter b(kernel);
+  b.run([&](OpId id) {
+    for (const auto& [carried, gains] : found[id]) follow_counter(b, id, carried, gains);
+    b.keep(id);
+  });
+  return true;
+}
+
+}  // namespace
+
+void counted_loops(Kernel& kernel, Context& context) {
+  constexpr int kMostRounds = 4;
+  if (count_whiles(kernel, context.known)) simplify(kernel, context);
+  // What an inner loop gains in all may in turn be the gain of each step of the outer one.
+  for (int round = 0; round < kMostRounds && follow_counters(kernel); ++round) simplify(kernel, context);
 }
 
 }  // namespace tkw::passes
