@@ -20,6 +20,8 @@ kernel k(a: bf16[M, K], b: bf16[N, K], out c: bf16[M, N]) {
   tile K by BK;
   var acc: f32[M, N] = 0;
   var first = true;
+  var beta = 0.0;
+  var done = 0;
   for K «‖where @K < K‖where !(@K >= K)» {
     «acc = mma(a, b, acc)‖acc = mma(b, a, acc)‖acc = step(a, b, acc)‖acc += dot(a, b, K)‖acc += sum(a * b, K)
     ‖acc = sum(f32(b) * f32(a), K) + acc‖acc += dot(f32(a), f32(b), K)‖let part = dot(a, b, K); acc = acc + part
@@ -28,7 +30,9 @@ kernel k(a: bf16[M, K], b: bf16[N, K], out c: bf16[M, N]) {
     ‖acc = mma(a, b, amin(@K, K) == 0 ? 0 : acc)‖acc = mma(a, b, first ? 0 : acc); first = false
     ‖if all(@K > 0, K) { acc = mma(a, b, acc); } else { acc = dot(a, b, K); } first = false
     ‖let part = dot(a, b, K); acc = any(@K == 0, K) ? part : acc + part
-    ‖if any(@K < K, K) { acc = mma(a, b, acc); } first = false»;
+    ‖if any(@K < K, K) { acc = mma(a, b, acc); } first = false
+    ‖if first { acc = dot(a, b, K); first = false; } else { acc = mma(a, b, acc); } beta = 1
+    ‖if done == 0 { acc = 0; done = 1; } acc = mma(a, b, acc)‖acc = fma(acc, beta, dot(a, b, K)); beta = 1»;
   }
   «c = acc‖c = bf16(acc)‖c = 0; c = acc if @M < M»;
 }"""
@@ -123,6 +127,134 @@ def test_each_spelling_alone_has_the_same_plan(tmp_path, name):
             assert tile_work(respelled) <= tile_work(example), spelling
 
 
+PRODUCT = """kernel k(a: f16[M, K], b: f16[N, K], d: f16[N, K], r: f32[M], s: f32, out c: f32[M, N]) {{
+  dim J = 64, STEP = ceil_div(K, J);
+  workgroup M by 128, N by 128;
+  tile {};
+  var acc: f32[M, N] = 0;
+  var n = 0;
+  var k = @J;
+  {}
+}}"""
+LOOP = "for K { acc = mma(a, b, acc); }"
+# In each, the first is the plainest.
+EQUIVALENTS = {
+    "first steps": [
+        LOOP + "c = acc;",
+        "for K { n += 1; if n > 1 { acc = mma(a, b, acc); } else { acc = dot(a, b, K); } } c = acc;",
+        "for K { acc = acc * f32(min(amin(@K, K), 1)) + dot(a, b, K); } c = acc;",
+    ],
+    "offsets": [
+        "for STEP { acc = mma(a[K: @STEP * J + @J], b[K: @STEP * J + @J], acc); } c = acc;",
+        "for STEP { acc = mma(a[K: n + @J], b[K: n + @J], acc); n += J; } c = acc;",
+        "for STEP { k = k - 1; acc = mma(a[K: k + 1], b[K: k + 1], acc); k = 65 + k; } c = acc;",
+    ],
+    "weights": [
+        "for K { acc += dot(a, b, K) * s; } c = acc;",
+        "for K { acc = fma(s, dot(a, b, K), acc); } c = acc;",
+        "for K { acc = -(dot(a, b, K) / s - acc); } c = acc;",
+    ],
+    "weights of rows": [LOOP + "c = 0 - acc * r;", "for K { acc += r * -dot(a, b, K); } c = acc;"],
+    "two products": [
+        "for K { acc = mma(a, d, mma(a, b, acc)); } c = acc;",
+        "for K { acc += dot(a, b, K) + dot(a, d, K); } c = acc;",
+        "for K { acc = mma(a, d, dot(a, b, K)) + acc; } c = acc;",
+    ],
+    "two weighed products": [
+        "for K { acc = mma(a, d, mma(a, b, acc)); } c = 0 - acc * s;",
+        "for K { acc -= (dot(a, b, K) + dot(a, d, K)) * s; } c = acc;",
+        "for K { acc -= s * dot(a, b, K); acc = acc - dot(a, d, K) * s; } c = acc;",
+    ],
+    "decays": [
+        "for K { acc = mma(a, b, r > 0 ? acc - acc * r : 0); } c = acc;",
+        "for K { acc = (r > 0 ? acc - acc * r : 0) + dot(a, b, K); } c = acc;",
+    ],
+    "stores": [
+        LOOP + "c = s > 0 ? acc : 0;",
+        LOOP + "c = 0; if s > 0 { c = acc; }",
+        LOOP + "if s > 0 { c = acc; } else { c = 0; }",
+    ],
+    "subscripts": [
+        LOOP + "c[N: @N + 4] = acc > 0 ? acc : 0;",
+        LOOP + "c[N: 4 + @N] = 0; c[N: @N + 5 - 1] = acc if acc > 0;",
+    ],
+}
+
+
+def product_with(body):
+    return PRODUCT.format("STEP" if "STEP" in body else "K by 64", body)
+
+
+@pytest.mark.parametrize("name", EQUIVALENTS)
+def test_equivalents_have_one_plan_and_are_right(tmp_path, name):
+    device = Device("sim", "sm_90a", tmp_path)
+    plainest, *others = (product_with(body) for body in EQUIVALENTS[name])
+    example = first_variant(device, plainest, {})
+    for source in others:
+        respelled = first_variant(device, source, {})
+        assert plan_of(respelled) == plan_of(example), source
+        assert tile_work(respelled) <= tile_work(example), source
+        device.check(source, sizes={"M": 20, "N": 24, "K": 136}, s=0.5)
+
+
+@pytest.mark.parametrize(
+    ("step", "s", "length"),
+    [
+        ("acc += dot(a, b, K) * s + dot(a, d, K)", 0.5, 136),
+        ("acc += (dot(a, b, K) - dot(a, d, K)) * s", 0.5, 136),
+        ("acc = (acc + dot(a, b, K)) * s", 0.5, 136),
+        ("acc = dot(a, b, K) * s - acc", 0.5, 136),
+        ("acc += s / dot(abs(a), abs(b), K)", 0.5, 136),
+        ("acc += dot(a, b, K) * (r / s)", 0.0, 0),
+    ],
+)
+def test_only_a_weight_of_every_term_leaves_its_loop(tmp_path, step, s, length):
+    source = product_with(f"for K {{ {step}; }} c = acc;")
+    Device("sim", "sm_90a", tmp_path).check(source, sizes={"M": 20, "N": 24, "K": length}, s=s)
+
+
+@pytest.mark.parametrize(
+    ("start", "step", "expected"),
+    [
+        ("0", "total = total * beta + sum(x, N); beta = 1", 78),
+        ("inf", "total = total * beta + sum(x, N); beta = 1", np.nan),
+        ("0", "total = total * beta + sum(x, N); beta = 1 - beta", 42),
+        ("0", "total = total * beta + sum(x, N); beta = min(beta + 1, 2)", 114),
+        ("0", "if beta == 0 { total = sum(x, N); beta = 2; } else { total += sum(x, N); } total += beta", 84),
+        ("0", "let z = -abs(0 * amax(x, N)); total = beta == 0 ? z : total + z; beta = 1", -0.0),
+        ("50", "total = beta == 0 ? amax(x, N) : max(total, amax(x, N)); beta = 1", 12),
+    ],
+)
+def test_a_flag_keeps_its_effect(sim, start, step, expected):
+    source = f"""kernel k(x: f32[N], out y: f32[]) {{
+      tile N by 4;
+      var total: f32 = {start};
+      var beta = 0.0;
+      for N {{ {step}; }}
+      y = total;
+    }}"""
+    np.testing.assert_equal(float(sim.run(source, x=np.arange(1, 13))), float(expected))
+
+
+@pytest.mark.parametrize("rows", [0, 3])
+def test_counters_wrap_and_outlast_their_loops(sim, rows):
+    source = """kernel k(x: i32[R, N], gain: i32, out y: i64[R, N], out z: i64[J]) {
+      dim J = 4;
+      tile R, N;
+      var narrow = i32(7);
+      var tile = @J;
+      for R { for N reversed { narrow += gain; y = i64(narrow) + sum(tile, J); tile -= @J; } }
+      var i = 0;
+      while i < N { i += 1; tile += 10; i += 1; }
+      z = tile + narrow;
+    }"""
+    gain = 2**30 + 1
+    y, z = sim.run(source, x=np.zeros((rows, 5)), gain=gain)
+    steps = np.arange(rows * 5).reshape(rows, 5)[:, ::-1]
+    assert y.tolist() == ((7 + (steps + 1) * gain).astype(np.int32) + 6 * (1 - steps)).tolist()
+    assert z.tolist() == (np.arange(4) * (1 - rows * 5) + 30 + np.array(7 + rows * 5 * gain).astype(np.int32)).tolist()
+
+
 @pytest.mark.parametrize(
     "step",
     [
@@ -172,6 +304,11 @@ def test_the_extremes_of_positions_are_of_those_present(device):
         "y = 1 if x < 5; y = x if x > 5;",
         "y = 1; let seen = y; y = seen + x if x > 3;",
         "y = 1; y[N: @N + 1] = x if x > 3;",
+        "y = 1; if N > 50 { y = x if x > 3; } else { y = 2; }",
+        "if N < 50 { y = x; } else { if N > 70 { y = 2 if x > 3; } } y = 5 if x > 7;",
+        "y = 1; if N > 50 { y = y + x; }",
+        "dim P = 8, L = 8; let i = @P * 8 + @L; y[N: i] = 1; y[N: i] = 2 if @P >= 4;",
+        "dim P = 8, L = 8; let i = @P * 4 + @L; y[N: i] = 1; y[N: i] = 2 if @L < 4;",
         "y[N: @N / 2] = 1; y[N: @N / 2] = 2 if @N % 2 == 1;",
     ],
 )

@@ -8,14 +8,13 @@
 //            %y = mul %x, 1 }                       loop { }
 
 #include <algorithm>
-#include <bit>
 #include <map>
-#include <tuple>
 
 #include "compiler/ir/aliasing.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/passes/canonical/folding.h"
+#include "compiler/passes/canonical/value_table.h"
 #include "compiler/passes/passes.h"
 
 namespace tkw::passes {
@@ -60,12 +59,10 @@ class Simplifier : public Rewriter {
   }
 
  private:
-  using Key = std::tuple<Opcode, std::vector<ValueId>, Type, uint64_t>;
-
   struct Scope {
     BlockId block;
     OpId owner;
-    std::multimap<Key, ValueId> values;
+    ValueTable values;
   };
 
   ValueId unbroadcast(ValueId value) const {
@@ -152,21 +149,16 @@ class Simplifier : public Rewriter {
   }
 
   ValueId intern(Opcode code, std::vector<ValueId> operands, Type type, Attributes attributes) {
-    // Comparing bits keeps 0 and -0 apart.
-    const uint64_t bits = std::visit([](auto held) { return std::bit_cast<uint64_t>(held); }, attributes.number);
-    Key key(code, code == Opcode::And ? ungrouped(operands) : operands, type, bits);
-    if (has_trait(code, kCommutes)) std::ranges::sort(std::get<1>(key));
+    auto key = ValueTable::key_of(code, code == Opcode::And ? ungrouped(operands) : operands, type, attributes);
     for (const Scope& scope : scopes_) {
-      for (auto [entry, end] = scope.values.equal_range(key); entry != end; ++entry) {
-        if (code == Opcode::Constant || kernel.def(entry->second).attributes == attributes) return entry->second;
-      }
+      if (const ValueId equal = scope.values.find(kernel, key, attributes)) return equal;
     }
     const bool stays = (code == Opcode::Load || has_trait(code, kInexact)) && !type.is_scalar() && !hoists_tiles_;
     const int level = stays ? innermost() : level_for(operands);
     const BlockId here = std::exchange(block, scopes_[level].block);
     const ValueId result = Builder::value(code, std::move(operands), type, std::move(attributes));
     block = here;
-    scopes_[level].values.emplace(std::move(key), result);
+    scopes_[level].values.add(std::move(key), result);
     levels_[result] = level;
     return result;
   }
