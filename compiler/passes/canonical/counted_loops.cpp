@@ -22,8 +22,9 @@ namespace {
 
 constexpr int64_t kLongestStep = int64_t{1} << 30;
 
+/// The side of a `While`'s comparison that moves, and the side that does not.
 struct Counter {
-  size_t place = 0;  ///< Among the carried values.
+  ValueId value;
   int64_t step = 0;
   ValueId bound;
   bool reaches_bound = false;  ///< A step runs at the bound itself.
@@ -52,75 +53,76 @@ Gains gains_of(const Kernel& kernel, const Structure& structure, const Carried& 
   return gains;
 }
 
-/// Their sum, if they are modest constants, and otherwise 0.
-int64_t step_of(const Kernel& kernel, const Gains& gains) {
-  int64_t step = 0;
-  for (const auto& [code, amount] : gains) {
-    const std::optional<Number> number = constant_of(kernel, amount);
-    const int64_t gain = number ? std::get<int64_t>(*number) : 0;
-    if (!number || gain < -kLongestStep || gain > kLongestStep) return 0;
-    step += code == Opcode::Add ? gain : -gain;
+/// What each step of a `While` adds to a value of its condition, if that is a modest constant, and otherwise 0.
+int64_t step_of(const Kernel& kernel, const Structure& structure, Indexing& indexing, OpId loop, ValueId value) {
+  std::map<int, Expr> next;
+  for (const Carried& carried : carried_by(kernel, loop)) {
+    // What is computed from a narrow counter would jump where that wraps.
+    if (kernel.type(carried.result).element != Element::I64 && carried.arguments[0] != value) continue;
+    const int variable = Indexing::variable_of(carried.arguments[0]);
+    for (const auto& [code, amount] : gains_of(kernel, structure, carried)) {
+      Expr& sum = next.try_emplace(variable, indexing.modular(carried.arguments[0])).first->second;
+      sum = code == Opcode::Add ? sum + indexing.modular(amount) : sum - indexing.modular(amount);
+    }
   }
-  return std::abs(step) <= kLongestStep ? step : 0;
+  const Expr now = indexing.modular(value);
+  const auto is_unknown = [&](int variable) {
+    const ValueId behind = Indexing::value_behind(variable);
+    return behind && structure.defined_inside(behind, loop) && !next.contains(variable);
+  };
+  const Expr then = substitute(
+      now, [&](int variable) { return next.contains(variable) ? std::optional(next.at(variable)) : std::nullopt; });
+  const int64_t step = now.mentions(is_unknown) ? 0 : (then - now).as_constant().value_or(0);
+  return step >= -kLongestStep && step <= kLongestStep ? step : 0;
 }
 
 std::optional<Counter> counter_in(const Kernel& kernel, const Structure& structure, Indexing& indexing, OpId id) {
-  const Block& condition = kernel[kernel[id].regions[0]];
   const Op& test = kernel.def(yields_of(kernel, kernel[id].regions[0])[0]);
-  const auto acts = [&](OpId each) {
-    return kernel[each].code != Opcode::Yield && holds_any(kernel, each, has_effect);
+  const auto is_arithmetic = [&](OpId each) {
+    return kernel[each].code == Opcode::Yield || is_elementwise(kernel[each].code);
   };
-  if ((test.code != Opcode::Lt && test.code != Opcode::Le) || std::ranges::any_of(condition.ops, acts))
+  if ((test.code != Opcode::Lt && test.code != Opcode::Le && test.code != Opcode::Ne) ||
+      !std::ranges::all_of(kernel[kernel[id].regions[0]].ops, is_arithmetic))
     return std::nullopt;
   for (const int side : {0, 1}) {
-    const auto found = std::ranges::find(condition.arguments, test.operands[side]);
     const ValueId bound = test.operands[1 - side];
     const Element element = kernel.type(bound).element;
-    if (found == condition.arguments.end() || structure.defined_inside(bound, id) ||
-        (element != Element::I64 && element != Element::I32))
-      continue;
-    const auto place = static_cast<size_t>(found - condition.arguments.begin());
-    const int64_t step = step_of(kernel, gains_of(kernel, structure, carried_by(kernel, id)[place]));
-    // A narrow counter must not wrap round before it passes its bound. No loop lives to see an `i64` do so.
+    if (structure.defined_inside(bound, id) || (element != Element::I64 && element != Element::I32)) continue;
+    const int64_t step = step_of(kernel, structure, indexing, id, test.operands[side]);
+    // A narrow counter must not wrap round before it passes its bound. No loop lives to see an `i64` do so, and
+    // therefore one that ends at all meets the bound of a `!=` on its way.
     const bool may_wrap =
-        element == Element::I32 && !range_of(element).contains((indexing.exact(bound) + step).range());
-    if ((side == 0 ? step > 0 : step < 0) && !may_wrap) return Counter{place, step, bound, test.code == Opcode::Le};
+        element == Element::I32 &&
+        (test.code == Opcode::Ne || !range_of(element).contains((indexing.exact(bound) + step).range()));
+    if (step != 0 && (test.code == Opcode::Ne || (side == 0) == (step > 0)) && !may_wrap)
+      return Counter{test.operands[side], step, bound, test.code == Opcode::Le};
   }
   return std::nullopt;
 }
 
+/// The counter stays among the carried values.
 void count(Rewriter& b, OpId id, const Counter& counter) {
   Kernel& kernel = b.kernel;
   const Op& op = kernel[id];
-  const Element element = kernel.type(counter.bound).element;
-  const ValueId start = b.convert(op.operands[counter.place], Element::I64);
-  std::vector ends = {start, b.convert(b.current(counter.bound), Element::I64)};
+  const auto enter = [&](BlockId region, std::span<const ValueId> state) {
+    for (size_t i = 0; i < state.size(); ++i) b.replace(kernel[region].arguments[i], state[i]);
+    return b.splice(region);
+  };
+  enter(op.regions[0], op.operands);
+  std::vector ends = {b.convert(b.current(counter.value), Element::I64),
+                      b.convert(b.current(counter.bound), Element::I64)};
   if (counter.step < 0) std::swap(ends[0], ends[1]);
   const ValueId length =
       b.apply(Opcode::Add, {b.apply(Opcode::Sub, {ends[1], ends[0]}), b.i64(counter.reaches_bound ? 1 : 0)});
   const ValueId some = b.apply(Opcode::CeilDiv, {length, b.i64(std::abs(counter.step))});
   const ValueId runs = b.apply(counter.reaches_bound ? Opcode::Le : Opcode::Lt, ends);
   const ValueId steps = b.apply(Opcode::Select, {runs, some, b.i64(0)});
-  const auto after = [&](ValueId taken) {
-    return b.convert(b.apply(Opcode::Add, {start, b.apply(Opcode::Mul, {taken, b.i64(counter.step)})}), element);
-  };
-
-  const auto place = static_cast<std::ptrdiff_t>(counter.place);
-  std::vector<ValueId> initial = op.operands;
-  initial.erase(initial.begin() + place);
   const ValueId zero = b.i64(0);
-  const OpId loop = b.loop(zero, steps, b.i64(1), initial, [&](std::span<const ValueId> arguments) {
-    std::vector<ValueId> state(arguments.begin() + 1, arguments.end());
-    state.insert(state.begin() + place, after(arguments[0]));
-    for (size_t i = 0; i < state.size(); ++i) b.replace(kernel[op.regions[1]].arguments[i], state[i]);
-    state = b.splice(op.regions[1]);
-    state.erase(state.begin() + place);
-    return state;
+  const OpId loop = b.loop(zero, steps, b.i64(1), op.operands, [&](std::span<const ValueId> arguments) {
+    return enter(op.regions[1], arguments.subspan(1));
   });
   kernel[loop].attributes.dims = {helper_dim(kernel, "count", 1)};
-  std::vector<ValueId> results = kernel[loop].results;
-  results.insert(results.begin() + place, after(steps));
-  b.replace_results(id, results);
+  b.replace_results(id, kernel[loop].results);
 }
 
 bool count_whiles(Kernel& kernel, const LaunchFacts& known) {
