@@ -183,10 +183,11 @@ class Accumulator {
       const ValueId sum = op.operands[is_fused ? 2 : side];
       ValueId running = op.operands[1 - side];
       const std::vector<OpId> products = products_in(kernel_, structure_, sum);
-      if (products.empty() || std::ranges::any_of(products, is_elsewhere) || kernel_.type(sum) != type ||
-          kernel_.type(running) != type || !is_running(running))
+      const bool starts =
+          (!is_fused && is_zero(kernel_, running)) || (kernel_.type(running) == type && is_running(running));
+      if (products.empty() || std::ranges::any_of(products, is_elsewhere) || kernel_.type(sum) != type || !starts)
         continue;
-      if (is_fused) running = b_.apply(Opcode::Mul, {op.operands[0], op.operands[1]});
+      running = is_fused ? b_.apply(Opcode::Mul, {op.operands[0], op.operands[1]}) : b_.broadcast(running, type.dims);
       for (const OpId product : products | std::views::reverse) {
         op.operands = kernel_[product].operands;
         op.operands[kAccumulatorOperand] = running;
