@@ -20,6 +20,7 @@ std::span<const Pass> all_passes() {
       {"counted_loops", counted_loops},
       {"argsorts", argsorts},
       {"first_steps", first_steps},
+      {"last_steps", last_steps},
       {"join_stores", join_stores},
       {"known_masks", known_masks},
       {"intervals", intervals},

@@ -37,7 +37,8 @@ void index(Kernel& kernel, Context& context);
 /// Folds, merges equal operations, hoists what loops leave unchanged, and drops what is dead.
 void simplify(Kernel& kernel, Context& context);
 
-/// Makes a `Loop` of a `While` whose condition only compares a counter with a fixed bound.
+/// Makes a `Loop` of a `While` whose condition only compares a counter with a fixed bound, and computes a loop's other
+/// counters from its own.
 void counted_loops(Kernel& kernel, Context& context);
 
 /// Writes each `ArgSort` as sorts of words, a digit of the keys at a time.
@@ -45,6 +46,8 @@ void argsorts(Kernel& kernel, Context& context);
 
 /// Drops a choice between a loop's first step and the others, if the others' code gives the same there.
 void first_steps(Kernel& kernel, Context& context);
+/// Moves the effects that only a loop's last step has to after the loop.
+void last_steps(Kernel& kernel, Context& context);
 /// Makes one store of two to the same elements.
 void join_stores(Kernel& kernel, Context& context);
 /// Drops a mask from work that is used only where the mask holds.

@@ -144,10 +144,16 @@ EQUIVALENTS = {
         "for K { n += 1; if n > 1 { acc = mma(a, b, acc); } else { acc = dot(a, b, K); } } c = acc;",
         "for K { acc = acc * f32(min(amin(@K, K), 1)) + dot(a, b, K); } c = acc;",
     ],
+    "last steps": [
+        LOOP + "if K > 0 { c = acc * s; }",
+        "for K { acc += 0 + dot(a, b, K); if amax(@K, K) == K - 1 { c = acc * s; } }",
+    ],
     "offsets": [
         "for STEP { acc = mma(a[K: @STEP * J + @J], b[K: @STEP * J + @J], acc); } c = acc;",
         "for STEP { acc = mma(a[K: n + @J], b[K: n + @J], acc); n += J; } c = acc;",
         "for STEP { k = k - 1; acc = mma(a[K: k + 1], b[K: k + 1], acc); k = 65 + k; } c = acc;",
+        "while n * J < K { acc = mma(a[K: k], b[K: k], acc); k += J; n += 1; } c = acc;",
+        "while STEP != n { acc = mma(a[K: k], b[K: k], acc); k += J; n += 1; } c = acc;",
     ],
     "weights": [
         "for K { acc += dot(a, b, K) * s; } c = acc;",
@@ -182,7 +188,9 @@ EQUIVALENTS = {
 
 
 def product_with(body):
-    return PRODUCT.format("STEP" if "STEP" in body else "K by 64", body)
+    return PRODUCT.format("STEP" if "for STEP" in body else "K by 64" if "for K" in body else "", body).replace(
+        "tile ;", ""
+    )
 
 
 @pytest.mark.parametrize("name", EQUIVALENTS)
@@ -234,6 +242,43 @@ def test_a_flag_keeps_its_effect(sim, start, step, expected):
       y = total;
     }}"""
     np.testing.assert_equal(float(sim.run(source, x=np.arange(1, 13))), float(expected))
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "if @R == R - 1 { y = total + @R; }",
+        "if @R + 2 > R && total > 5 { y = total; atomic z += y; }",
+        "atomic y += total if @R >= R - 1; z = 3 if @R == R - 1;",
+        "if @R >= R - 2 { atomic y += total; }",
+        "if @R == R - 1 { y = before + x; }",
+        "if @R == R - 1 { y = total; } total += y; z = total;",
+        "if @R == R - 1 { y = total; } else { z = total; }",
+    ],
+)
+@pytest.mark.parametrize(("order", "rows"), [("", 4), ("", 0), ("reversed", 4)])
+def test_a_last_step_keeps_its_effects(sim, ending, order, rows):
+    source = f"""kernel k(x: i64[R], inout y: i64[], inout z: i64[]) {{
+      tile R;
+      var total = 0;
+      for R {order} {{ let before = total; total += x; {ending} }}
+    }}"""
+    sim.check(source, x=np.arange(rows) + 2, y=np.array(100), z=np.array(7))
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["i * 3 + 2 <= N", "N > i + j", "i - j < N", "j != -2 * N", "i * i < N", "i + total < 9 * N", "i / 2 < N"],
+)
+def test_a_while_takes_its_steps(sim, condition):
+    source = f"""kernel k(x: i64[N], out y: i64[]) {{
+      var total = 0;
+      var i = 1;
+      var j = 0;
+      while {condition} {{ total += x[N: i] + 1; i += 3; j -= 2; }}
+      y = total * 10000 + i * 100 + j;
+    }}"""
+    sim.check(source, x=np.arange(11))
 
 
 @pytest.mark.parametrize("rows", [0, 3])

@@ -32,7 +32,7 @@ constexpr int kMostRounds = 2;
 std::vector<ValueId>& yields_of(Kernel& kernel, BlockId region) { return kernel[kernel[region].ops.back()].operands; }
 
 /// Some steps of a loop, and what its values come to at those, as far as that has been worked out.
-struct Steps {
+struct StepValues {
   OpId loop;
   std::map<ValueId, ValueId> values;
 };
@@ -54,7 +54,7 @@ class Evaluator : public Builder {
     return number ? constant(type.element, *number) : result;
   }
 
-  ValueId at(Steps& steps, ValueId value) {
+  ValueId at(StepValues& steps, ValueId value) {
     const Op& op = kernel.def(value);
     if (op.code == Opcode::Broadcast) return at(steps, op.operands[0]);
     if (op.code != Opcode::Constant && !structure_.defined_inside(value, steps.loop)) return value;
@@ -66,7 +66,7 @@ class Evaluator : public Builder {
   }
 
   /// What `op` would give for `operands`. None unless that follows from values alone.
-  std::vector<ValueId> results_at(Steps& steps, const Op& op, std::vector<ValueId> operands) {
+  std::vector<ValueId> results_at(StepValues& steps, const Op& op, std::vector<ValueId> operands) {
     if (op.code == Opcode::If) return choices_at(steps, op, at(steps, operands[0]));
     const bool is_function = op.code == Opcode::Load
                                  ? is_constant(kernel, op.attributes.param)
@@ -82,7 +82,7 @@ class Evaluator : public Builder {
   }
 
  private:
-  std::vector<ValueId> choices_at(Steps& steps, const Op& branch, ValueId condition) {
+  std::vector<ValueId> choices_at(StepValues& steps, const Op& branch, ValueId condition) {
     const auto arm = [&](int region, size_t i) { return at(steps, yields_of(kernel, branch.regions[region])[i]); };
     std::vector<ValueId> results;
     for (size_t i = 0; i < branch.results.size(); ++i)
@@ -181,9 +181,9 @@ class FirstStepRemover {
   }
 
   /// The first step of each of `loops`, which are listed from the innermost.
-  Steps& first(const std::vector<OpId>& loops) {
-    const auto [entry, is_new] = first_.try_emplace(loops, Steps{loops.back()});
-    Steps& steps = entry->second;
+  StepValues& first(const std::vector<OpId>& loops) {
+    const auto [entry, is_new] = first_.try_emplace(loops, StepValues{loops.back()});
+    StepValues& steps = entry->second;
     for (const OpId id : std::span(loops).first(is_new ? loops.size() : 0) | std::views::reverse) {
       const Op& loop = kernel_[id];
       for (const Carried& carried : carried_by(kernel_, id)) {
@@ -198,10 +198,10 @@ class FirstStepRemover {
   }
 
   /// The other steps. A scalar to which the first step gives a constant has that, if those steps give it no other.
-  Steps& later(OpId id) {
+  StepValues& later(OpId id) {
     if (later_.contains(id)) return later_.at(id);
     const Op& loop = kernel_[id];
-    const auto next = [&](Steps& steps, const Carried& carried) {
+    const auto next = [&](StepValues& steps, const Carried& carried) {
       return evaluator_.at(steps, value_of(kernel_, carried.sources[1]));
     };
     std::vector<Carried> flags = carried_by(kernel_, id);
@@ -210,7 +210,7 @@ class FirstStepRemover {
     });
     for (int round = 0;; ++round) {
       if (round == kMostRounds) flags.clear();
-      Steps& steps = later_[id] = {id};
+      StepValues& steps = later_[id] = {id};
       if (loop.code == Opcode::Loop) {
         const ValueId counter = counter_of(kernel_, loop);
         steps.values[counter] = evaluator_.apply(Opcode::Add, {counter, loop.operands[2]});
@@ -226,8 +226,8 @@ class FirstStepRemover {
   Kernel& kernel_;
   Structure structure_;
   Evaluator evaluator_;
-  std::map<std::vector<OpId>, Steps> first_;
-  std::map<OpId, Steps> later_;
+  std::map<std::vector<OpId>, StepValues> first_;
+  std::map<OpId, StepValues> later_;
 };
 
 }  // namespace
