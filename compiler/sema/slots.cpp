@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/ir/names.h"
 #include "compiler/sema/dimensions.h"
 #include "compiler/sema/formulas.h"
 
@@ -10,14 +11,7 @@ namespace {
 
 DimId add_dim(Context& context, ir::Dim dim) {
   context.limit(context.kernel.dims.size() + 1, ir::kMaxDeclaredDims, dim.loc, "dimensions");
-  return context.kernel.dims.add(std::move(dim));
-}
-
-std::string unused_name(const ir::Kernel& kernel, std::string name) {
-  const auto is_param = [&](const ir::Param& param) { return param.declared.name == name; };
-  while (std::ranges::count(kernel.dims, name, &ir::Dim::name) > 0 || std::ranges::any_of(kernel.params, is_param))
-    name += '_';
-  return name;
+  return ir::add_fresh_dim(context.kernel, std::move(dim));
 }
 
 /// Moves `value` from the positions of each step to the slots that `model` has, or back.
@@ -51,7 +45,7 @@ DimId dim_or_slots(Context& context, DimId dim) {
   const std::string name = kernel[dim].name;
   // Only a dimension with a twin can be subscripted within a step.
   if (!is_twinned(kernel, dim))
-    add_dim(context, {.name = unused_name(kernel, name + "_twin"), .loc = context.builder.loc, .twin_of = dim});
+    add_dim(context, {.name = ir::fresh_name(kernel, name + "_twin"), .loc = context.builder.loc, .twin_of = dim});
   return context.slots[dim] = add_dim(context, {.name = name, .loc = context.builder.loc, .extent = step});
 }
 
@@ -62,7 +56,7 @@ DimId as_held(const Context& context, DimId dim, DimSet held) {
 
 void name_slots(Context& context) {
   ir::Kernel& kernel = context.kernel;
-  for (const auto& [dim, slots] : context.slots) kernel[slots].name = unused_name(kernel, kernel[dim].name + "_slots");
+  for (const auto& [dim, slots] : context.slots) kernel[slots].name = ir::fresh_name(kernel, kernel[dim].name + "_slots");
 }
 
 ValueId in_step(Context& context, ValueId value) {
