@@ -14,6 +14,7 @@
 #include "compiler/jit/steps.h"
 #include "runtime/api/arguments.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/program/items.h"
 #include "runtime/sim/simulator.h"
 
 struct tkw_report {
@@ -25,37 +26,36 @@ namespace tkw::api {
 namespace {
 
 /// Adds what there is to say of the call as a whole to `report`.
-std::vector<KernelJob> jobs_for(const std::shared_ptr<Jit>& jit, const std::string& name,
-                                const std::optional<Binding>& binding, const CodeOptions& code,
-                                explain::Report& report) {
+std::vector<KernelJob> jobs_for(const std::shared_ptr<Jit>& jit, const Signature& signature,
+                                const std::vector<Binding>& items, const CodeOptions& code, explain::Report& report) {
   const Compilation& compilation = jit->compilation();
   std::vector<program::Callable> programs = callables_of(jit);
-  if (!binding && programs.empty()) return {job_ahead_of_time(compilation, 0, {}, code)};
-  if (!binding) {
+  if (items.empty() && programs.empty()) return {job_ahead_of_time(compilation, 0, {}, code)};
+  if (items.empty()) {
     report.programs.push_back(explain::report_on(programs[0], code.target));
     return compilation.jobs(code);
   }
   const std::unique_ptr<Device> device = sim::make_device();
   const auto plan = [&] {
-    return programs.empty() ? make_plan(compile_with(jit, 0), *device, *binding)
-                            : make_plan(programs[0], *device, *binding);
+    return programs.empty() ? program::plan_items(compile_with(jit, 0), signature, *device, items)
+                            : make_plan(programs[0], *device, items[0]);
   };
   if (const program::Plan whole = plan(); !programs.empty() || !whole.is_plain())
-    report.programs.push_back(explain::report_on(name, *compilation.library(), whole, code.target));
+    report.programs.push_back(explain::report_on(signature.name, *compilation.library(), whole, code.target));
   if (!programs.empty()) programs[0].join = nullptr;
   return jobs_of(compilation, plan(), code);
 }
 
 tkw_report* report_on(const tkw_kernel& kernel, const tkw_argument* arguments, size_t count) {
   Origin origin = origin_of(kernel, "a report");
-  std::optional<Binding> binding;
-  if (count > 0) binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments, count));
+  std::vector<Binding> items;
+  if (count > 0) items = read_items(kernel, {required(arguments, "arguments"), count});
   explain::Request request{.code = origin.options.code, .for_page = true};
   choose_target(request.code, origin.options.target, cuda::present_capability);
   origin.options.target = request.code.target;
   const auto jit = std::make_shared<Jit>(Compilation(origin.input), origin.options);
   explain::Report report{jit->compilation().diagnostics().sources};
-  for (const KernelJob& job : jobs_for(jit, kernel.signature.name, binding, request.code, report))
+  for (const KernelJob& job : jobs_for(jit, kernel.signature, items, request.code, report))
     report.kernels.push_back(explain::report_on(job, report.sources, request));
   return new tkw_report{render_text(report), render_html(report)};
 }

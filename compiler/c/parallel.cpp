@@ -33,6 +33,12 @@ std::set<int> parameters_named(const Signature& signature, const char* list) {
   return numbers;
 }
 
+/// `what` is as in "be batched".
+const tkw_kernel& without_lists(const tkw_kernel& kernel, std::string_view what) {
+  if (!kernel.signature.has_lists()) return kernel;
+  throw ArgumentError(fmt::format("{} takes lists, so it cannot {}", kernel.signature.name, what));
+}
+
 using Rewrite = source::Callee (*)(source::Unit&, source::Callee, const std::set<int>&);
 
 /// `what` is the kernel that `rewrite` gives, as in "a batch".
@@ -84,7 +90,8 @@ using tkw::api::required;
 tkw_error* tkw_batch(const tkw_kernel* kernel, const char* tensors, tkw_module** module) {
   return guarded([&] {
     *required(module, "module") = nullptr;
-    *module = tkw::api::rewritten(*required(kernel, "kernel"), tkw::parallel::batched, tensors, "a batch");
+    *module = tkw::api::rewritten(tkw::api::without_lists(*required(kernel, "kernel"), "be batched"),
+                                  tkw::parallel::batched, tensors, "a batch");
   });
 }
 
@@ -99,7 +106,7 @@ tkw_error* tkw_scalars_in_memory(const tkw_kernel* kernel, const char* scalars, 
 tkw_error* tkw_find_sharding(const tkw_kernel* kernel, tkw_sharding** sharding) {
   return guarded([&] {
     *required(sharding, "sharding") = nullptr;
-    *sharding = tkw::api::sharding_of(*required(kernel, "kernel"));
+    *sharding = tkw::api::sharding_of(tkw::api::without_lists(*required(kernel, "kernel"), "be sharded"));
   });
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/c/errors.h"
 #include "compiler/tune/program_tuner.h"
 #include "runtime/api/arguments.h"
+#include "runtime/program/items.h"
 #include "tkw/compiler.h"
 
 struct tkw_tuning {
@@ -34,8 +35,9 @@ std::unique_ptr<tkw_tuning> tune_kernel(const tkw_kernel& called, const tkw_argu
     throw ArgumentError(fmt::format("{} was compiled ahead of time, so it cannot be tuned", kernel.signature.name));
   }
   if (!(given.seconds >= 0)) throw ArgumentError(fmt::format("the budget of {} seconds is no time", given.seconds));
-  const Binding binding =
-      bind_arguments(kernel.signature, read_arguments(kernel, call.arguments.data(), call.arguments.size()));
+  const std::vector<Binding> items = read_items(kernel, call.arguments);
+  if (items.empty()) throw ArgumentError(fmt::format("{} cannot be tuned on empty lists", kernel.signature.name));
+  const Binding& binding = program::largest_item(kernel.signature, items);
   const int place = common_place(kernel.signature, call.arguments);
   const std::unique_ptr<tune::TestBench> bench =
       place == kHost ? tune::simulator_bench() : tune::gpu_bench(place, given.stream);

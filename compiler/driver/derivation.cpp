@@ -81,6 +81,21 @@ void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const
   throw CompileError(first.value());
 }
 
+std::vector<int64_t> extents_to_serve(const Compilation& compilation, size_t kernel, const Binding& binding) {
+  const derive::Deriver& deriver = compilation.deriver(kernel);
+  if (!deriver.applies()) return binding.extents;
+  DimSet flattened;
+  DimSet others;
+  for (const ir::Param& param : compilation.kernel(kernel).params) {
+    const Parameter& tensor = param.declared;
+    for (const int dim : tensor.dims)
+      (tensor.is_list && tensor.dims.size() == 1 ? flattened : others).insert(DimId(dim));
+  }
+  std::vector<int64_t> most = binding.extents;
+  for (const DimId dim : flattened - others) most[dim.index] = deriver.bounds()[dim.index];
+  return most;
+}
+
 KernelJob job_ahead_of_time(const Compilation& compilation, size_t kernel, const Sizes& sizes,
                             const CodeOptions& options) {
   const ir::Kernel& source = compilation.kernel(kernel);
@@ -110,7 +125,8 @@ KernelJob job_for_launch(const Compilation& compilation, size_t kernel, const Bi
         compilation.exact_widths() == 0 && classed != exact && fits_well(compilation, cut, classed, options);
     return std::vector{takes_class ? classed : exact};
   };
-  return job_that_fits(compilation, kernel, {binding.extents, binding.extents, /*are_exact=*/true},
+  const std::vector<int64_t> most = extents_to_serve(compilation, kernel, binding);
+  return job_that_fits(compilation, kernel, {most, binding.extents, /*are_exact=*/most == binding.extents},
                        *find_target(options.target), options, facts_of);
 }
 

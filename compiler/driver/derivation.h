@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string_view>
+#include <vector>
 
 #include "compiler/driver/compilation.h"
 
@@ -15,6 +16,10 @@ inline constexpr std::string_view kDeriveStage = "derive";
 /// held that cut back.
 void with_cut_that_fits(derive::Deriver& deriver, derive::Extents extents, const Target& target,
                         const std::function<void(const derive::Derived&)>& work);
+
+/// The greatest extents that the cut of a launch must serve. They are its own, except along a dimension that only
+/// flattened lists have: those tensors come in every size, and share a launch only if they share a cut.
+std::vector<int64_t> extents_to_serve(const Compilation& compilation, size_t kernel, const Binding& binding);
 
 /// The job of one of a compilation's kernels for any arguments. Its tiles suit the largest of `sizes`. This and the
 /// next throw as the above does.

@@ -94,6 +94,8 @@ void differentiate(source::Unit& unit, Callee subject, const GradientOptions& op
 GradientSource gradient_source(sema::Input input, const GradientOptions& options) {
   Subject subject = check_subject(std::move(input));
   Diagnostics& diagnostics = subject.diagnostics;
+  if (gradient::signature_of(subject.unit, subject.callee).has_lists())
+    throw Error(gradient::signature_of(subject.unit, subject.callee).name + " takes lists, so it has no derivative");
   GradientSource result{gradient::signature_of(subject.unit, subject.callee).name, {}, diagnostics.sources};
   try {
     run_with_stack(kRewritingStackBytes, [&] { differentiate(subject.unit, subject.callee, options, result); });

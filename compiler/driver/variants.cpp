@@ -11,9 +11,8 @@
 #include "compiler/ir/symbols.h"
 #include "compiler/lower/lower.h"
 #include "compiler/passes/passes.h"
-#include "compiler/support/arithmetic.h"
 #include "compiler/support/deep_stack.h"
-#include "runtime/launch/device.h"
+#include "runtime/module/entry_layout.h"
 #include "runtime/module/error.h"
 #include "runtime/module/fallback.h"
 #include "runtime/module/forms.h"
@@ -21,7 +20,6 @@
 namespace tkw {
 namespace {
 
-constexpr int kMostParameterBytes = 32764;  ///< Of a PTX entry, from version 8.1 on.
 constexpr size_t kShortKernel = 256;
 constexpr size_t kBaseStack = size_t{8} << 20;
 constexpr size_t kStackPerOp = 4096;
@@ -71,14 +69,8 @@ std::string print_plans(std::span<const KernelJob> jobs, const Target& target, c
   return fmt::format("{}", fmt::join(texts, "\n"));
 }
 
-void check_parameter_space(const ir::Kernel& kernel, const Variant& variant) {
-  int64_t bytes = 0;
-  for (const EntryArgument& argument : variant.arguments) {
-    const auto* scalar = std::get_if<ScalarArgument>(&argument);
-    int64_t size = scalar != nullptr && bits_of(kernel[ir::ParamId(scalar->parameter)].element) < 64 ? 4 : 8;
-    if (std::holds_alternative<TensorMapSpec>(argument)) size = sizeof(TensorMap);
-    bytes = round_up(bytes, size) + size;
-  }
+void check_parameter_space(const ir::Kernel& kernel, const Signature& signature, const Variant& variant) {
+  const int64_t bytes = parameter_bytes(signature, variant);
   if (bytes <= kMostParameterBytes) return;
   throw passes::Refusal(
       Diag::LimitExceeded, kernel.loc,
@@ -113,7 +105,7 @@ class ModuleBuilder {
       kernel.variants.push_back(lower::lower(backend_, variant.plan, target_,
                                              {entry, diagnostics_.sources, options_.line_info, job.stage.has_value()}));
       kernel.variants.back().conditions = variant.conditions;
-      check_parameter_space(source, kernel.variants.back());
+      check_parameter_space(source, kernel.signature, kernel.variants.back());
     }
   }
 

@@ -42,8 +42,12 @@ Section launches_of(const program::Library& library, const Plan& plan) {
       const program::Stage& stage = plan.expansion.stages[step.first_stage + i];
       const bool is_joined = step.stage_count > 1;
       const Signature& kernel = is_joined ? library.kernels.at(stage.kernel) : step.signature();
+      const std::string call = step.items.size() > 1
+                                   ? fmt::format("item {} and {} more", step.first_stage, step.items.size() - 1)
+                               : step.items.empty() ? stage.place
+                                                    : fmt::format("item {}", step.first_stage);
       section.rows.push_back(
-          {.cells = {number, i == 0 ? start_of(plan, index) : "joined", kernel.name, stage.place,
+          {.cells = {number, i == 0 ? start_of(plan, index) : "joined", kernel.name, call,
                      extents_of(kernel, is_joined ? stage.binding : step.binding), i == 0 ? prefetch_of(step) : ""}});
     }
   }

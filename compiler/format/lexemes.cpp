@@ -83,8 +83,9 @@ class Reader {
       const bool is_directive = lexed_[lexed_[innermost()].statement].is(Role::Word, "schedule");
       return is_directive || peek(1).kind != Kind::Punctuation || at({"{"}, 1);
     }
-    const bool opens_parameter = is_in("(") && lexed_[innermost()].parent < 0 && at({"(", ","}, -1);
-    if (opens_parameter) return peek(1).kind == Kind::Identifier;
+    const bool is_in_heading = is_in("(") && lexed_[innermost()].parent < 0;
+    if (is_in_heading && at({"(", ","}, -1)) return peek(1).kind == Kind::Identifier;
+    if (is_in_heading && at({":"}, -1)) return peek(1).kind == Kind::Identifier || peek(1).kind == Kind::Type;
     return follows_operand() || before.is(Role::Joiner, ".") || before.is(Role::Word, "reversed");
   }
 

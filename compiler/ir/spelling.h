@@ -116,6 +116,7 @@ void fields_of(Parameter& p, const Field& field) {
   field("subscripted", p.subscripted, false);
   field("default", p.value, {});
   field("optional", p.optional, false);
+  field("list", p.is_list, false);
 }
 
 template <typename Field>

@@ -137,8 +137,9 @@ Selection Jit::select(size_t kernel, const Device& device, const Binding& bindin
       throw;
     }
   };
-  with_cut_that_fits(deriver, {binding.extents, binding.extents, /*are_exact=*/true}, *find_target(target_of(device)),
-                     select_for);
+  const std::vector<int64_t> most = extents_to_serve(compilation_, kernel, binding);
+  with_cut_that_fits(deriver, {most, binding.extents, /*are_exact=*/most == binding.extents},
+                     *find_target(target_of(device)), select_for);
   return selection;
 }
 

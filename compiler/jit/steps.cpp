@@ -90,6 +90,10 @@ Realigned realign(Jit& jit, size_t kernel, const Selection& selection, std::span
 
 std::vector<Step> steps_of(Jit& jit, size_t kernel, const Device& device, const Binding& binding,
                            Expansion& expansion) {
+  // Items share a launch, which has no temps.
+  const auto is_list = [](const ir::Param& param) { return param.declared.is_list; };
+  if (std::ranges::any_of(jit.compilation().kernel(kernel).params, is_list))
+    return {{.code = jit.compile(kernel, device, binding), .binding = binding, .kernel = kernel}};
   if (const std::vector<Piece> pieces = staged(jit, device, {kernel, binding}, expansion); !pieces.empty()) {
     std::vector<Step> steps;
     for (const Piece& piece : pieces)

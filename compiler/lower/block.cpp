@@ -14,9 +14,12 @@ Word special_value(Emitter& e, Special which) {
   const int most = team.blocks * team.neighbours;
   switch (which) {
     case Special::Cluster:
+      if (e.setting.item) return e.setting.item->cluster;
       return e.is_joined() ? e.setting.workgroup
                            : e.code.special_register(most > 1 ? "clusterid.x" : "ctaid.x", kMostBlocks);
-    case Special::ClusterCount: return e.code.special_register(most > 1 ? "nclusterid.x" : "nctaid.x", kMostBlocks);
+    case Special::ClusterCount:
+      if (e.setting.item) return e.setting.item->clusters;
+      return e.code.special_register(most > 1 ? "nclusterid.x" : "nctaid.x", kMostBlocks);
     case Special::Rank: return e.code.special_register("cluster.ctarank", most);
     case Special::ClusterSize: return e.code.special_register("cluster.nctarank", most + 1);
     case Special::ConsumerGroup: return e.threads.consumer_group();

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <set>
 
 #include "compiler/analysis/effects.h"
@@ -31,9 +33,17 @@ struct PartialSum {
   Words words;
 };
 
+/// The item that a block works on, in the entry of a kernel with lists.
+struct Item {
+  Word cluster = nullptr;             ///< The i32 number of the block's cluster among the item's,
+  Word clusters = nullptr;            ///< and how many those are.
+  std::function<Word(int)> argument;  ///< Writes the code that reads one of the entry's arguments for this item.
+};
+
 /// Where a kernel's body stands in its entry.
 struct Setting {
   bool has_neighbours = false;  ///< The entry is a stage's, and ends in a `Neighbourhood`.
+  std::optional<Item> item;
 
   // Only in a joined entry, which has the bodies of several kernels.
   Word workgroup = nullptr;  ///< The i32 number of the one to run.
@@ -73,7 +83,9 @@ struct Emitter {
   int finished_products = 0;  ///< Of those written so far.
 
   bool is_joined() const { return setting.workgroup != nullptr; }
-  Word argument(int index) const { return entry.getArg(setting.first_argument + index); }
+  Word argument(int index) const {
+    return setting.item ? setting.item->argument(index) : entry.getArg(setting.first_argument + index);
+  }
   Word buffer_address(BufferId buffer) const {
     Word first = code.CreateNUWAdd(shared_base, code.i32(kernel.buffers[buffer].offset));
     const int stride = analysis::consumer_group_stride(kernel, buffer);

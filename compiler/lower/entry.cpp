@@ -2,38 +2,57 @@
 
 #include <llvm/IR/Module.h>
 
+#include <map>
+
 #include "compiler/analysis/effects.h"
 #include "compiler/lower/atomics.h"
 #include "compiler/lower/line_info.h"
 #include "compiler/lower/neighbourhood.h"
 #include "compiler/lower/ptxas.h"
 #include "compiler/lower/term_masks.h"
+#include "runtime/module/entry_layout.h"
 
 namespace tkw::lower {
 namespace {
 
 constexpr unsigned kSharedSpace = 3;
-constexpr int kTensorMapBytes = 128;
+
+/// A parameter that the body takes the address of.
+struct Array {
+  int element_bytes = 0;
+  int length = 0;
+};
 
 llvm::Function* declare_entry(llvm::Module& module, const Signature& signature, const Variant& variant) {
   llvm::LLVMContext& context = module.getContext();
   std::vector<llvm::Type*> types;
+  std::map<size_t, Array> arrays;
+  const auto add_array = [&](Array array) {
+    arrays[types.size()] = array;
+    types.push_back(llvm::PointerType::get(context, 0));
+  };
   for (const EntryArgument& argument : variant.arguments) {
-    const auto* scalar = std::get_if<ScalarArgument>(&argument);
-    const bool narrow = scalar != nullptr && bits_of(signature.parameters[scalar->parameter].element) < 64;
-    types.push_back(llvm::Type::getIntNTy(context, narrow ? 32 : 64));
-    if (std::holds_alternative<TensorMapSpec>(argument)) types.back() = llvm::PointerType::get(context, 0);
+    const int bytes = argument_bytes(signature, argument);
+    if (is_per_item(signature, argument)) {
+      add_array({bytes, variant.items});
+    } else if (std::holds_alternative<TensorMapSpec>(argument)) {
+      add_array({bytes, 1});
+    } else {
+      types.push_back(llvm::Type::getIntNTy(context, 8 * bytes));
+    }
   }
+  if (variant.items > 0) add_array({sizeof(uint32_t), variant.items + 1});
   auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context), types, false);
   llvm::Function* entry = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, variant.entry, module);
   entry->setCallingConv(llvm::CallingConv::PTX_Kernel);
   entry->setConvergent();
   entry->setDoesNotThrow();
-  for (llvm::Argument& argument : entry->args()) {
-    if (!argument.getType()->isPointerTy()) continue;
-    argument.addAttr(llvm::Attribute::getWithByValType(
-        context, llvm::ArrayType::get(llvm::Type::getInt8Ty(context), kTensorMapBytes)));
-    argument.addAttr(llvm::Attribute::getWithAlignment(context, llvm::Align(kTensorMapBytes)));
+  for (const auto& [index, array] : arrays) {
+    llvm::Argument& argument = *entry->getArg(index);
+    const int bytes = array.element_bytes * array.length;
+    argument.addAttr(
+        llvm::Attribute::getWithByValType(context, llvm::ArrayType::get(llvm::Type::getInt8Ty(context), bytes)));
+    argument.addAttr(llvm::Attribute::getWithAlignment(context, llvm::Align(array.element_bytes)));
     argument.addAttr(llvm::Attribute::get(context, "nvvm.grid_constant"));
   }
   entry->addFnAttr("no-jump-tables", "true");  // A table costs a read of constant memory.

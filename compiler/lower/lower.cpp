@@ -2,7 +2,9 @@
 
 #include "compiler/analysis/products.h"
 #include "compiler/lower/entry.h"
+#include "compiler/lower/items.h"
 #include "compiler/lower/neighbourhood.h"
+#include "runtime/module/entry_layout.h"
 
 namespace tkw::lower {
 
@@ -24,6 +26,7 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
 
   Signature signature;
   for (const Param& param : kernel.params) signature.parameters.push_back(param.declared);
+  make_room_for_items(signature, variant);
   Entry entry(backend.module(), signature, variant, target, request.sources,
               request.line_info ? kernel.loc : SourceLoc());
   // Products should have every register that is theirs, and `setmaxnreg` needs the count fixed.
@@ -33,7 +36,9 @@ Variant lower(Backend& backend, const solve::Plan& plan, const Target& target, c
     entry.function.addFnAttr("nvvm.maxnreg", std::to_string(team.registers));
   }
   if (has_neighbours && team.tensor_columns == 0) start_stage(entry.code, entry.function);
-  entry.emit(plan, arguments, {.has_neighbours = has_neighbours});
+  Setting setting{.has_neighbours = has_neighbours};
+  if (variant.items > 0) setting.item = find_item(entry, signature, variant);
+  entry.emit(plan, arguments, setting);
   entry.code.CreateRetVoid();
   return variant;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/sema/expressions.h"
+#include "compiler/sema/lists.h"
 #include "compiler/sema/optionals.h"
 #include "compiler/sema/written_loops.h"
 #include "compiler/support/limits.h"
@@ -33,7 +34,8 @@ void declare_param(Context& context, const syntax::Param& param) {
   Parameter declared{.name = param.name.text,
                      .is_tensor = param.type.dims.has_value(),
                      .access = param.access,
-                     .optional = is_optional(param)};
+                     .optional = is_optional(param),
+                     .is_list = param.is_list};
   for (const syntax::Name& name : param.type.dims.value_or(std::vector<syntax::Name>())) {
     const int dim = declare_dim(context, name).index;
     if (std::ranges::count(declared.dims, dim) != 0) {
@@ -181,6 +183,7 @@ void declare_kernel(Context& context, const syntax::Kernel& source) {
   for (const syntax::Name& name : source.invariants)
     Context::attempt([&] { context.kernel[look_up_dim(context, name)].invariant = true; });
   empty_absent_dims(context, source);
+  check_list_parameters(context, source);
   if (!source.is_program) leave_steps_to_derive(context, source);
 }
 

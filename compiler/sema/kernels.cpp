@@ -6,6 +6,7 @@
 #include "compiler/sema/exits.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/invariance.h"
+#include "compiler/sema/lists.h"
 #include "compiler/sema/offsets.h"
 #include "compiler/sema/races.h"
 #include "compiler/sema/schedule.h"
@@ -60,6 +61,7 @@ std::optional<ir::Kernel> check_kernel(Session& session, const syntax::Kernel& s
   context.limit(kernel.ops.size(), limits::kOperations, kernel.loc, "operations, with its calls inlined",
                 "repeat work with `for` or `while`");
   check_writes(context);
+  if (!context.has_failed) check_shared_writes(context);
   if (!context.has_failed) check_invariance(context, source);
   if (!context.has_failed) check_tuned_results(context);
   if (context.has_failed) return std::nullopt;

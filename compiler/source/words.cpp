@@ -139,8 +139,8 @@ std::string heading(const std::string& keyword, const Signature& signature) {
     std::vector<std::string> dims;
     for (const int dim : parameter.dims) dims.push_back(signature.dims[dim].name);
     const char* access = parameter.access == Access::In ? "" : parameter.access == Access::Out ? "out " : "inout ";
-    parameters.push_back(fmt::format("{}{}: {}{}{}", access, parameter.name, name_of(parameter.element),
-                                     parameter.is_tensor ? "[" + listed(dims) + "]" : "",
+    parameters.push_back(fmt::format("{}{}: {}{}{}{}", access, parameter.name, parameter.is_list ? "list " : "",
+                                     name_of(parameter.element), parameter.is_tensor ? "[" + listed(dims) + "]" : "",
                                      parameter.value ? " = " + literal(parameter.element, *parameter.value) : ""));
   }
   return fmt::format("{} {}({})", keyword, signature.name, listed(parameters));

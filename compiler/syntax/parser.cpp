@@ -68,6 +68,8 @@ Param parse_param(Cursor& cursor) {
   }
   param.name = cursor.name("a parameter");
   if (!cursor.accept(":")) cursor.fail_expected("`:`", "a parameter has a type, as in `x: f32[M, N]`");
+  param.is_list = cursor.at("list") && (cursor.at(Token::Kind::Type, 1) || cursor.at(Token::Kind::Identifier, 1));
+  if (param.is_list) cursor.next();
   param.type = parse_type(cursor);
   if (cursor.accept("=")) param.value = parse_expression(cursor);
   return param;

@@ -177,6 +177,7 @@ struct Param {
   Access access = Access::In;
   TypeExpr type;
   std::optional<Expr> value;
+  bool is_list = false;
 };
 
 /// A `kernel`, or a `program`.

@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <cstdint>
+#include <utility>
+
 #include "runtime/launch/describe.h"
+#include "runtime/launch/lists.h"
 #include "runtime/module/forms.h"
 
 namespace tkw::api {
@@ -16,25 +20,47 @@ std::string name_of(DLDataType dtype) {
   return fmt::format("(code {}, {} bits, {} lanes)", dtype.code, dtype.bits, dtype.lanes);
 }
 
-Element element_of(const tkw_kernel& kernel, int index, DLDataType dtype) {
-  const Parameter& parameter = kernel.signature.parameters[index];
-  if (dtype == kernel.parameters[index].dtype) return parameter.element;
+Element element_of(const Signature& signature, int index, DLDataType dtype) {
+  const Parameter& parameter = signature.parameters[index];
+  if (dtype == dtype_of(parameter.element)) return parameter.element;
   if (dtype == DLDataType{TKW_DLPACK_E2M1, 4, 2} && parameter.element == Element::E2M1) return parameter.element;
   for (int i = 0; i <= static_cast<int>(Element::F64); ++i) {
     if (const Element stored = storage_of(static_cast<Element>(i)); dtype == dtype_of(stored)) return stored;
   }
-  refuse_mismatch(kernel.signature, index, "has type " + name_of(dtype));
+  refuse_mismatch(signature, index, "has type " + name_of(dtype));
 }
 
-TensorView view_of(const tkw_kernel& kernel, int index, const DLTensor* tensor) {
-  if (tensor == nullptr) refuse_argument(kernel.signature, index, "is a null tensor");
+TensorView view_of(const Signature& signature, int index, const DLTensor* tensor) {
+  if (tensor == nullptr) refuse_argument(signature, index, "is a null tensor");
   const int rank = tensor->ndim;
-  if (rank < 0 || rank > kMaxRank) refuse_mismatch(kernel.signature, index, fmt::format("has rank {}", rank));
-  if (rank > 0 && tensor->shape == nullptr) refuse_argument(kernel.signature, index, "has a null shape");
+  if (rank < 0 || rank > kMaxRank) refuse_mismatch(signature, index, fmt::format("has rank {}", rank));
+  if (rank > 0 && tensor->shape == nullptr) refuse_argument(signature, index, "has a null shape");
   TensorView view = TensorView::dense(reinterpret_cast<uint64_t>(tensor->data) + tensor->byte_offset,
-                                      element_of(kernel, index, tensor->dtype), std::span(tensor->shape, rank));
+                                      element_of(signature, index, tensor->dtype), std::span(tensor->shape, rank));
   if (tensor->strides != nullptr) std::copy_n(tensor->strides, rank, view.strides.begin());
   return view;
+}
+
+std::vector<TensorView> views_of(const Signature& signature, int index, const tkw_argument& argument) {
+  if (argument.kind == TKW_OMITTED) refuse_argument(signature, index, "is missing");
+  if (argument.kind != TKW_LIST) refuse_mismatch(signature, index, "is no list");
+  const tkw_list* list = argument.value.list;
+  if (list == nullptr || (list->count > 0 && list->tensors == nullptr))
+    refuse_argument(signature, index, "is a null list");
+  if (list->count > INT32_MAX) refuse_argument(signature, index, "has 2^31 tensors or more");
+  std::vector<TensorView> views;
+  views.reserve(list->count);
+  for (int item = 0; std::cmp_less(item, list->count); ++item) {
+    const auto read = [&](const Signature& named) { return view_of(named, index, &list->tensors[item]); };
+    views.push_back(check_item(signature, item, read));
+  }
+  return views;
+}
+
+/// Of an argument that has been checked.
+std::span<const DLTensor> tensors_of(const tkw_argument& argument) {
+  if (argument.kind == TKW_LIST) return {argument.value.list->tensors, argument.value.list->count};
+  return {argument.kind == TKW_TENSOR ? argument.value.tensor : nullptr, argument.kind == TKW_TENSOR ? 1U : 0U};
 }
 
 /// A GPU's ordinal, or `kHost`.
@@ -74,7 +100,10 @@ std::vector<Argument> read_arguments(const tkw_kernel& kernel, const tkw_argumen
   for (int i = 0; i < static_cast<int>(std::min(count, kernel.parameters.size())); ++i) {
     switch (given[i].kind) {
       case TKW_OMITTED: break;
-      case TKW_TENSOR: arguments[i] = view_of(kernel, i, given[i].value.tensor); break;
+      case TKW_TENSOR: arguments[i] = view_of(kernel.signature, i, given[i].value.tensor); break;
+      case TKW_LIST:
+        if (!kernel.signature.parameters[i].is_list) refuse_mismatch(kernel.signature, i, "is a list");
+        break;
       case TKW_INTEGER: arguments[i] = Number(given[i].value.integer); break;
       case TKW_REAL: arguments[i] = Number(given[i].value.real); break;
       default: refuse_argument(kernel.signature, i, "has an unknown `kind`");
@@ -83,20 +112,42 @@ std::vector<Argument> read_arguments(const tkw_kernel& kernel, const tkw_argumen
   return arguments;
 }
 
+std::vector<Binding> read_items(const tkw_kernel& kernel, std::span<const tkw_argument> given) {
+  const Signature& signature = kernel.signature;
+  std::vector<Argument> shared = read_arguments(kernel, given.data(), given.size());
+  Lists lists;
+  for (int i = 0; i < std::ssize(signature.parameters); ++i) {
+    if (signature.parameters[i].is_list)
+      lists[i] = views_of(signature, i, i < std::ssize(given) ? given[i] : tkw_argument{});
+  }
+  return bind_items(signature, std::move(shared), lists);
+}
+
+Binding read_item(const tkw_kernel& kernel, std::span<const tkw_argument> given, int item) {
+  std::vector<Argument> arguments = read_arguments(kernel, given.data(), given.size());
+  for (int i = 0; i < std::ssize(given); ++i) {
+    if (given[i].kind == TKW_LIST) arguments[i] = view_of(kernel.signature, i, &tensors_of(given[i])[item]);
+  }
+  return check_item(kernel.signature, item, [&](const Signature& named) { return bind_arguments(named, arguments); });
+}
+
 int common_place(const Signature& signature, std::span<const tkw_argument> arguments) {
   const auto name = [](int place) { return place == kHost ? "cpu" : fmt::format("cuda:{}", place); };
   std::optional<int> first;
   int common = kHost;
   for (int i = 0; i < std::ssize(arguments); ++i) {
-    if (arguments[i].kind != TKW_TENSOR) continue;
-    const int place = place_of(signature, i, arguments[i].value.tensor->device);
-    if (first && place != common) {
-      refuse_argument(signature, i,
-                      fmt::format("is on device {}, but '{}' is on {}", name(place), signature.parameters[*first].name,
-                                  name(common)));
+    const std::span<const DLTensor> tensors = tensors_of(arguments[i]);
+    for (int item = 0; item < std::ssize(tensors); ++item) {
+      const int place =
+          check_item(signature, item, [&](const Signature& named) { return place_of(named, i, tensors[item].device); });
+      if (first && place != common) {
+        refuse_argument(with_item_names(signature, item), i,
+                        fmt::format("is on device {}, but '{}' is on {}", name(place),
+                                    item_name(signature.parameters[*first], 0), name(common)));
+      }
+      first = first.value_or(i);
+      common = place;
     }
-    first = first.value_or(i);
-    common = place;
   }
   return common;
 }

@@ -77,7 +77,8 @@ void add_kernel(tkw_module& module, Signature signature, program::Compile compil
          .dims = dims.data(),
          .overwritten = parameter.overwritten ? 1 : 0,
          .fallback = argument_of(parameter.value),
-         .optional = parameter.optional ? 1 : 0});
+         .optional = parameter.optional ? 1 : 0,
+         .list = parameter.is_list ? 1 : 0});
   }
 }
 

@@ -32,14 +32,24 @@ bool add_tensor(Key& key, const DLTensor* tensor) {
   return true;
 }
 
+bool add_list(Key& key, const tkw_list* list) {
+  if (list == nullptr || (list->count > 0 && list->tensors == nullptr) || list->count > INT32_MAX) return false;
+  key.push_back(list->count);
+  return std::ranges::all_of(std::span(list->tensors, list->count),
+                             [&](const DLTensor& tensor) { return add_tensor(key, &tensor); });
+}
+
 /// Empty for malformed arguments.
 const Key& key_of(std::span<const tkw_argument> arguments) {
   Key& key = empty_key();
+  const bool has_lists = std::ranges::count(arguments, TKW_LIST, &tkw_argument::kind) > 0;
   for (const tkw_argument& argument : arguments) {
     key.push_back(argument.kind);
-    if (argument.kind == TKW_INTEGER) key.push_back(argument.value.integer);
-    if (argument.kind == TKW_REAL) key.push_back(std::bit_cast<uint64_t>(argument.value.real));
-    if (argument.kind != TKW_TENSOR || add_tensor(key, argument.value.tensor)) continue;
+    if (argument.kind == TKW_INTEGER && !has_lists) key.push_back(argument.value.integer);
+    if (argument.kind == TKW_REAL && !has_lists) key.push_back(std::bit_cast<uint64_t>(argument.value.real));
+    if (argument.kind == TKW_LIST ? add_list(key, argument.value.list)
+                                  : argument.kind != TKW_TENSOR || add_tensor(key, argument.value.tensor))
+      continue;
     key.clear();
     break;
   }

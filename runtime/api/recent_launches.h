@@ -17,6 +17,7 @@ class RecentLaunches {
   using Entry = std::shared_ptr<const tkw_prepared>;
 
   /// By all that the arguments say. Programs that allocate from a pool repeat the same few.
+  /// With lists the values of scalars do not count, since an optimiser changes those at every step.
   Entry find(std::span<const tkw_argument> arguments);
   void add(std::span<const tkw_argument> arguments, Entry launch);
 

@@ -3,8 +3,10 @@
 #include <fmt/format.h>
 
 #include "runtime/api/arguments.h"
+#include "runtime/c/list_launch.h"
 #include "runtime/c/program_launch.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/program/items.h"
 #include "runtime/sim/simulator.h"
 
 struct tkw_prepared {
@@ -12,7 +14,9 @@ struct tkw_prepared {
   std::shared_ptr<tkw::cuda::Gpu> gpu;  ///< Null on the simulator.
   tkw::Launch launch;
   std::shared_ptr<const tkw::api::ProgramLaunch>
-      program;  ///< In place of the code and the launch, if there are several.
+      program;                                        ///< In place of the code and the launch, if there are several.
+  std::shared_ptr<const tkw::api::ListLaunch> lists;  ///< Likewise, if the kernel has lists.
+  tkw::Binding item;                                  ///< One of those lists, for its scalars.
 };
 
 namespace tkw::api {
@@ -24,11 +28,35 @@ const std::shared_ptr<Device>& simulator() {
   return *device;
 }
 
+/// Null for the simulator.
+std::shared_ptr<cuda::Gpu> gpu_for(const FormCall& call) {
+  const int place = common_place(call.kernel.signature, call.arguments);
+  return place == kHost ? nullptr : cuda::Gpu::get(place);
+}
+
+tkw_prepared prepare_lists(const FormCall& call) {
+  std::vector<Binding> items = read_items(call.kernel, call.arguments);
+  tkw_prepared prepared{.gpu = gpu_for(call)};
+  const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
+  if (!items.empty()) prepared.item = items[0];
+  prepared.lists = std::make_shared<ListLaunch>(
+      program::plan_items(call.kernel.compile, call.kernel.signature, *device, std::move(items)), device);
+  return prepared;
+}
+
+/// For a call with the same tensors as `known`. Null unless that serves its scalars too.
+RecentLaunches::Entry with_scalars_of(const FormCall& call, const tkw_prepared& known) {
+  if (known.item.arguments.empty()) return nullptr;
+  tkw_prepared prepared{.gpu = known.gpu, .lists = known.lists, .item = read_item(call.kernel, call.arguments, 0)};
+  return known.lists->serves(prepared.item) ? std::make_shared<const tkw_prepared>(std::move(prepared)) : nullptr;
+}
+
 tkw_prepared prepare(const tkw_kernel& called, const tkw_argument* given, size_t count) {
-  const auto [kernel, arguments] = call_of_form(called, given, count);
+  const FormCall call = call_of_form(called, given, count);
+  const auto& [kernel, arguments] = call;
+  if (kernel.signature.has_lists()) return prepare_lists(call);
   Binding binding = bind_arguments(kernel.signature, read_arguments(kernel, arguments.data(), arguments.size()));
-  const int place = common_place(kernel.signature, arguments);
-  tkw_prepared prepared{.gpu = place == kHost ? nullptr : cuda::Gpu::get(place)};
+  tkw_prepared prepared{.gpu = gpu_for(call)};
   const std::shared_ptr<Device> device = prepared.gpu ? prepared.gpu : simulator();
   if (!kernel.program) prepared.compiled = kernel.recent.find_code(*device, binding);
   if (!prepared.compiled.module) {
@@ -49,6 +77,7 @@ tkw_prepared prepare(const tkw_kernel& called, const tkw_argument* given, size_t
 RecentLaunches::Entry recall_or_prepare(const tkw_kernel& kernel, const tkw_argument* arguments, size_t count) {
   const std::span given(count > 0 ? required(arguments, "arguments") : arguments, count);
   RecentLaunches::Entry known = kernel.recent.find(given);
+  if (known && known->lists) known = with_scalars_of(call_of_form(kernel, arguments, count), *known);
   // The caller may have another context by now.
   if (known && (known->gpu->is_current() || known->gpu == cuda::Gpu::get(common_place(kernel.signature, given))))
     return known;
@@ -66,6 +95,8 @@ void run(const tkw_prepared& prepared, const tkw_launch_options* given) {
   }
   if (prepared.program) {
     prepared.program->run(options.stream, {options.workspace, options.workspace_size});
+  } else if (prepared.lists) {
+    prepared.lists->run(prepared.item, options.stream);
   } else {
     prepared.launch.run(options.stream);
   }
@@ -129,6 +160,7 @@ size_t tkw_prepared_workspace_size(const tkw_prepared* prepared) {
 }
 
 const char* tkw_prepared_text(const tkw_prepared* prepared) {
+  if (prepared->lists) return prepared->lists->text().c_str();
   return (prepared->program ? prepared->program->text() : prepared->compiled.module->text()).c_str();
 }
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <set>
 
 #include "runtime/launch/describe.h"
 #include "runtime/launch/overlap.h"
@@ -41,12 +40,7 @@ size_t ProgramLaunch::workspace_bytes() const {
 
 const std::string& ProgramLaunch::text() const {
   const std::scoped_lock lock(mutex_);
-  if (text_) return *text_;
-  text_.emplace();
-  std::set<const Module*> seen;
-  for (const program::Step& step : plan_.steps) {
-    if (seen.insert(step.code.module.get()).second) *text_ += step.code.module->text();
-  }
+  if (!text_) text_ = plan_.text();
   return *text_;
 }
 

@@ -86,15 +86,21 @@ class Binder {
       refuse_mismatch(signature_, i, fmt::format("has type {}", name_of(tensor->element)));
     }
     tensor->element = declared.element;
-    if (tensor->rank != std::ssize(declared.dims))
-      refuse_mismatch(signature_, i, fmt::format("has rank {}", tensor->rank));
-    for (int axis = 0; axis < tensor->rank; ++axis) {
-      const int64_t extent = tensor->extents[axis];
+    for (const int64_t extent : tensor->shape()) {
       if (extent < 0 || extent >= kExtentLimit) {
         refuse_argument(signature_, i, fmt::format("has an extent of {}, which is not in 0..2^48-1", extent));
       }
+    }
+    if (declared.is_list && declared.dims.size() == 1) {
+      const std::optional<TensorView> flat = flattened(*tensor);
+      if (!flat) refuse_mismatch(signature_, i, fmt::format("has {} axes and is not contiguous", tensor->rank));
+      *tensor = *flat;
+    }
+    if (tensor->rank != std::ssize(declared.dims))
+      refuse_mismatch(signature_, i, fmt::format("has rank {}", tensor->rank));
+    for (int axis = 0; axis < tensor->rank; ++axis) {
       int64_t& known = binding_.extents[declared.dims[axis]];
-      if (known == kUnknown && !is_packed_axis(declared, axis)) known = extent;
+      if (known == kUnknown && !is_packed_axis(declared, axis)) known = tensor->extents[axis];
     }
     normalise_strides(*tensor);
   }

@@ -31,6 +31,7 @@ struct Binding {
   /// For each parameter. A scalar holds a value of its type exactly: a real if that is a float, else an integer. A
   /// tensor has its parameter's type and normalised strides.
   std::vector<Argument> arguments;
+  int item = 0;  ///< If the kernel has lists: the place in them of the tensors that it has.
 
   const TensorView& tensor(int parameter) const { return std::get<TensorView>(arguments[parameter]); }
   const Number& scalar(int parameter) const { return std::get<Number>(arguments[parameter]); }

@@ -34,8 +34,10 @@ std::string describe(const Signature& signature, const Parameter& parameter) {
   dims.reserve(parameter.dims.size());
   for (const int dim : parameter.dims) dims.push_back(signature.dims[dim].name);
   constexpr std::array kPrefixes = {"", "out ", "inout "};
-  return fmt::format("{}{}: {}[{}]{}", kPrefixes[static_cast<size_t>(parameter.access)], parameter.name,
-                     name_of(parameter.element), fmt::join(dims, ", "), parameter.optional ? " = none" : "");
+  const std::string name = parameter.name.substr(0, parameter.name.find('['));  // It may be an item's.
+  return fmt::format("{}{}: {}{}[{}]{}", kPrefixes[static_cast<size_t>(parameter.access)], name,
+                     parameter.is_list ? "list " : "", name_of(parameter.element), fmt::join(dims, ", "),
+                     parameter.optional ? " = none" : "");
 }
 
 std::string describe(const Signature& signature, const Formula& formula) {
@@ -53,6 +55,15 @@ std::string describe(const Signature& signature, const Formula& formula, const B
   });
   return fmt::format("{}{}{}", describe(signature, formula), values.empty() ? "" : ", where ",
                      fmt::join(values, " and "));
+}
+
+std::string item_name(const Parameter& parameter, int item) {
+  return parameter.is_list ? fmt::format("{}[{}]", parameter.name, item) : parameter.name;
+}
+
+Signature with_item_names(Signature signature, int item) {
+  for (Parameter& parameter : signature.parameters) parameter.name = item_name(parameter, item);
+  return signature;
 }
 
 void refuse_argument(const Signature& signature, int parameter, std::string_view fault) {

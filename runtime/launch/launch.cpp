@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "runtime/launch/describe.h"
+#include "runtime/module/entry_layout.h"
 #include "runtime/module/error.h"
 
 namespace tkw {
@@ -14,7 +16,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "a 32-bit parameter is the first half of its word");
 
 constexpr int64_t kMaxCluster = 16;
-constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
 
 const Formula* failed_condition(const Variant& variant, const Binding& binding) {
   for (const Formula& condition : variant.conditions) {
@@ -28,7 +29,7 @@ uint32_t grid_size(const Function& function, const Signature& signature, const V
   const int cluster_size = launch_shape(variant, binding).cluster_size;
   int64_t clusters = binding.evaluate_integer(variant.clusters);
   if (clusters > 0 && variant.persistent) clusters = std::min<int64_t>(clusters, function.resident_clusters());
-  if (clusters < 0 || clusters > kMaxBlocks / cluster_size) {
+  if (clusters < 0 || clusters > kMostGridBlocks / cluster_size) {
     throw ArgumentError(
         fmt::format("{} needs more than the 2^31-1 blocks that a grid can have: its workgroups number {}",
                     signature.name, describe(signature, variant.clusters, binding)));
@@ -61,33 +62,39 @@ uint64_t word_of(const EntryArgument& argument, const Signature& signature, cons
   return binding.evaluate_integer(std::get<FormulaArgument>(argument).formula);
 }
 
-std::vector<TensorRegion> regions_of(const Signature& signature, const Binding& binding) {
+std::vector<TensorRegion> regions_of(const Signature& signature, std::span<const Binding> items) {
   std::vector<TensorRegion> regions;
   for (int i = 0; i < std::ssize(signature.parameters); ++i) {
     const Parameter& parameter = signature.parameters[i];
     if (!parameter.is_tensor) continue;
-    const TensorView& view = binding.tensor(i);
-    regions.push_back({.name = parameter.name,
-                       .address = view.address,
-                       .element_bits = 8 * storage_bytes(view.element),
-                       .extents = {view.extents.begin(), view.extents.begin() + view.rank},
-                       .strides = {view.strides.begin(), view.strides.begin() + view.rank},
-                       .writable = parameter.access != Access::In});
+    for (const Binding& each : parameter.is_list ? items : items.first(1)) {
+      const TensorView& view = each.tensor(i);
+      regions.push_back({.name = item_name(parameter, each.item),
+                         .address = view.address,
+                         .element_bits = 8 * storage_bytes(view.element),
+                         .extents = {view.extents.begin(), view.extents.begin() + view.rank},
+                         .strides = {view.strides.begin(), view.strides.begin() + view.rank},
+                         .writable = parameter.access != Access::In});
+    }
   }
   return regions;
 }
 
 }  // namespace
 
+const Variant* find_variant(const KernelManifest& kernel, const Binding& binding) {
+  const auto holds = [&](const Variant& variant) { return failed_condition(variant, binding) == nullptr; };
+  const auto found = std::ranges::find_if(kernel.variants, holds);
+  return found != kernel.variants.end() ? &*found : nullptr;
+}
+
 const Variant& choose_variant(const KernelManifest& kernel, const Binding& binding) {
-  const Formula* failed = nullptr;
-  for (const Variant& variant : kernel.variants) {
-    failed = failed_condition(variant, binding);
-    if (failed == nullptr) return variant;
-  }
-  require_intact(failed != nullptr, "a kernel has no variant");
+  if (const Variant* variant = find_variant(kernel, binding)) return *variant;
+  require_intact(!kernel.variants.empty(), "a kernel has no variant");
+  const Formula& failed = *failed_condition(kernel.variants.back(), binding);
   throw ArgumentError(fmt::format("no variant of {} takes these arguments: the most general needs {}",
-                                  kernel.signature.name, describe(kernel.signature, *failed, binding)));
+                                  kernel.signature.name,
+                                  describe(with_item_names(kernel.signature, binding.item), failed, binding)));
 }
 
 LaunchShape launch_shape(const Variant& variant, const Binding& binding) {
@@ -102,25 +109,60 @@ LaunchShape launch_shape(const Variant& variant, const Binding& binding) {
 }
 
 Launch::Launch(const Device& device, std::shared_ptr<const Function> function, const Signature& signature,
-               const Variant& variant, const Binding& binding, const Neighbourhood& neighbourhood)
-    : function_(std::move(function)), blocks_(grid_size(*function_, signature, variant, binding)) {
+               const Variant& variant, std::span<const Binding> items, const Neighbourhood& neighbourhood)
+    : function_(std::move(function)) {
+  for (const Binding& item : items) {
+    if (variant.items > 0) starts_.push_back(blocks_);
+    blocks_ += grid_size(*function_, signature, variant, item);
+  }
   if (blocks_ == 0) return;
-  const auto is_map = [](const EntryArgument& argument) { return std::holds_alternative<TensorMapSpec>(argument); };
-  maps_.reserve(std::ranges::count_if(variant.arguments, is_map));
-  words_.reserve(variant.arguments.size());
-  pointers_.reserve(variant.arguments.size());
+
+  const auto is_array = [&](const EntryArgument& each) { return variant.items > 0 && is_per_item(signature, each); };
+  const auto length_of = [&](const EntryArgument& each) { return is_array(each) ? variant.items : 1; };
+  size_t maps = 0;
+  size_t words = 0;
+  for (const EntryArgument& each : variant.arguments)
+    (std::holds_alternative<TensorMapSpec>(each) ? maps : words) += length_of(each);
+  maps_.resize(maps);
+  words_.resize(words);
+  pointers_.reserve(variant.arguments.size() + 1);
+
+  TensorMap* map = maps_.data();
+  uint64_t* word = words_.data();
   for (const EntryArgument& argument : variant.arguments) {
+    const std::span<const Binding> own = is_array(argument) ? items : items.first(1);
+    if (const auto* scalar = std::get_if<ScalarArgument>(&argument); scalar != nullptr && variant.items > 0)
+      scalars_.push_back({pointers_.size(), scalar->parameter, signature.parameters[scalar->parameter].element});
     if (const auto* spec = std::get_if<TensorMapSpec>(&argument)) {
-      pointers_.push_back(&maps_.emplace_back(device.encode(shape_of(*spec, binding.tensor(spec->parameter)))));
+      std::ranges::transform(
+          own, map, [&](const Binding& item) { return device.encode(shape_of(*spec, item.tensor(spec->parameter))); });
+      pointers_.push_back(std::exchange(map, map + length_of(argument)));
     } else {
-      pointers_.push_back(&words_.emplace_back(word_of(argument, signature, binding, neighbourhood)));
+      std::ranges::transform(own, word,
+                             [&](const Binding& item) { return word_of(argument, signature, item, neighbourhood); });
+      pointers_.push_back(std::exchange(word, word + length_of(argument)));
     }
   }
-  if (device.checks_accesses()) regions_ = regions_of(signature, binding);
+  if (variant.items > 0) {
+    const int cluster_size = launch_shape(variant, items[0]).cluster_size;
+    starts_.resize(variant.items + 1, blocks_);
+    for (uint32_t& start : starts_) start /= cluster_size;
+    pointers_.push_back(starts_.data());
+  }
+  if (device.checks_accesses()) regions_ = regions_of(signature, items);
 }
 
 void Launch::run(void* stream) const {
   if (blocks_ > 0) function_->launch(blocks_, pointers_, regions_, stream);
+}
+
+void Launch::run_with_scalars(const Binding& others, void* stream) const {
+  std::vector<void*> pointers = pointers_;
+  std::vector<uint64_t> words;
+  words.reserve(scalars_.size());
+  for (const auto& [argument, parameter, element] : scalars_)
+    pointers[argument] = &words.emplace_back(scalar_bits(element, others.scalar(parameter)));
+  if (blocks_ > 0) function_->launch(blocks_, pointers, regions_, stream);
 }
 
 }  // namespace tkw

@@ -83,13 +83,13 @@ std::shared_ptr<const Function> Module::function(const std::shared_ptr<Device>& 
   return {loaded, function.get()};
 }
 
-Launch Module::prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel, const Binding& binding,
-                       const Neighbourhood& neighbourhood) const {
-  const Variant& variant = choose_variant(kernel, binding);
+Launch Module::prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel,
+                       std::span<const Binding> items, const Neighbourhood& neighbourhood) const {
+  const Variant& variant = choose_variant(kernel, items[0]);
   check_suits(*device, manifest_.target, kernel.signature, variant);
-  LaunchShape shape = launch_shape(variant, binding);
+  LaunchShape shape = launch_shape(variant, items[0]);
   shape.is_beside = neighbourhood.is_beside != 0;
-  return {*device, function(device, variant, shape), kernel.signature, variant, binding, neighbourhood};
+  return {*device, function(device, variant, shape), kernel.signature, variant, items, neighbourhood};
 }
 
 std::optional<Compiled> Compiled::fallback() const {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "runtime/launch/binding.h"
@@ -26,6 +27,11 @@ class Module {
 
   /// `kernel` is one of the manifest's. The launch may outlive this module.
   Launch prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel, const Binding& binding,
+                 const Neighbourhood& neighbourhood = {}) const {
+    return prepare(device, kernel, std::span(&binding, 1), neighbourhood);
+  }
+  /// The same for the items of one launch of a kernel with lists.
+  Launch prepare(const std::shared_ptr<Device>& device, const KernelManifest& kernel, std::span<const Binding> items,
                  const Neighbourhood& neighbourhood = {}) const;
 
  private:

@@ -32,6 +32,20 @@ std::optional<ByteRange> byte_range(const TensorView& view) {
   return range;
 }
 
+std::optional<TensorView> flattened(const TensorView& view) {
+  TensorView flat{.address = view.address, .element = view.element, .rank = 1, .extents = {view.empty() ? 0 : 1}};
+  int64_t& count = flat.extents[0];
+  for (int axis = view.rank - 1; axis >= 0 && count > 0; --axis) {
+    if (view.extents[axis] == 1) continue;
+    if (count == 1) flat.strides[0] = view.strides[axis];
+    int64_t next = 0;
+    if (__builtin_mul_overflow(flat.strides[0], count, &next) || next != view.strides[axis] ||
+        __builtin_mul_overflow(count, view.extents[axis], &count))
+      return std::nullopt;
+  }
+  return flat;
+}
+
 void normalise_strides(TensorView& view) {
   const bool empty = view.empty();
   bool contiguous = false;

@@ -51,6 +51,9 @@ struct ByteRange {
 /// Nothing, if the view reaches further than any memory could.
 std::optional<ByteRange> byte_range(const TensorView& view);
 
+/// The same elements along one axis, with the last axis fastest. Nothing unless they are evenly spaced in that order.
+std::optional<TensorView> flattened(const TensorView& view);
+
 /// Gives fixed strides to the axes that have no second position, so that nothing comes to depend on them: 1 for the
 /// last axis unless a longer one is contiguous, otherwise 0. In an empty view, no axis has a second position.
 void normalise_strides(TensorView& view);

@@ -33,6 +33,7 @@ Json encode_parameter(const Parameter& parameter) {
     json["subscripted"] = parameter.subscripted;
     json["overwritten"] = parameter.overwritten;
     if (parameter.optional) json["optional"] = true;
+    if (parameter.is_list) json["list"] = true;
   }
   return json;
 }
@@ -75,6 +76,7 @@ Parameter decode_parameter(const Json& json) {
     parameter.subscripted = json.at("subscripted");
     parameter.overwritten = json.at("overwritten");
     parameter.optional = json.value("optional", false);
+    parameter.is_list = json.value("list", false);
   }
   return parameter;
 }

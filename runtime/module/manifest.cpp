@@ -15,8 +15,8 @@ namespace {
 
 using namespace json;  // NOLINT(google-build-using-namespace)
 
-/// Version 2 adds programs. A module without any is written as version 1, which older runtimes load too.
-constexpr int kVersion = 2;
+/// Version 2 adds programs, and 3 lists.
+constexpr int kVersion = 3;
 constexpr std::string_view kManifestPrefix = "// tkw manifest ";
 
 std::string checksum_line(std::string_view json) { return fmt::format("// tkw checksum {:016x}", checksum(json)); }
@@ -47,6 +47,7 @@ Json encode_variant(const Variant& variant) {
                {"shared_bytes", variant.shared_bytes},
                {"arguments", encode_list(variant.arguments, encode_argument)}};
   if (variant.is_joined) json["joined"] = true;
+  if (variant.items > 0) json["items"] = variant.items;
   return json;
 }
 
@@ -55,6 +56,14 @@ Json encode_kernel(const KernelManifest& kernel) {
   json["variants"] = encode_list(kernel.variants, encode_variant);
   if (kernel.stage) json["stage"] = *kernel.stage;
   return json;
+}
+
+/// The first that has all that the module uses, so that older runtimes load it if they can.
+int version_of(const Manifest& manifest) {
+  const auto has_lists = [](const KernelManifest& each) { return each.signature.has_lists(); };
+  const auto is_stage = [](const KernelManifest& each) { return each.stage.has_value(); };
+  if (std::ranges::any_of(manifest.kernels, has_lists)) return 3;
+  return std::ranges::any_of(manifest.kernels, is_stage) || !manifest.programs.empty() ? 2 : 1;
 }
 
 // Reading.
@@ -89,7 +98,8 @@ Variant decode_variant(const Json& json) {
           .is_joined = json.value("joined", false),
           .threads = decode_count(json.at("threads")),
           .shared_bytes = decode_count(json.at("shared_bytes")),
-          .arguments = decode_list(json.at("arguments"), decode_argument)};
+          .arguments = decode_list(json.at("arguments"), decode_argument),
+          .items = json.contains("items") ? decode_count(json["items"]) : 0};
 }
 
 KernelManifest decode_kernel(const Json& json) {
@@ -112,9 +122,7 @@ bool are_alike(const Signature& first, const Signature& second) {
 }
 
 std::string write_manifest(const Manifest& manifest) {
-  const bool has_stages =
-      std::ranges::any_of(manifest.kernels, [](const KernelManifest& each) { return each.stage.has_value(); });
-  Json json = {{"version", has_stages || !manifest.programs.empty() ? kVersion : 1},
+  Json json = {{"version", version_of(manifest)},
                {"target", manifest.target},
                {"kernels", encode_list(manifest.kernels, encode_kernel)}};
   for (const auto& program : manifest.programs) json["programs"].push_back(encode_program(*program));

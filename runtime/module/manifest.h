@@ -77,6 +77,7 @@ struct Variant {
   int threads = 0;
   int shared_bytes = 0;  ///< Dynamic shared memory; an entry has no other.
   std::vector<EntryArgument> arguments;
+  int items = 0;  ///< If the kernel has lists: the most items that one launch takes. See entry_layout.h.
 };
 
 struct KernelManifest {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -22,6 +23,7 @@ struct Parameter {
   std::optional<Number> value;  ///< The default of a scalar.
   bool overwritten = false;     ///< Every launch is known to write every element.
   bool optional = false;        ///< A launch may leave this tensor out, and then runs another form: see forms.h.
+  bool is_list = false;         ///< A call passes any number of such tensors: see launch/lists.h.
 };
 
 struct Dimension {
@@ -36,6 +38,8 @@ struct Signature {
   std::vector<Parameter> parameters;
   std::vector<Dimension> dims;
   std::vector<Formula> assumptions;
+
+  bool has_lists() const { return std::ranges::any_of(parameters, &Parameter::is_list); }
 };
 
 }  // namespace tkw

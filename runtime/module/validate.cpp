@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/module/entry_layout.h"
 #include "runtime/module/error.h"
 #include "runtime/module/program.h"
 
@@ -87,6 +88,8 @@ void validate_variant(const Signature& signature, const Variant& variant) {
       validate_tensor_map(signature, std::get<TensorMapSpec>(argument));
     }
   }
+  require_intact((variant.items > 0) == signature.has_lists() && variant.items <= kMostItems,
+                 "an entry has room for an impossible number of items");
 }
 
 /// What depends on the ranks of views is checked as they are made.
@@ -175,12 +178,14 @@ void validate(const Manifest& manifest) {
   for (const KernelManifest& kernel : manifest.kernels) {
     require_intact(!kernel.stage || stages.insert(*kernel.stage).second, "two stages have one number");
     validate_signature(kernel.signature);
+    require_intact(!kernel.stage || !kernel.signature.has_lists(), "a stage has a list");
     require_intact(!kernel.variants.empty(), "a kernel has no variant");
     for (const Variant& variant : kernel.variants) validate_variant(kernel.signature, variant);
   }
   for (int number = 0; number < std::ssize(manifest.programs); ++number) {
     const program::Definition& program = *manifest.programs[number];
     validate_signature(program.signature);
+    require_intact(!program.signature.has_lists(), "a program has a list");
     ProgramValidator(program, number, stages).check(program.body);
   }
 }

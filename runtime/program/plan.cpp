@@ -1,5 +1,7 @@
 #include "runtime/program/plan.h"
 
+#include <set>
+
 #include "runtime/launch/overlap.h"
 #include "runtime/program/neighbours.h"
 #include "runtime/program/workspace.h"
@@ -13,8 +15,19 @@ Binding Plan::binding_in(const Step& step, uint64_t workspace) const {
 std::vector<Launch> Plan::launches(const std::shared_ptr<Device>& device, uint64_t workspace) const {
   std::vector<Launch> all;
   all.reserve(steps.size());
-  for (const Step& step : steps)
-    all.push_back(step.code.prepare(device, binding_in(step, workspace), step.neighbourhood));
+  for (const Step& step : steps) {
+    all.push_back(step.items.empty() ? step.code.prepare(device, binding_in(step, workspace), step.neighbourhood)
+                                     : step.code.module->prepare(device, *step.code.kernel, step.items));
+  }
+  return all;
+}
+
+std::string Plan::text() const {
+  std::string all;
+  std::set<const Module*> seen;
+  for (const Step& step : steps) {
+    if (seen.insert(step.code.module.get()).second) all += step.code.module->text();
+  }
   return all;
 }
 

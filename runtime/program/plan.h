@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "runtime/launch/module.h"
@@ -19,6 +20,7 @@ struct Step {
   Neighbourhood neighbourhood;
   bool is_copy = false;  ///< It only moves an input of its stage to aligned rows.
   size_t kernel = 0;     ///< If a compiler made it and it is not joined: the number by which that knows the kernel.
+  std::vector<Binding> items;  ///< If the kernel has lists: all that it runs, of which `binding` is the first.
 
   const Signature& signature() const { return code.kernel->signature; }
 };
@@ -38,10 +40,15 @@ struct Plan {
   int64_t workspace_bytes = 0;
 
   /// Of a kernel's plan: whether its one launch takes the very arguments and extents of the call.
-  bool is_plain() const { return steps.size() == 1 && steps[0].binding.extents == expansion.stages[0].binding.extents; }
+  bool is_plain() const {
+    return steps.size() == 1 && expansion.stages.size() == 1 &&
+           steps[0].binding.extents == expansion.stages[0].binding.extents;
+  }
   /// `workspace` is aligned to `kAlignment`.
   Binding binding_in(const Step& step, uint64_t workspace) const;
   std::vector<Launch> launches(const std::shared_ptr<Device>& device, uint64_t workspace) const;
+  /// The modules of its steps, one after another.
+  std::string text() const;
 };
 
 /// Finds or makes the code of a stage. That may take several steps, and more temps.

@@ -16,6 +16,7 @@
 #include <optional>
 #include <utility>
 
+#include "runtime/module/entry_layout.h"
 #include "runtime/module/manifest.h"
 #include "runtime/sim/simulator.h"
 
@@ -315,10 +316,12 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
     for (const tkw::Variant& variant : kernel.variants) {
       if (variant.entry != name) continue;
       *function = &module->functions.emplace_back(CUfunc_st{module, name});
+      std::vector<size_t>& bytes = (*function)->parameter_bytes;
       for (const tkw::EntryArgument& argument : variant.arguments) {
-        const bool is_map = std::holds_alternative<tkw::TensorMapSpec>(argument);
-        (*function)->parameter_bytes.push_back(is_map ? sizeof(tkw::TensorMap) : sizeof(uint64_t));
+        const size_t count = is_per_item(kernel.signature, argument) ? variant.items : 1;
+        bytes.push_back(count * argument_bytes(kernel.signature, argument));
       }
+      if (variant.items > 0) bytes.push_back(sizeof(uint32_t) * (variant.items + 1));
       return kOk;
     }
   }
@@ -351,14 +354,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   const tkw::LaunchShape shape{.threads = static_cast<int>(config->blockDimX * config->blockDimY * config->blockDimZ),
                                .shared_bytes = static_cast<int>(config->sharedMemBytes),
                                .cluster_size = std::max(static_cast<int>(last_launch.cluster_size), 1)};
-  // The driver copies the parameters at once. Each fits in the place of a tensor map.
-  std::vector<tkw::TensorMap> copies(function->parameter_bytes.size());
-  for (size_t i = 0; i < copies.size(); ++i)
-    std::memcpy(copies[i].bytes.data(), parameters[i], function->parameter_bytes[i]);
+  // The driver copies the parameters at once.
+  std::vector<std::string> copies;
+  for (const size_t bytes : function->parameter_bytes)
+    copies.emplace_back(static_cast<const char*>(parameters[copies.size()]), bytes);
   return enqueue(config->hStream, [copies, shape, program = function->module->program, entry = function->entry,
                                    blocks = last_launch.blocks]() mutable {
     std::vector<void*> pointers;
-    for (tkw::TensorMap& copy : copies) pointers.push_back(&copy);
+    for (std::string& copy : copies) pointers.push_back(copy.data());
     program->function(entry, shape)->launch(blocks, pointers, all_memory(), nullptr);
   });
 }

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
+#include "runtime/program/items.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/data/compare.h"
 #include "tools/tkwc/execute.h"
 #include "tools/tkwc/expectations.h"
+#include "tools/tkwc/items.h"
 
 namespace tkw::tool {
 namespace {
@@ -38,9 +40,9 @@ class Checker {
  public:
   explicit Checker(const Options& options) : options_(options) {
     for (const auto& [index, tensor] : normal_.tensors) {
-      const Parameter& parameter = subject_.signature().parameters[index];
+      const Parameter parameter = parameter_at(subject_.signature(), index);
       if (parameter.access != Access::In) written_.push_back(index);
-      if (parameter.access != Access::Out && is_float(tensor.element()) && !options.inputs.contains(parameter.name))
+      if (parameter.access != Access::Out && is_float(tensor.element()) && !is_named(options.inputs, parameter))
         drawn_.push_back(index);
     }
   }
@@ -152,8 +154,9 @@ class Checker {
     const bool finite_only = draw != Draw::Normal;
     Verdict verdict;
     for (const int index : written_) {
-      const Expectation& expectation = expectations_.tensors.at(index);
-      const std::string& name = subject_.signature().parameters[index].name;
+      const Expectation& expectation =
+          expectations_.tensors.at(index % static_cast<int>(subject_.signature().parameters.size()));
+      const std::string name = parameter_at(subject_.signature(), index).name;
       const HostTensor& wanted = expected.tensors.at(index);
       const double tolerance = options_.tolerance.value_or(expectation.tolerance);
       const Comparison found =
@@ -182,8 +185,8 @@ class Checker {
   const Options& options_;
   const LoadedKernel subject_{options_};
   const Workload normal_ = make_workload(subject_.signature(), options_);
-  const Expectations expectations_ =
-      expectations_of(subject_, bind_arguments(subject_.signature(), normal_.arguments()));
+  const Expectations expectations_ = expectations_of(
+      subject_, program::largest_item(subject_.signature(), bind_numbered(subject_.signature(), normal_.arguments())));
   const std::string device_ = choose_device(options_);
   std::vector<int> written_;  ///< The indices of parameters,
   std::vector<int> drawn_;    ///< and of the float tensors whose values are random.

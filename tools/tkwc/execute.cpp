@@ -11,6 +11,7 @@
 #include "compiler/solve/symbols.h"
 #include "compiler/support/arithmetic.h"
 #include "runtime/sim/simulator.h"
+#include "tools/tkwc/items.h"
 #include "tools/tkwc/messages.h"
 #include "tools/tkwc/rerounding.h"
 
@@ -68,7 +69,7 @@ void simulate(const LoadedKernel& loaded, Execution& execution, const Options& o
   sim::Options sim_options{.seed = options.seed, .statistics = &statistics};
   if (isatty(STDERR_FILENO) != 0) sim_options.progress = show_progress;
   const std::shared_ptr<Device> device = sim::make_device(sim_options);
-  const program::Plan plan = loaded.plan(*device, bind_arguments(loaded.signature(), execution.result.arguments()));
+  const program::Plan plan = loaded.plan(*device, bind_numbered(loaded.signature(), execution.result.arguments()));
   execution.symbols = symbols_of(loaded, plan, *device);
   const HostMemory workspace(plan.workspace_bytes);
   std::vector<Launch> launches = plan.launches(device, workspace.address());
@@ -83,7 +84,7 @@ void run_on_gpu(const LoadedKernel& loaded, Execution& execution) {
   const std::shared_ptr<cuda::Gpu> gpu = cuda::Gpu::get(0);
   const cuda::Gpu::Scope scope(*gpu);
   GpuWorkload copy(gpu, execution.result);
-  const program::Plan plan = loaded.plan(*gpu, bind_arguments(loaded.signature(), copy.arguments()));
+  const program::Plan plan = loaded.plan(*gpu, bind_numbered(loaded.signature(), copy.arguments()));
   execution.symbols = symbols_of(loaded, plan, *gpu);
   const std::vector<Launch> launches = copy.launches(plan);
   execution.seconds = seconds_of([&] {
@@ -129,6 +130,13 @@ Symbols::value_type interpret_stage(const ir::Kernel& kernel, const Binding& bin
 
 Symbols symbols_of(const LoadedKernel& loaded, const program::Plan& plan, const Device& device) {
   Symbols symbols;
+  if (loaded.signature().has_lists()) {
+    symbols.resize(plan.expansion.stages.size());
+    for (const program::Step& step : plan.steps) {
+      for (const Binding& each : step.items) symbols[each.item] = choose_variant(*step.code.kernel, each).symbols;
+    }
+    return symbols;
+  }
   for (const program::Stage& stage : plan.expansion.stages) {
     const program::Step step = loaded.first_step(stage, device);
     symbols.push_back(choose_variant(*step.code.kernel, step.binding).symbols);
@@ -167,7 +175,7 @@ Execution execute(const LoadedKernel& loaded, const Workload& workload, const st
 Execution interpret(const LoadedKernel& loaded, const Workload& workload, const Symbols& symbols,
                     std::optional<int64_t> dither) {
   Execution execution{.result = workload, .symbols = symbols};
-  const program::Expansion expansion = loaded.expand(bind_arguments(loaded.signature(), execution.result.arguments()));
+  const program::Expansion expansion = loaded.expand(bind_numbered(loaded.signature(), execution.result.arguments()));
   // Each temp has memory of its own, so that this checks the layout of the workspace too.
   std::map<int, HostMemory> temps;
   const auto start = [&](int temp) {

@@ -47,7 +47,7 @@ std::optional<int> tensor_behind(const TensorView& view, const program::Expansio
 }  // namespace
 
 Expectations expectations_of(const LoadedKernel& loaded, const Binding& binding) {
-  const program::Expansion expansion = loaded.expand(binding);
+  const program::Expansion expansion = loaded.expand({binding});
   Expectations all;
   for (const program::Stage& stage : expansion.stages) {
     const ir::Kernel& kernel = loaded.source(stage);

@@ -10,9 +10,11 @@
 #include "compiler/explain/render.h"
 #include "compiler/jit/steps.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/program/items.h"
 #include "runtime/sim/simulator.h"
 #include "tools/tkwc/assemble.h"
 #include "tools/tkwc/commands.h"
+#include "tools/tkwc/items.h"
 #include "tools/tkwc/loaded_kernel.h"
 #include "tools/tkwc/output.h"
 #include "tools/tkwc/workload.h"
@@ -20,16 +22,20 @@
 namespace tkw::tool {
 namespace {
 
-/// Scalars without a default are 1.
-Binding imagine_arguments(const Signature& signature, const Options& options) {
-  std::vector<Argument> arguments = imagine_tensors(signature, options).arguments;
-  for (size_t i = 0; i < arguments.size(); ++i) {
-    const Parameter& parameter = signature.parameters[i];
-    if (!parameter.is_tensor) arguments[i] = parameter.value.value_or(int64_t{1});
-    if (parameter.is_tensor)
-      std::get<TensorView>(arguments[i]).address += program::kAlignment;  // So that none is null.
+/// One for each item of the lists, or else one. Scalars without a default are 1.
+std::vector<Binding> imagine_items(const Signature& signature, const Options& options) {
+  std::vector<Binding> items;
+  for (const Options& own : options_of_items(signature, options)) {
+    Binding& binding = items.emplace_back(imagine_tensors(signature, own));
+    binding.item = static_cast<int>(items.size()) - 1;
+    for (size_t i = 0; i < binding.arguments.size(); ++i) {
+      const Parameter& parameter = signature.parameters[i];
+      if (!parameter.is_tensor) binding.arguments[i] = parameter.value.value_or(int64_t{1});
+      if (parameter.is_tensor)
+        std::get<TensorView>(binding.arguments[i]).address += program::kAlignment;  // So that none is null.
+    }
   }
-  return bind_arguments(signature, arguments);
+  return items;
 }
 
 bool has_every_extent(const Signature& signature, const Options& options) {
@@ -42,7 +48,7 @@ std::vector<KernelJob> explain_launch(Jit& jit, program::Callable program, const
                                       const CodeOptions& code, explain::Report& report) {
   const std::unique_ptr<Device> device = sim::make_device();
   const Signature& signature = program.definition().signature;
-  const Binding binding = imagine_arguments(signature, options);
+  const Binding binding = bind_arguments(signature, imagine_items(signature, options)[0].arguments);
   report.programs.push_back(
       explain::report_on(signature.name, *program.library, make_plan(program, *device, binding), code.target));
   program.join = nullptr;
@@ -55,10 +61,10 @@ std::vector<KernelJob> explain_kernel(const std::shared_ptr<Jit>& jit, size_t ke
   const Compilation& compilation = jit->compilation();
   if (options.sizes.empty() && options.views.empty()) return {job_ahead_of_time(compilation, kernel, {}, code)};
   const Signature signature = pinned_signature(compilation.kernel(kernel));
-  const Binding binding = imagine_tensors(signature, options);
-  KernelJob whole = job_for_launch(compilation, kernel, binding, code);
+  const std::vector<Binding> items = imagine_items(signature, options);
+  KernelJob whole = job_for_launch(compilation, kernel, program::largest_item(signature, items), code);
   if (!has_every_extent(signature, options)) return {std::move(whole)};
-  const program::Plan plan = make_plan(compile_with(jit, kernel), *sim::make_device(), binding);
+  const program::Plan plan = program::plan_items(compile_with(jit, kernel), signature, *sim::make_device(), items);
   if (plan.is_plain()) return {std::move(whole)};
   report.programs.push_back(explain::report_on(signature.name, *compilation.library(), plan, code.target));
   return jobs_of(compilation, plan, code);

@@ -36,8 +36,9 @@ std::string type_of(Element element) {
 
 std::string type_of(const Parameter& parameter) {
   if (!parameter.is_tensor) return is_float(parameter.element) ? "double" : type_of(parameter.element);
-  const std::string tensor = fmt::format("::tkw::Tensor<{}{}, {}>", parameter.access == Access::In ? "const " : "",
-                                         type_of(storage_of(parameter.element)), parameter.dims.size());
+  std::string tensor = fmt::format("::tkw::Tensor<{}{}, {}>", parameter.access == Access::In ? "const " : "",
+                                   type_of(storage_of(parameter.element)), parameter.dims.size());
+  if (parameter.is_list) tensor = "std::vector<" + tensor + ">";
   return "const " + (parameter.optional ? "std::optional<" + tensor + ">" : tensor) + "&";
 }
 

@@ -7,6 +7,7 @@
 #include "runtime/cuda/timing.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/execute.h"
+#include "tools/tkwc/items.h"
 
 namespace tkw::tool {
 namespace {
@@ -17,7 +18,8 @@ constexpr int64_t kMaxCopies = 256;
 int64_t bytes_moved(const Signature& signature, const Workload& workload) {
   int64_t total = 0;
   for (const auto& [index, tensor] : workload.tensors) {
-    int64_t bytes = storage_bytes(tensor.element()) * (signature.parameters[index].access == Access::InOut ? 2L : 1L);
+    int64_t bytes =
+        storage_bytes(tensor.element()) * (parameter_at(signature, index).access == Access::InOut ? 2L : 1L);
     for (const int64_t extent : tensor.shape()) bytes *= extent;
     total += bytes;
   }
@@ -36,7 +38,7 @@ void bench_on_gpu(const LoadedKernel& loaded, const Workload& workload) {
   std::vector<Launch> launches;
   Symbols symbols;
   for (GpuWorkload& copy : copies) {
-    const program::Plan plan = loaded.plan(*gpu, bind_arguments(loaded.signature(), copy.arguments()));
+    const program::Plan plan = loaded.plan(*gpu, bind_numbered(loaded.signature(), copy.arguments()));
     symbols = symbols_of(loaded, plan, *gpu);
     std::ranges::move(copy.launches(plan), std::back_inserter(launches));
   }

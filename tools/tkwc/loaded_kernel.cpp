@@ -9,7 +9,9 @@
 #include "compiler/jit/steps.h"
 #include "runtime/module/files.h"
 #include "runtime/module/forms.h"
+#include "runtime/program/items.h"
 #include "tools/tkwc/commands.h"
+#include "tools/tkwc/items.h"
 #include "tools/tkwc/output.h"
 
 namespace tkw::tool {
@@ -19,8 +21,8 @@ namespace {
 std::string form_to_launch(const Signature& full, const Options& options) {
   std::vector<std::string> absent;
   for (const Parameter& each : full.parameters) {
-    const bool is_named = options.inputs.contains(each.name) || options.outputs.contains(each.name);
-    if (each.optional && options.command == Command::Run && !is_named) absent.push_back(each.name);
+    const bool is_given = is_named(options.inputs, each) || is_named(options.outputs, each);
+    if (each.optional && options.command == Command::Run && !is_given) absent.push_back(each.name);
   }
   return form_name(full.name, absent);
 }
@@ -135,13 +137,15 @@ Jit& LoadedKernel::jit() const {
   return *jit_;
 }
 
-program::Expansion LoadedKernel::expand(const Binding& binding) const {
-  return program_ ? program::expand(*program_->library, program_->program, binding)
-                  : program::Expansion{{{.binding = binding}}};
+program::Expansion LoadedKernel::expand(const std::vector<Binding>& items) const {
+  if (program_) return program::expand(*program_->library, program_->program, items[0]);
+  program::Expansion expansion;
+  for (const Binding& item : items) expansion.stages.push_back({.binding = item});
+  return expansion;
 }
 
-program::Plan LoadedKernel::plan(const Device& device, const Binding& binding) const {
-  return program_ ? make_plan(*program_, device, binding) : make_plan(compile_, device, binding);
+program::Plan LoadedKernel::plan(const Device& device, const std::vector<Binding>& items) const {
+  return program_ ? make_plan(*program_, device, items[0]) : program::plan_items(compile_, signature_, device, items);
 }
 
 program::Step LoadedKernel::first_step(const program::Stage& stage, const Device& device) const {

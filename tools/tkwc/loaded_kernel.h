@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "compiler/jit/programs.h"
 #include "tools/tkwc/options.h"
@@ -22,9 +23,10 @@ class LoadedKernel {
   /// Of a kernel, among the JIT's.
   size_t index() const { return index_; }
 
-  program::Expansion expand(const Binding& binding) const;
+  /// Here and below, there is one item unless the kernel has lists.
+  program::Expansion expand(const std::vector<Binding>& items) const;
   /// Source is compiled for these arguments on this device.
-  program::Plan plan(const Device& device, const Binding& binding) const;
+  program::Plan plan(const Device& device, const std::vector<Binding>& items) const;
   /// The first launch of a stage that runs its source's loops, when it is joined to no other.
   program::Step first_step(const program::Stage& stage, const Device& device) const;
   /// Throws `Error` if the file was a module.

@@ -106,7 +106,9 @@ void add_compile_options(CLI::App& app, Options& options) {
 }
 
 void add_shape_options(CLI::App& app, Options& options) {
-  add_bindings(app, "--size", "DIM=EXTENT", "An extent that no input gives", options.sizes, parse_size);
+  add_bindings(app, "--size", "DIM=EXTENT",
+               "An extent that no input gives; for lists, one for each item, between commas", options.item_sizes,
+               parse_sizes);
   add_bindings(app, "--view", "NAME=[STRIDE,...][@OFFSET]", "A tensor's strides and its offset from alignment",
                options.views, parse_view);
 }
@@ -200,6 +202,7 @@ void settle(const CLI::App& app, Options& options) {
     options.emit = "ir";
   }
   if (options.gradient.of && options.gradient.is_forward_mode) throw CLI::ValidationError("--of is for reverse mode");
+  for (const auto& [dim, extents] : options.item_sizes) options.sizes[dim] = std::ranges::max(extents);
   if (options.emit == "ir") options.code.output = Output::Ir;
   if (options.emit == "llvm") options.code.output = Output::Llvm;
 }

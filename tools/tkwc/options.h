@@ -47,7 +47,8 @@ struct Options {
   std::string device = "auto";
   std::map<std::string, std::string> inputs;
   std::map<std::string, std::string> outputs;
-  std::map<std::string, int64_t> sizes;
+  std::map<std::string, std::vector<int64_t>> item_sizes;  ///< One for all the items of lists, or one for each.
+  std::map<std::string, int64_t> sizes;                    ///< The greatest of those.
   std::map<std::string, Placement> views;
   uint64_t seed = 0;
   bool statistics = false;

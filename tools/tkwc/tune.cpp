@@ -5,8 +5,10 @@
 #include <filesystem>
 
 #include "compiler/tune/program_tuner.h"
+#include "runtime/program/items.h"
 #include "tools/tkwc/commands.h"
 #include "tools/tkwc/execute.h"
+#include "tools/tkwc/items.h"
 
 namespace tkw::tool {
 namespace {
@@ -62,7 +64,8 @@ void tune_kernel(const Options& options) {
     show_trial(so_far, *bench);
     return interruption == 0;
   };
-  const Binding binding = bind_arguments(loaded.signature(), on_gpu ? on_gpu->arguments() : workload.arguments());
+  const Binding binding = program::largest_item(
+      loaded.signature(), bind_numbered(loaded.signature(), on_gpu ? on_gpu->arguments() : workload.arguments()));
   const tune::Options search{options.budget, options.candidates, path, progress};
   const tune::Tuning tuning = loaded.program() ? tune::tune_program(jit, *loaded.program(), *bench, binding, search)
                                                : tune::tune_kernel(jit, loaded.index(), *bench, binding, search);

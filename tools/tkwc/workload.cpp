@@ -14,6 +14,7 @@
 #include "runtime/module/files.h"
 #include "tools/tkwc/data/npy.h"
 #include "tools/tkwc/data/random.h"
+#include "tools/tkwc/items.h"
 #include "tools/tkwc/messages.h"
 
 namespace tkw::tool {
@@ -58,8 +59,8 @@ Number parse_scalar(const Signature& signature, int parameter, const std::string
 
 class Builder {
  public:
-  Builder(const Signature& signature, const Options& options)
-      : signature_(signature), options_(options), random_(options.seed), sizes_(signature.dims.size()) {
+  Builder(const Signature& signature, const Options& options, int item = 0)
+      : signature_(signature), options_(options), item_(item), random_(options.seed), sizes_(signature.dims.size()) {
     workload_.scalars.resize(signature.parameters.size());
     check_names();
     for (const auto& [name, size] : options_.sizes)
@@ -69,9 +70,11 @@ class Builder {
   Workload build() && {
     for (const auto& [name, value] : options_.inputs) read_input(parameter_named(signature_, name), value);
     options_.command == Command::Run ? require_inputs() : draw_scalars();
-    const std::vector<std::optional<int64_t>> extents = infer_extents(signature_, workload_.arguments(), sizes_);
+    const std::vector<std::optional<int64_t>> extents =
+        infer_extents(with_item_names(signature_, item_), workload_.arguments(), sizes_);
     for (int i = 0; i < std::ssize(signature_.parameters); ++i) {
-      if (parameter(i).is_tensor && !workload_.tensors.contains(i)) make_tensor(i, extents);
+      const bool is_needed = item_ == 0 ? parameter(i).is_tensor : parameter(i).is_list;
+      if (is_needed && !workload_.tensors.contains(i)) make_tensor(i, extents);
     }
     return std::move(workload_);
   }
@@ -118,7 +121,8 @@ class Builder {
     }
     const NpyFile file(value);
     Placement placed = placement(i);
-    if (!placed.strides) placed.strides = file.strides();
+    // A list may flatten the tensor, which needs its rows in order.
+    if (!placed.strides && file.shape().size() == parameter(i).dims.size()) placed.strides = file.strides();
     if (!file.copy_to(workload_.tensors.try_emplace(i, parameter(i), file.shape(), placed).first->second)) {
       refuse_argument(signature_, i, fmt::format("has a view that puts different values of '{}' in one place", value));
     }
@@ -132,7 +136,8 @@ class Builder {
     for (int i = 0; i < std::ssize(signature_.parameters); ++i) {
       if (!is_open(i)) continue;
       const std::string_view form = parameter(i).is_tensor ? "FILE.npy" : "NUMBER";
-      refuse_argument(signature_, i, fmt::format("is missing: give it with --in {}={}", parameter(i).name, form));
+      const Signature named = with_item_names(signature_, item_);
+      refuse_argument(named, i, fmt::format("is missing: give it with --in {}={}", named.parameters[i].name, form));
     }
   }
 
@@ -191,6 +196,7 @@ class Builder {
 
   const Signature& signature_;
   const Options& options_;
+  int item_;
   RandomData random_;
   std::vector<std::optional<int64_t>> sizes_;
   Workload workload_;
@@ -205,7 +211,20 @@ std::vector<Argument> Workload::arguments() const {
 }
 
 Workload make_workload(const Signature& signature, const Options& options) {
-  return Builder(signature, options).build();
+  std::vector<Options> items = options_of_items(signature, options);
+  Workload all = Builder(signature, items[0]).build();
+  const auto count = static_cast<int>(signature.parameters.size());
+  all.scalars.resize(items.size() * count);
+  for (int item = 1; item < std::ssize(items); ++item) {
+    for (int i = 0; i < count; ++i) {
+      if (const auto* drawn = std::get_if<Number>(&all.scalars[i]))
+        items[item].inputs.try_emplace(signature.parameters[i].name, to_string(*drawn));
+    }
+    for (auto& [i, tensor] : Builder(signature, items[item], item).build().tensors) {
+      if (signature.parameters[i].is_list) all.tensors.emplace((item * count) + i, std::move(tensor));
+    }
+  }
+  return all;
 }
 
 Binding imagine_tensors(const Signature& signature, const Options& options) {
@@ -214,7 +233,7 @@ Binding imagine_tensors(const Signature& signature, const Options& options) {
 
 void check_guards(const Signature& signature, const Workload& before, const Workload& after) {
   for (const auto& [index, tensor] : after.tensors) {
-    const Parameter& parameter = signature.parameters[index];
+    const Parameter parameter = parameter_at(signature, index);
     if (parameter.access == Access::In) {
       if (std::memcmp(tensor.bytes().data(), before.tensors.at(index).bytes().data(), tensor.bytes().size()) != 0) {
         throw Error(fmt::format("{} wrote in or around '{}', which it may only read", signature.name, parameter.name));
@@ -229,8 +248,7 @@ void check_guards(const Signature& signature, const Workload& before, const Work
 void save_outputs(const Signature& signature, const Workload& workload, const Options& options) {
   std::deque<PendingFile> files;
   for (const auto& [name, path] : options.outputs) {
-    files.emplace_back(path == "-" ? "/dev/stdout" : path,
-                       to_npy(workload.tensors.at(parameter_named(signature, name))));
+    files.emplace_back(path == "-" ? "/dev/stdout" : path, to_npy(workload.tensors.at(number_of(signature, name))));
   }
   for (PendingFile& file : files) file.commit();
 }

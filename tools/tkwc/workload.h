@@ -12,8 +12,8 @@ namespace tkw::tool {
 
 /// The arguments of one launch, with the tensors in host memory. A copy is deep.
 struct Workload {
-  std::vector<Argument> scalars;      ///< For each parameter; nothing for a tensor.
-  std::map<int, HostTensor> tensors;  ///< By parameter.
+  std::vector<Argument> scalars;      ///< For each parameter, or number of items.h; nothing for a tensor.
+  std::map<int, HostTensor> tensors;  ///< By the same.
 
   std::vector<Argument> arguments() const;
 };

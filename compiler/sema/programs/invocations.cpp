@@ -8,6 +8,7 @@
 #include "compiler/sema/conversions.h"
 #include "compiler/sema/expressions.h"
 #include "compiler/sema/formulas.h"
+#include "compiler/sema/lists.h"
 #include "compiler/sema/optionals.h"
 #include "compiler/sema/programs/callees.h"
 #include "compiler/sema/programs/extents.h"
@@ -235,6 +236,7 @@ void invoke(Host& host, const syntax::Invocation& call) {
     is_left_out ? void(absent.emplace(names[i])) : values.push_back(given[i]);
   }
   const syntax::Kernel& source = host.callees.form_of(declared, absent);
+  check_callable(context, source, call.callee.loc);
   CallBuilder builder(host, source, call.callee.loc);
 
   const std::vector<std::string_view> settable = settable_names(declared);

@@ -67,8 +67,14 @@ typedef enum tkw_argument_kind {
   TKW_OMITTED = 0, /* A scalar's default, or no tensor for an optional one. */
   TKW_TENSOR = 1,
   TKW_INTEGER = 2,
-  TKW_REAL = 3
+  TKW_REAL = 3,
+  TKW_LIST = 4
 } tkw_argument_kind;
+
+typedef struct tkw_list {
+  const DLTensor* tensors; /* An array. */
+  size_t count;
+} tkw_list;
 
 typedef struct tkw_argument {
   tkw_argument_kind kind;
@@ -76,6 +82,7 @@ typedef struct tkw_argument {
     const DLTensor* tensor;
     int64_t integer; /* For a `u64`, its bits. */
     double real;
+    const tkw_list* list;
   } value;
 } tkw_argument;
 
@@ -89,6 +96,7 @@ typedef struct tkw_parameter {
   int32_t overwritten;     /* Every launch writes every element, so a fresh tensor need not be cleared. */
   tkw_argument fallback;   /* The default of a scalar, or TKW_OMITTED. */
   int32_t optional;        /* A tensor that a launch may omit. */
+  int32_t list;            /* It takes a TKW_LIST of such tensors. */
 } tkw_parameter;
 
 /* Reads what `tkwc` wrote. The text is copied. */
@@ -114,7 +122,7 @@ TKW_API tkw_error* tkw_kernel_form(const tkw_kernel* kernel, const tkw_argument*
                                    const tkw_kernel** form);
 
 /* Writes the `rank` extents that tensor `parameter` must have to go with `arguments`, of which any may be omitted.
- * Only the types and shapes of tensors are read. */
+ * Only the types and shapes of tensors are read. For a list, pass the one tensor of the item in question. */
 TKW_API tkw_error* tkw_kernel_shape(const tkw_kernel* kernel, const tkw_argument* arguments, size_t count,
                                     size_t parameter, int64_t* shape);
 

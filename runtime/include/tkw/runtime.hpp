@@ -87,8 +87,13 @@ struct Tensor {
   Extents strides;
 };
 
-/// A number, a tensor, or `{}` for a scalar's default or an optional tensor that is left out. It points into a tensor's
-/// shape, so make it within the call.
+template <typename T>
+inline constexpr bool kIsTensor = std::is_same_v<T, DLTensor>;
+template <typename T, size_t Rank>
+inline constexpr bool kIsTensor<Tensor<T, Rank>> = true;
+
+/// A number, a tensor, a `std::vector` of tensors for a list, or `{}` for a scalar's default or an optional tensor that
+/// is left out. It points into a tensor's shape, so make it within the call.
 class Argument {
  public:
   Argument() = default;
@@ -100,9 +105,21 @@ class Argument {
                           dtype_of<std::remove_const_t<T>>(), const_cast<int64_t*>(view.shape.data()),
                           const_cast<int64_t*>(view.strides.data()), 0}) {}
 
+  template <typename View, typename = std::enable_if_t<kIsTensor<View>>>
+  Argument(const std::vector<View>& views) : argument_{TKW_LIST, {}} {
+    const auto list = std::make_shared<List>();
+    list->tensors.reserve(views.size());
+    for (const View& view : views) list->tensors.push_back(Argument(view).tensor_);
+    list->described = {list->tensors.data(), list->tensors.size()};
+    argument_.value.list = &list->described;
+    list_ = list;
+  }
+
   Argument(std::nullopt_t /*none*/) {}
   template <typename T, size_t Rank>
   Argument(const std::optional<Tensor<T, Rank>>& view) : Argument(view ? Argument(*view) : Argument()) {}
+  template <typename View, typename = std::enable_if_t<kIsTensor<View>>>
+  Argument(const std::optional<std::vector<View>>& views) : Argument(views ? Argument(*views) : Argument()) {}
   template <typename T, typename = std::enable_if_t<std::is_arithmetic_v<T>>>
   Argument(T number) : argument_{std::is_integral_v<T> ? TKW_INTEGER : TKW_REAL, {}} {
     if constexpr (std::is_integral_v<T>) {
@@ -117,8 +134,14 @@ class Argument {
   }
 
  private:
+  struct List {
+    std::vector<DLTensor> tensors;
+    tkw_list described{};
+  };
+
   tkw_argument argument_{};
   DLTensor tensor_{};
+  std::shared_ptr<const List> list_;
 };
 
 /// Memory for a program's temps: see `tkw_launch_options`. By default the runtime finds some.

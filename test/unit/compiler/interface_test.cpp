@@ -48,6 +48,29 @@ TEST_CASE("diagnostics are data") {
   }
 }
 
+TEST_CASE("a list is a vector of tensors") {
+  constexpr std::string_view kSource = "kernel k(x: list f32[N], out y: list f32[N], by: f32) { y = x * by; }";
+  const tkw::Kernel kernel = tkw::compile(kSource, {.flags = TKW_COMPILE_NO_CACHE}).kernel("k");
+  CHECK(tkw_kernel_parameter(kernel.get(), 1)->list == 1);
+  const Data first;
+  const Data second;
+  const std::vector x = {first.in, second.in};
+  kernel.prepare({x, std::vector{first.out, second.out}, 3}).launch();
+  CHECK(first.y[39] == 117);
+  CHECK(second.y == first.y);
+  CHECK_THROWS_WITH(kernel.launch({x, first.out, 3}), has_text("'y' of k is no list"));
+  CHECK_THROWS_WITH(scale().launch({x, first.out}), has_text("'x' of scale is a list"));
+  // In braces, a vector of arguments is still those arguments.
+  scale().launch({std::vector<tkw::Argument>{first.in, first.out}});
+  CHECK(first.y[39] == 78);
+
+  const tkw_list null = {nullptr, 2};
+  const tkw_argument argument = {TKW_LIST, {.list = &null}};
+  CHECK_THAT(message_of(tkw_launch(kernel.get(), &argument, 1, nullptr)), has_text("'x' of k is a null list"));
+  tkw_module* batched = nullptr;
+  CHECK_THAT(message_of(tkw_batch(kernel.get(), "x", &batched)), has_text("k takes lists, so it cannot be batched"));
+}
+
 TEST_CASE("a kernel describes its parameters, and the shapes of those omitted") {
   const tkw::Kernel kernel = scale();
   const tkw_parameter& y = *tkw_kernel_parameter(kernel.get(), 1);

@@ -72,7 +72,7 @@ TEST_CASE("any changed byte or cut is refused") {
 }
 
 TEST_CASE("a newer manifest says so") {
-  CHECK_THROWS_WITH(read_manifest(edited(R"("version":1)", R"("version":3)")), has_text("newer than this runtime"));
+  CHECK_THROWS_WITH(read_manifest(edited(R"("version":1)", R"("version":4)")), has_text("newer than this runtime"));
 }
 
 TEST_CASE("a manifest that a launch could not follow is refused") {

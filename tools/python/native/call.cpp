@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <string>
+#include <tuple>
 
 #include "tools/python/native/errors.h"
 #include "tools/python/native/pytorch.h"
@@ -186,10 +187,31 @@ bool Call::read_tensor(Slot& slot) {
   return true;
 }
 
+const tkw_list* Call::read_list(Slot& slot) {
+  if (!nb::isinstance<nb::list>(slot.value) && !nb::isinstance<nb::tuple>(slot.value)) return nullptr;
+  List& list = lists_.emplace_front(List{nb::tuple(slot.value)});
+  list.tensors.reserve(list.values.size());
+  for (const nb::handle value : list.values) {
+    Slot& item = items_.emplace_back(
+        Slot{.parameter = slot.parameter, .value = value, .item = static_cast<int>(list.tensors.size())});
+    if (!read_tensor(item)) return nullptr;
+    list.tensors.push_back(item.tensor);
+    if (item.item == 0)
+      std::tie(slot.array, slot.pytorch, slot.tensor) = std::tie(item.array, item.pytorch, item.tensor);
+  }
+  list.described = {list.tensors.data(), list.tensors.size()};
+  return &list.described;
+}
+
 bool Call::read() {
   for (size_t i = 0; i < slots_.size(); ++i) {
     Slot& slot = slots_[i];
     const bool is_tensor = slot.parameter->access != TKW_SCALAR;
+    if (slot.parameter->list != 0) {
+      arguments_[i] = {TKW_LIST, {.list = read_list(slot)}};
+      if (arguments_[i].value.list == nullptr) return false;
+      continue;
+    }
     if (slot.parameter->access == TKW_OUT && slot.value.is_none()) continue;
     if (is_tensor && !read_tensor(slot)) return false;
     arguments_[i] = is_tensor ? tkw_argument{TKW_TENSOR, {&slot.tensor}} : read_scalar(slot);
@@ -211,7 +233,9 @@ void Call::read_shapes() {
 }
 
 const Call::Slot* Call::first_tensor() const {
-  const auto found = std::ranges::find(arguments_, TKW_TENSOR, &tkw_argument::kind);
+  const auto found = std::ranges::find_if(arguments_, [](const tkw_argument& argument) {
+    return argument.kind == TKW_TENSOR || (argument.kind == TKW_LIST && argument.value.list->count > 0);
+  });
   return found != arguments_.end() ? &slots_[found - arguments_.begin()] : nullptr;
 }
 
@@ -315,14 +339,22 @@ void Call::launch(void* stream, bool wait) {
 }
 
 void Call::mark_written() const {
-  for (const Slot& slot : slots_) {
-    if (slot.pytorch != nullptr && slot.parameter->access != TKW_IN) slot.pytorch->mark_written(slot.array);
+  const PyTorch* pytorch = nullptr;
+  nb::list written;
+  for (const std::span<const Slot> some : {slots(), items()}) {
+    for (const Slot& slot : some) {
+      const bool is_list = slot.parameter->list != 0 && slot.item < 0;
+      if (slot.pytorch == nullptr || slot.parameter->access == TKW_IN || is_list) continue;
+      pytorch = slot.pytorch;
+      written.append(slot.array);
+    }
   }
+  if (pytorch != nullptr) pytorch->mark_written(written);
 }
 
 void Call::refuse(const Slot& slot, const std::string& fault) const {
-  raise("ArgumentError",
-        "argument '" + std::string(slot.parameter->name) + "' of " + std::string(kernel_->kernel.name()) + " " + fault);
+  const std::string name = slot.parameter->name + (slot.item < 0 ? "" : "[" + std::to_string(slot.item) + "]");
+  raise("ArgumentError", "argument '" + name + "' of " + std::string(kernel_->kernel.name()) + " " + fault);
 }
 
 void Call::refuse_export(const Slot& slot, const nb::python_error& reason) const {

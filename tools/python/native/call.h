@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <forward_list>
 #include <memory>
 #include <span>
 #include <string>
@@ -25,6 +26,7 @@ class Call {
     const PyTorch* pytorch = nullptr;  ///< If the array is one of its tensors.
     nb::object allocated;              ///< Owns `value`, if the caller left it out.
     DLTensor tensor{};
+    int item = -1;  ///< Its place in a list. The slot of a list itself describes the first tensor.
 
     bool is_absent() const { return parameter->optional != 0 && value.is_none(); }
   };
@@ -45,12 +47,14 @@ class Call {
   void narrow(const PythonKernel& form);
 
   std::span<const Slot> slots() const { return slots_; }
+  /// One for each tensor of each list, once those are read.
+  std::span<const Slot> items() const { return items_; }
   /// None where nothing was given.
   nb::list values() const;
 
   /// Reads numbers, arrays of the libraries that offer DLPack's C exchange, and the `Exported` tuples that
-  /// `tkw._arrays` makes of the others. Gives false if a tensor that the kernel reads is omitted, or any is none of
-  /// these.
+  /// `tkw._arrays` makes of the others. Gives false if a list or a tensor that the kernel reads is omitted, or any is
+  /// none of these.
   bool read();
   /// Reads numbers, and a shape for each tensor that is given.
   void read_shapes();
@@ -71,10 +75,18 @@ class Call {
   void launch(void* stream, bool wait);
 
  private:
+  struct List {
+    nb::tuple values;  ///< Another thread may change the caller's list during the launch.
+    std::vector<DLTensor> tensors;
+    tkw_list described{};
+  };
+
   void place(const nb::args& positional, Order order);
   void place(const nb::kwargs& named);
   tkw_argument read_scalar(const Slot& slot) const;
   bool read_tensor(Slot& slot);
+  /// Null if it is no list or tuple, or `read_tensor` fails.
+  const tkw_list* read_list(Slot& slot);
   void borrow(Slot& slot, const ExchangeApi& api);
   void read_capsule(Slot& slot) const;
   void check_memory(const Slot& slot) const;
@@ -88,6 +100,8 @@ class Call {
 
   const PythonKernel* kernel_ = nullptr;
   std::vector<Slot> slots_;
+  std::vector<Slot> items_;
+  std::forward_list<List> lists_;
   std::vector<tkw_argument> arguments_;
   std::vector<std::vector<int64_t>> shapes_;  ///< What `read_shapes` has read.
   nb::handle last_type_;

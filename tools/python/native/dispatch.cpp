@@ -58,6 +58,14 @@ bool has_plain_tensors(const Call& call) {
   });
 }
 
+/// Above the back end, a launch takes the place of all that the dispatcher would do next. So nothing else may want to
+/// see this argument of an operator.
+bool is_ordinary(nb::handle value) {
+  if (nb::isinstance<nb::list>(value)) return std::all_of(value.begin(), value.end(), is_ordinary);
+  const PyTorch* pytorch = PyTorch::of(value);
+  return pytorch == nullptr || (pytorch->is_plain(value) && !pytorch->is_watched());
+}
+
 /// Of the first `count` parameters, as a call returns them.
 nb::object outputs_of(const Call& call, size_t count) {
   const std::span slots = call.slots().first(count);
@@ -152,6 +160,8 @@ nb::object call_natively(nb::handle kernel, Call& call, Recording recording) {
   if (!can_read(call)) return {};
   const Slot& first = *call.first_tensor();
   const bool allocates = call.lacks_outputs();
+  const bool has_lists = std::ranges::any_of(call.slots(), [](const Slot& slot) { return slot.parameter->list != 0; });
+  if (allocates && has_lists) return {};
   if (allocates && !(has_plain_tensors(call) && first.pytorch->allocates_on(first.tensor.device))) return {};
   const nb::object variant = typed(kernel, call);
   call.redirect(kernel_in(variant));
@@ -160,11 +170,15 @@ nb::object call_natively(nb::handle kernel, Call& call, Recording recording) {
   if (recording != Recording::Ignore && of_pytorch != call.slots().end()) {
     const PyTorch& pytorch = *of_pytorch->pytorch;
     if (pytorch.is_in_forward_mode()) return {};
+    const auto requires_grad = [&](const Slot& slot) {
+      return slot.pytorch != nullptr && pytorch.requires_grad(slot.array);
+    };
+    if (has_lists && pytorch.is_grad_enabled() &&
+        (std::ranges::any_of(call.slots(), requires_grad) || std::ranges::any_of(call.items(), requires_grad)))
+      return {};
     uint64_t wrt = 0;
     for (size_t i = 0; i < call.count(); ++i) {
-      const Slot& slot = call.slots()[i];
-      if (slot.pytorch != nullptr && pytorch.requires_grad(slot.array))
-        wrt |= uint64_t{1} << std::min(i, kMostRecorded);
+      if (requires_grad(call.slots()[i])) wrt |= uint64_t{1} << std::min(i, kMostRecorded);
     }
     if (wrt != 0 && pytorch.is_grad_enabled())
       return recording == Recording::Derive ? record(variant, call, pytorch, wrt) : nb::object();
@@ -190,11 +204,6 @@ PyObject* call_operator(PyObject* self, PyObject* positional, PyObject* named) {
     if (!nb::inst_ready(self)) raise("Error", "an operator comes from `tkw.torch.register`");
     const OperatorEntry& entry = *nb::inst_ptr<OperatorEntry>(self);
     const auto arguments = nb::borrow<nb::args>(positional);
-    // Above the back end, this takes the place of all that the dispatcher would do next.
-    const auto is_ordinary = [&](nb::handle value) {
-      const PyTorch* pytorch = PyTorch::of(value);
-      return pytorch == nullptr || (pytorch->is_plain(value) && !pytorch->is_watched());
-    };
     if (entry.recording == Recording::Ignore || std::all_of(arguments.begin(), arguments.end(), is_ordinary)) {
       Call call(kernel_in(entry.kernel), arguments, nb::borrow<nb::kwargs>(named), Call::Order::ParametersButOutputs);
       const nb::object form = take_absent(entry.kernel, call);

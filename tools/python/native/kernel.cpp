@@ -18,7 +18,7 @@ nb::object describe(const tkw_parameter& parameter) {
   if (parameter.fallback.kind == TKW_REAL) fallback = nb::float_(parameter.fallback.value.real);
   return nb::module_::import_("tkw._parameters")
       .attr("Parameter")(parameter.name, parameter.type, kAccesses[parameter.access], nb::tuple(dims), fallback,
-                         parameter.overwritten != 0, parameter.optional != 0);
+                         parameter.overwritten != 0, parameter.optional != 0, parameter.list != 0);
 }
 
 /// Whether the axis counts bytes of two elements.

@@ -33,8 +33,8 @@ class PyTorch {
   /// Whether a dispatch mode is to see each operator, as when a graph is traced.
   bool is_watched() const { return nb::cast<int>(dispatch_modes_()) > 0; }
 
-  /// Tells autograd of a write in place, so that a backward pass that needs the old values raises.
-  void mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }
+  /// Tells autograd of writes in place, so that a backward pass that needs the old values raises.
+  void mark_written(const nb::list& tensors) const { increment_version_(tensors); }
 
   /// `allocate` passes by the dispatcher, as the code from `torch.compile` does. So it serves only the current GPU.
   bool allocates_on(DLDevice device) const;

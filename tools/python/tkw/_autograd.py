@@ -10,6 +10,7 @@ from tkw._calls import launch
 from tkw._derivable import Derivable
 from tkw._errors import Error
 from tkw._function import Plan, is_tracked, is_transformed, may_have_tangent
+from tkw._lists import Spread, flat, has_lists
 from tkw._native import Kernel
 from tkw._parameters import as_returned, as_tuple, is_differentiable, is_written, refuse, written
 
@@ -45,12 +46,13 @@ class History:
         self.reason = reason
         self.results: list[torch.Tensor] = []
         self.sources: list[torch.Tensor] = []
-        for parameter, tensor in zip(kernel.parameters, values, strict=True):
+        spread = Spread(kernel, values)
+        for parameter, tensor in zip(spread.parameters, spread.values, strict=True):
             if may_have_tangent(tensor):
                 raise refuse(kernel, parameter, f"carries a tangent, but {reason}\ndetach() it if it is a constant")
         leaves = []
         is_derived = False
-        for parameter, tensor in zip(kernel.parameters, values, strict=True):
+        for parameter, tensor in zip(spread.parameters, spread.values, strict=True):
             if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
                 continue
             if is_differentiable(parameter) and tensor.requires_grad:
@@ -67,7 +69,7 @@ class History:
             raise refuse(kernel, leaves[0], fault)
 
     def record(self, allocated: Sequence[Any]) -> None:
-        floats = [each for each in allocated if isinstance(each, torch.Tensor) and each.is_floating_point()]
+        floats = [each for each in flat(allocated) if isinstance(each, torch.Tensor) and each.is_floating_point()]
         # One step for each, since autograd lets a step that changes a view have no other result.
         for result in self.results + floats:
             NoDerivative.apply(result, self.reason, *(source for source in self.sources if source is not result))
@@ -75,6 +77,8 @@ class History:
 
 def obstacle_in(kernel: Kernel, values: Sequence[Any]) -> str | None:
     """What about these arguments rules out working on copies."""
+    if has_lists(kernel):
+        return "it takes lists"
     for parameter, value in zip(kernel.parameters, values, strict=True):
         if (
             parameter.access != "scalar"
@@ -108,7 +112,7 @@ def on_copies(kernel: Kernel, values: Sequence[Any], apply: Callable[[list[Any]]
 def record(source: Derivable, values: Sequence[Any], in_place: Callable[[], Any]) -> Any:
     """Does a call so that autograd knows of it. `in_place` does it without."""
     kernel = source.kernel
-    if not is_tracked(values):
+    if not is_tracked(flat(values)):
         return in_place()
     if obstacle := obstacle_in(kernel, values):
         reason = f"{kernel.name} has no derivative here, since {obstacle}"

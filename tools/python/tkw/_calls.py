@@ -7,6 +7,7 @@ from typing import Any
 from tkw._arrays import UNKNOWN, Exported, Jax, PyTorch, element_of, is_on_gpu, library_of
 from tkw._derived import Step, derive, typed
 from tkw._errors import ArgumentError, Error
+from tkw._lists import Spread, as_lists, flat, has_lists
 from tkw._native import Kernel, Stream
 from tkw._parameters import Parameter, as_returned, is_real, refuse
 
@@ -24,28 +25,29 @@ def as_number(parameter: Parameter, value: Any) -> Any:
 class Call:
     """Checks that the tensors are arrays, allocates those left out, and exports them all."""
 
-    def __init__(self, kernel: Kernel, values: list[Any]) -> None:
+    def __init__(self, kernel: Kernel, passed: list[Any]) -> None:
         self.kernel = kernel
-        tensors = [i for i, parameter in enumerate(kernel.parameters) if parameter.access != "scalar"]
+        spread = Spread(kernel, passed)
+        parameters, values = spread.parameters, spread.values
+        tensors = [i for i, parameter in enumerate(parameters) if parameter.access != "scalar"]
         for i in tensors:
-            self.check(kernel.parameters[i], values[i])
+            self.check(parameters[i], values[i])
         given = [i for i in tensors if values[i] is not None]
-        if not given:
+        if not given and (tensors or not has_lists(kernel)):
             raise ArgumentError(f"{kernel.name} was given no tensor to tell its device by: pass its outputs")
-        first = values[given[0]]
+        first = values[given[0]] if given else None
         library = library_of(first)
         # Libraries know nothing of each other's streams, so a mixture is treated like an unknown one.
         streams = library if all(library_of(values[i]) is library for i in given[1:]) else UNKNOWN
         self.wait = streams.waits
         self.stream: int | None = None
-        self.allocated = []
-        self.values = list(map(as_number, kernel.parameters, values))
+        self.values = list(map(as_number, parameters, values))
         shapes = list(self.values)
 
         # A library raises errors of its own for an array that it cannot export. They get the parameter's name.
         try:
-            i = given[0]
-            if is_on_gpu(first):
+            i = given[0] if given else 0
+            if given and is_on_gpu(first):
                 self.stream_owner = streams.stream(first)
                 self.stream = self.stream_owner.handle if isinstance(self.stream_owner, Stream) else self.stream_owner
             for i in given:
@@ -54,13 +56,15 @@ class Call:
         except Error:
             raise
         except (BufferError, RuntimeError, TypeError) as error:
-            raise refuse(kernel, kernel.parameters[i], f"cannot be exported: {error}") from error
+            raise refuse(kernel, parameters[i], f"cannot be exported: {error}") from error
 
         for i in tensors:
             if values[i] is None:
-                array = self.allocate(kernel.parameters[i], first, kernel._shape(i, *shapes))
-                self.allocated.append(array)
-                self.values[i] = library.export(array, self.stream)
+                values[i] = self.allocate(parameters[i], first, spread.shape_of(i, shapes))
+                self.values[i] = library.export(values[i], self.stream)
+        self.values = spread.gathered(self.values)
+        outcomes = zip(kernel.parameters, passed, spread.gathered(values), strict=True)
+        self.allocated = [made for parameter, value, made in outcomes if parameter.access == "out" and value is None]
 
     def allocate(self, parameter: Parameter, like: Any, shape: list[int]) -> Any:
         try:
@@ -103,7 +107,7 @@ def is_of_pytorch(value: Any) -> bool:
 def with_scalars_in_memory(kernel: Kernel, values: list[Any]) -> tuple[Kernel, list[Any]]:
     """A call that reads PyTorch's scalars where they are, if that is beside the tensors and the host allows."""
     pairs = list(zip(kernel.parameters, values, strict=True))
-    devices = {x.device for each, x in pairs if each.access != "scalar" and is_of_pytorch(x)}
+    devices = {x.device for x in flat(x for each, x in pairs if each.access != "scalar") if is_of_pytorch(x)}
     stay = {
         each.name: value
         for each, value in pairs
@@ -121,6 +125,8 @@ def with_scalars_in_memory(kernel: Kernel, values: list[Any]) -> tuple[Kernel, l
 def resolve(kernel: Kernel, positional: tuple[Any, ...], named: dict[str, Any]) -> tuple[Kernel, list[Any]]:
     """The variant that a call runs, and a value for each of its parameters."""
     kernel, values = kernel._place(*positional, **named)
+    if any(value is not None for value in values):
+        values = as_lists(kernel, values)
     return with_scalars_in_memory(typed(kernel, values), values)
 
 
@@ -137,21 +143,28 @@ def is_distributed(value: Any) -> bool:
 
 def needs_xla(parameter: Parameter, value: Any) -> bool:
     """Whether it is traced by JAX, or is an array of JAX's that the kernel updates."""
+    if parameter.is_list and isinstance(value, list):
+        return any(needs_xla(parameter, each) for each in value)
     if not isinstance(library_of(value), Jax):
         return False
     return parameter.access == "inout" or isinstance(value, sys.modules["jax"].core.Tracer)
 
 
 def call(kernel: Kernel, values: list[Any]) -> Any:
+    given, values = values, as_lists(kernel, values)
+    if any(isinstance(new, list) and not isinstance(old, list) for old, new in zip(given, values, strict=True)):
+        return kernel(*values)  # The native code may take it now.
     kernel = typed(kernel, values)
     if any(map(needs_xla, kernel.parameters, values)):
+        if has_lists(kernel):
+            raise ArgumentError(f"{kernel.name} takes lists, so JAX can neither trace it nor have it update an array")
         return importlib.import_module("tkw._jax").call(kernel, values)
     if any(map(is_distributed, values)):
         return importlib.import_module("tkw._sharding").call(kernel, values, lambda local: kernel(*local))
     variant, values = with_scalars_in_memory(kernel, values)
     if variant is not kernel:
         return variant(*values)
-    tensors = [value for value in values if is_of_pytorch(value)]
+    tensors = [value for value in flat(values) if is_of_pytorch(value)]
     if tensors and (may_be_tracked() or any(tensor.requires_grad for tensor in tensors)):
         return importlib.import_module("tkw._autograd").call(kernel, values)
     return launch(kernel, values)

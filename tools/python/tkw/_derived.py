@@ -81,7 +81,8 @@ def absent_in(kernel: Kernel, values: Sequence[Any]) -> list[str]:
 
 
 def typing_of(kernel: Kernel, values: Sequence[Any]) -> Step:
-    pairs = zip(kernel.parameters, values, strict=True)
+    firsts = (value[0] if isinstance(value, list) and value else value for value in values)
+    pairs = zip(kernel.parameters, firsts, strict=True)
     return Step("typed", ",".join("" if each.access == "scalar" else element_of(value) for each, value in pairs))
 
 

@@ -12,6 +12,7 @@ from tkw._calls import launch
 from tkw._derivable import OPERATORS, Derivable, allocate
 from tkw._derived import absent_in
 from tkw._errors import ArgumentError
+from tkw._lists import has_lists
 from tkw._native import Kernel, OperatorEntry, Recording
 from tkw._parameters import Parameter, as_returned, is_real
 
@@ -49,6 +50,7 @@ def schema_of(inputs: Sequence[Parameter], results: int) -> str:
             declared.append(declare_scalar(parameter, name, has_default))
         else:
             tensor = f"Tensor(a{index}!)" if parameter.access == "inout" else "Tensor"
+            tensor += "[]" if parameter.is_list else ""
             declared.append(f"{tensor}{'?' if parameter.optional else ''} {name}{'=None' if has_default else ''}")
     returned = ", ".join(["Tensor"] * results)
     return f"({', '.join(declared)}) -> {returned if results == 1 else f'({returned})'}"
@@ -63,6 +65,8 @@ class Operator:
         self.inputs = [parameter for parameter in kernel.parameters if parameter.access != "out"]
         if all(parameter.access == "scalar" for parameter in self.inputs):
             raise ArgumentError(f"{kernel.name} reads no tensor, so an operator could not tell its device")
+        if has_lists(kernel) and len(self.inputs) < len(kernel.parameters):
+            raise ArgumentError(f"{kernel.name} takes lists, so as an operator it needs `inout` in place of `out`")
         OPERATORS[name] = kernel
         schema = schema_of(self.inputs, len(kernel.parameters) - len(self.inputs))
         mutated = [spell_name(parameter, self.inputs) for parameter in self.inputs if parameter.access == "inout"]
@@ -93,6 +97,8 @@ class Operator:
         return launch(source.kernel, values)
 
     def fake(self, *arguments: Any) -> Any:
+        if has_lists(self.kernel):
+            return None
         source, values = self.resolve(arguments)
         made = zip(source.kernel.parameters, allocate(source.kernel, values, False), strict=True)
         return as_returned([tensor for parameter, tensor in made if parameter.access == "out"])

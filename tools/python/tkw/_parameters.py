@@ -19,6 +19,8 @@ class Parameter(NamedTuple):
     """Every launch writes every element."""
     optional: bool = False
     """A tensor that may be None."""
+    is_list: bool = False
+    """It takes any number of such tensors."""
 
 
 def describe(kernel: Kernel) -> str:
@@ -27,7 +29,8 @@ def describe(kernel: Kernel) -> str:
             return f"{parameter.name}: {parameter.type}"
         access = "" if parameter.access == "in" else f"{parameter.access} "
         default = " = none" if parameter.optional else ""
-        return f"{access}{parameter.name}: {parameter.type}[{', '.join(parameter.dims)}]{default}"
+        kind = "list " if parameter.is_list else ""
+        return f"{access}{parameter.name}: {kind}{parameter.type}[{', '.join(parameter.dims)}]{default}"
 
     return f"<tkw.Kernel {kernel.name}({', '.join(map(declare, kernel.parameters))})>"
 

@@ -11,7 +11,9 @@ from tkw import _autograd, _supplied
 from tkw._calls import is_distributed
 from tkw._derivable import OPERATORS, Derivable, derived_operator
 from tkw._derived import with_constants
+from tkw._errors import ArgumentError
 from tkw._function import is_tracked
+from tkw._lists import has_lists
 from tkw._native import Kernel, OperatorEntry, Recording
 from tkw._operator import Operator
 
@@ -71,6 +73,8 @@ def register(name: str, kernel: Kernel, backward: Kernel | None = None) -> Any:
     if unwanted := {each.name: "none" for each in kernel.parameters if each.optional and each.access == "out"}:
         kernel = with_constants(kernel, unwanted)
     if backward is not None:
+        if has_lists(kernel) or has_lists(backward):
+            raise ArgumentError(f"neither {kernel.name} nor its `backward` can take lists")
         _supplied.check_backward(kernel, backward)
         OPERATORS[f"{name} backward"] = backward
     if name in _operators:
