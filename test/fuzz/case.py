@@ -44,8 +44,8 @@ class Tensor:
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.extent for axis in self.axes)
 
-    def declaration(self) -> str:
-        return f"{self.access} {self.name}: {self.type}[{names(self.axes)}]".strip()
+    def declaration(self, is_list: bool = False) -> str:
+        return f"{self.access} {self.name}: {'list ' * is_list}{self.type}[{names(self.axes)}]".strip()
 
 
 @dataclass
@@ -98,8 +98,9 @@ class Case:
     def mentions(self, name: str) -> int:
         return len(re.findall(rf"\b{name}\b", " ".join(self.body)))
 
-    def source(self) -> str:
-        parameters = [tensor.declaration() for tensor in self.tensors]
+    def source(self, with_lists: bool = False) -> str:
+        """With lists, every other tensor that is only read stays shared."""
+        parameters = [t.declaration(with_lists and (bool(t.access) or i % 2 == 0)) for i, t in enumerate(self.tensors)]
         parameters += [f"{name}: {element}" for name, (element, _) in self.scalars.items()]
         schedule = ["schedule {", *indented(self.schedule), "}"] if self.schedule else []
         lines = [text for name, text in _FUNCTIONS.items() if self.mentions(name)]

@@ -67,7 +67,10 @@ class Runner:
 
     def write(self, case: Case, folder: Path) -> dict[str, list[str]]:
         """Puts the case's files in `folder`, and gives the command of each stage, to be run there."""
-        (folder / "kernel.tkw").write_text(case.source())
+        # Some cases run as two like items of lists, of which the second is compared.
+        with_lists = case.seed % 11 == 3 and not any(line.startswith("invariant") for line in case.constraints)
+        item = "[1]" if with_lists else ""
+        (folder / "kernel.tkw").write_text(case.source(with_lists))
         random = np.random.default_rng(case.seed)
         arguments = [word for name, (_, value) in case.scalars.items() for word in ("--in", f"{name}={value}")]
         views = []
@@ -78,7 +81,7 @@ class Runner:
                 views += ["--view", f"{tensor.name}={','.join(map(str, tensor.view.strides))}@{tensor.view.offset}"]
 
         def run(file: str, device: str, stage: str) -> list[str]:
-            outputs = [word for t in case.tensors if t.access for word in ("--out", f"{t.name}={t.name}.{stage}.npy")]
+            outputs = [f"--out={t.name}{item}={t.name}.{stage}.npy" for t in case.tensors if t.access]
             return [str(self.tkwc), "run", file, "--device", device, *arguments, *outputs]
 
         options = ["--target", case.target, "--verify"]

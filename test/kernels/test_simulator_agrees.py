@@ -211,6 +211,10 @@ INPUTS = {
         "offsets": np.array([0, 131, 131, M]),
     },
     "combine": lambda rng: {**drawn(rng, x=(27, 200), weights=(9, 3)), "rows": rng.permutation(27).reshape(9, 3)},
+    "adamw": lambda rng: {
+        **drawn(rng, p=(4099,), g=(4099,), m=(4099,), v=(4099,)),
+        **{"step": 1, "beta1": 0.0, "beta2": 0.0},
+    },
     "matmul": factors,
     "any_softmax": lambda rng: {"x": four_peaks(rng, 70, 100)},
     "nearest": lambda rng: drawn(rng, points=(M, 72), centres=(N, 72), squared_norms=(N,)),

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "dsl-examples"
 KERNELS = [path for path in sorted(EXAMPLES.glob("*/*.tkw")) if path.parent.name != "programs"]
-WITHOUT_ATOMICS = [path for path in KERNELS if "atomic" not in path.read_text()]
+# An optimiser's step changes its own inputs.
+REPEATABLE = [path for path in KERNELS if "atomic" not in path.read_text() and path.parent.name != "optimisers"]
 LAUNCHES = 10_000
 IN_A_GRAPH = 20
 
@@ -177,7 +178,7 @@ def launches_that_differ(load, kernel, operands, launches):
 
 
 def cases():
-    for path in WITHOUT_ATOMICS:
+    for path in REPEATABLE:
         yield pytest.param(path, {}, id=path.stem)
         if "CAUSAL = false" in path.read_text():
             yield pytest.param(path, {"CAUSAL": True}, id=f"{path.stem}-causal")

@@ -43,6 +43,7 @@ FAMILIES = {
     "orders": "orders",
     "convolution": "convolution",
     "layers": "layers",
+    "optimisers": "optimisers",
     "experts": "experts",
     "llama": "llama",
     "decode": "decode",
