@@ -34,8 +34,8 @@ class PyTorch {
   bool is_watched() const { return nb::cast<int>(dispatch_modes_()) > 0; }
   bool is_traced_by_torchscript() const { return is_tracing_().is(Py_True); }
 
-  /// Tells autograd of a write in place, so that a backward pass that needs the old values raises.
-  void mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }
+  /// Tells autograd of writes in place, so that a backward pass that needs the old values raises.
+  void mark_written(const nb::list& tensors) const { increment_version_(tensors); }
 
   /// `allocate` passes by the dispatcher, as the code from `torch.compile` does. So it serves only the current GPU.
   bool allocates_on(DLDevice device) const;
