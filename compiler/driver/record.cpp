@@ -28,15 +28,16 @@ constexpr const char* kVersionKey = "tkw tuning";
 
 std::string encode(const Tuned& entry) {
   const auto rounded = [](double microseconds) { return std::round(microseconds * 100) / 100; };
-  const Json json = {{"kernel", entry.subject.kernel},
-                     {"extents", entry.extents},
-                     {"settings", entry.settings},
-                     {"microseconds", rounded(entry.microseconds)},
-                     {"untuned", rounded(entry.untuned_microseconds)},
-                     {"gpu", entry.gpu},
-                     {"target", entry.subject.target},
-                     {"tensors", entry.subject.tensors},
-                     {"defines", entry.subject.defines}};
+  Json json = {{"kernel", entry.subject.kernel},
+               {"extents", entry.extents},
+               {"settings", entry.settings},
+               {"microseconds", rounded(entry.microseconds)},
+               {"untuned", rounded(entry.untuned_microseconds)},
+               {"gpu", entry.gpu},
+               {"target", entry.subject.target},
+               {"tensors", entry.subject.tensors},
+               {"defines", entry.subject.defines}};
+  if (!entry.checked_code.empty()) json["checked"] = entry.checked_code;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -74,8 +75,8 @@ std::map<std::string, Value> map_of(const Json& entry, const char* name, Value (
 }
 
 Tuned decode(const Json& json) {
-  check_fields(json,
-               {"kernel", "extents", "settings", "microseconds", "untuned", "gpu", "target", "tensors", "defines"});
+  check_fields(json, {"kernel", "extents", "settings", "microseconds", "untuned", "gpu", "target", "tensors", "defines",
+                      "checked"});
   Tuned entry{.subject = {.kernel = text_of(json, "kernel"),
                           .defines = map_of(json, "defines", text_of),
                           .tensors = map_of(json, "tensors", text_of),
@@ -85,6 +86,7 @@ Tuned decode(const Json& json) {
               .settings = map_of(json, "settings", integer_of),
               .microseconds = field(json, "microseconds", &Json::is_number, "a number"),
               .untuned_microseconds = field(json, "untuned", &Json::is_number, "a number")};
+  if (json.contains("checked")) entry.checked_code = text_of(json, "checked");
   for (const auto& [name, extent] : entry.extents) {
     if (extent < 0 || extent >= kExtentLimit) throw Error(fmt::format("the extent of {} is {}", name, extent));
   }

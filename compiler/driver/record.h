@@ -45,6 +45,9 @@ struct Tuned {
   Settings settings;
   double microseconds = 0;
   double untuned_microseconds = 0;
+  /// For a target that is `on_request`: the fingerprint of the code, if its results were those of the GPU's usual
+  /// target.
+  std::string checked_code;
   std::shared_ptr<const RecordFile> file;  ///< Null unless it was read from one,
   int line = 0;                            ///< where it starts on this line.
 

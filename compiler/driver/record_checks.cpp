@@ -151,6 +151,13 @@ void check_relevant(const Record& record, std::span<const Tunable> subjects, Dia
        "give the same -D and target as when tuning", diagnostics);
 }
 
+void warn_of_other_code(const Tuned& entry, Diagnostics& diagnostics) {
+  warn(entry, Diag::NoKernel,
+       fmt::format("the code of `{}` for {} is not what the tuner checked, so the launch does not take that target",
+                   entry.subject.kernel, entry.subject.target),
+       "tune it again, or name the target", diagnostics);
+}
+
 std::optional<solve::Choice> recorded_choice(solve::Solver& solver, const Tuned& entry, Diagnostics& diagnostics) {
   const ir::Kernel& kernel = solver.problem().kernel;
   solve::Choice choice = solver.first();

@@ -23,4 +23,7 @@ void check_relevant(const Record& record, std::span<const Tunable> subjects, Dia
 /// fit, this warns and gives nothing. It also warns of each option that is not on offer, and goes on without it.
 std::optional<solve::Choice> recorded_choice(solve::Solver& solver, const Tuned& entry, Diagnostics& diagnostics);
 
+/// For an entry whose `checked_code` is not what the source now gives.
+void warn_of_other_code(const Tuned& entry, Diagnostics& diagnostics);
+
 }  // namespace tkw

@@ -13,6 +13,7 @@
 #include "compiler/driver/settings.h"
 #include "compiler/support/arithmetic.h"
 #include "runtime/cuda/gpu.h"
+#include "runtime/module/checksum.h"
 
 namespace tkw {
 namespace {
@@ -33,10 +34,10 @@ std::vector<int64_t> rounded_extents(const Binding& binding) {
 }
 
 /// The same code for the target of that GPU which a launch does not take unasked, if it has one.
-std::optional<Tunable> on_unproven_target(Tunable subject, const Device& device) {
+std::optional<Tunable> on_requested_target(Tunable subject, const Device& device) {
   for (const std::string_view name : target_names()) {
     const Target& target = *find_target(name);
-    if (target.capability != device.capability() || is_proven(target)) continue;
+    if (target.capability != device.capability() || !target.on_request) continue;
     subject.target = name;
     return subject;
   }
@@ -133,7 +134,7 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, ir::Fa
   // A program calls one kernel in several ways, and its record need not have them all.
   if (!compilation_.library()->programs.empty() || target != target_of(device)) return added;
   std::vector subjects = {added.subject()};
-  if (std::optional<Tunable> other = options_.target ? std::nullopt : on_unproven_target(subjects[0], device))
+  if (std::optional<Tunable> other = options_.target ? std::nullopt : on_requested_target(subjects[0], device))
     subjects.push_back(std::move(*other));
   Diagnostics warnings;
   check_relevant(given_record_, subjects, warnings);
@@ -160,8 +161,9 @@ Selection Jit::select(size_t kernel, const Device& device, const Binding& bindin
       throw;
     }
   };
-  with_cut_that_fits(deriver, {binding.extents, binding.extents, /*are_exact=*/true}, *find_target(target_of(device)),
-                     select_for);
+  const std::vector<int64_t> most = extents_to_serve(compilation_, kernel, binding);
+  with_cut_that_fits(deriver, {most, binding.extents, /*are_exact=*/most == binding.extents},
+                     *find_target(target_of(device)), select_for);
   return selection;
 }
 
@@ -173,14 +175,22 @@ Selection Jit::select(VariantSet& variants, const Device& device, const Binding&
   const int revision = revision_;
   lock.unlock();
 
-  std::optional<Tuned> entry = find_tuned(variants, device, binding);
-  VariantSet* taken = &variants;
-  if (std::optional<Tuned> checked = find_checked(variants, device, binding);
+  const auto choose = [&](VariantSet& among, const std::optional<Tuned>& entry) {
+    return Selection{&among, among.choose(among.planned(shape_of(device, binding)), entry ? &*entry : nullptr)};
+  };
+  const std::optional<Tuned> entry = find_tuned(variants, device, binding);
+  Selection selection;
+  if (const std::optional<Tuned> checked = find_checked(variants, device, binding);
       checked && (!entry || checked->microseconds < entry->microseconds)) {
-    taken = &retarget(variants, device, checked->subject.target);
-    entry = std::move(checked);
+    selection = choose(retarget(variants, device, checked->subject.target), checked);
+    if (fingerprint_of(selection.code()) != checked->checked_code) {
+      selection = {};
+      Diagnostics warnings;
+      warn_of_other_code(*checked, warnings);
+      if (options_.report) options_.report(warnings);
+    }
   }
-  Selection selection{taken, taken->choose(taken->planned(shape_of(device, binding)), entry ? &*entry : nullptr)};
+  if (selection.variants == nullptr) selection = choose(variants, entry);
   lock.lock();
   if (launched_.size() >= kMostShapesKept) launched_.clear();
   if (revision == revision_) launched_.emplace(std::move(key), selection);
@@ -267,11 +277,12 @@ std::optional<Tuned> Jit::find_tuned(const VariantSet& variants, const Device& d
 
 std::optional<Tuned> Jit::find_checked(const VariantSet& variants, const Device& device, const Binding& binding) const {
   const std::optional<Tunable> subject =
-      options_.target ? std::nullopt : on_unproven_target(variants.subject(), device);
+      options_.target ? std::nullopt : on_requested_target(variants.subject(), device);
   if (!subject) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   const Tuned* entry = record_.find(*subject, named_extents(variants.kernel(), binding.extents), name_of(device));
-  return entry != nullptr && entry->gpu == name_of(device) ? std::optional(*entry) : std::nullopt;
+  return entry != nullptr && entry->gpu == name_of(device) && !entry->checked_code.empty() ? std::optional(*entry)
+                                                                                           : std::nullopt;
 }
 
 void Jit::add_tuned(Tuned entry) {
@@ -286,6 +297,8 @@ cost::Shape shape_of(const Device& device, const Binding& binding) {
   return {.extents = rounded_extents(binding),
           .multiprocessors = gpu != nullptr ? gpu->attribute(cuda::kDeviceMultiprocessors) : 0};
 }
+
+std::string fingerprint_of(const Compiled& code) { return fmt::format("{:016x}", checksum(code.module->text())); }
 
 std::string name_of(const Device& device) {
   const auto* gpu = dynamic_cast<const cuda::Gpu*>(&device);

@@ -78,7 +78,7 @@ class Jit {
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, const Binding& binding);
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts);
   VariantSet& variant_set(const ir::Kernel& cut, const Device& device, ir::Facts facts, const std::string& target);
-  /// A tuning on this very model of GPU for a target that is not proven. The tuner has checked its results there.
+  /// A tuning on this very model of GPU for a target that is `on_request`.
   std::optional<Tuned> find_checked(const VariantSet& variants, const Device& device, const Binding& binding) const;
   /// Most kernels only ever meet a few widths, and the code of a class is slower.
   bool gets_own_code(const ir::Kernel& cut, const std::vector<int64_t>& widths);
@@ -112,8 +112,8 @@ class Jit {
 /// What the cost model sees of a launch. Extents are rounded up by at most a 64th, so that near ones share an answer.
 cost::Shape shape_of(const Device& device, const Binding& binding);
 
-/// Whether a card has run all the instructions of a target. A launch takes no other unless it is named or was tuned.
-inline bool is_proven(const Target& target) { return target.tensor_columns == 0; }
+/// What a record keeps of code that the tuner has checked.
+std::string fingerprint_of(const Compiled& code);
 
 /// That of the GPU, or `Tuned::kSimulator`.
 std::string name_of(const Device& device);

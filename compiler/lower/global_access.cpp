@@ -6,7 +6,6 @@
 
 #include "compiler/lower/atomics.h"
 #include "compiler/lower/neighbourhood.h"
-#include "compiler/lower/ptxas.h"
 
 namespace tkw::lower {
 namespace {
@@ -129,7 +128,7 @@ Address GlobalAccess::address_after(Address address, const Point& before, const 
 /// Without a contiguous axis, each offset from the first element would take registers of its own.
 Address GlobalAccess::next_address(const Point& point) {
   if (e_.known.tensor(op_.attributes.param).contiguous) return address(point);
-  if (++visits_ % kAddressesTogether == 0 && hoards_registers(e_.target)) e_.code.keep_order();
+  if (++visits_ % kAddressesTogether == 0 && e_.target.hoards_registers) e_.code.keep_order();
   const llvm::BasicBlock* block = e_.code.GetInsertBlock();
   last_ = {last_.block == block ? address_after(last_.address, last_.point, point) : address(point), point, block};
   return last_.address;

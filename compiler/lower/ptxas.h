@@ -13,10 +13,6 @@ Word pinned_shared_base(Emitter& e, Word base);
 /// that fill their own rings always lack. With registers to spare, `ptxas` does better with two.
 bool saves_cursors(const Team& team);
 
-/// Whether `ptxas` starts all independent work as early as it can, even if the results then spill: every address of a
-/// strided tile, or every partial sum of a product. `Code::keep_order` holds it back.
-inline bool hoards_registers(const Target& target) { return target.capability >= 100; }
-
 /// Copies the accumulator of every few products of a long kernel, which `ptxas` undoes. Instructions that update a
 /// register in place make LLVM treat its whole history as one, at a cost that grows with the square of its length.
 void cut_history(Emitter& e, Words& accumulator);

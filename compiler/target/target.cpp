@@ -72,6 +72,7 @@ const std::vector<Target>& targets() {
          .tma = true,
          .native_fp8 = true,
          .overlaps_launches = true,
+         .hoards_registers = true,
          .instructions = ada},
         {.name = "sm_100a",
          .capability = 100,
@@ -84,6 +85,8 @@ const std::vector<Target>& targets() {
          .native_fp8 = true,
          .block_scales = true,
          .overlaps_launches = true,
+         .hoards_registers = true,
+         .on_request = true,
          .instructions = blackwell},
         // These have clusters, but multicast there is said to be slow.
         {.name = "sm_120",
@@ -93,6 +96,7 @@ const std::vector<Target>& targets() {
          .tma = true,
          .native_fp8 = true,
          .overlaps_launches = true,
+         .hoards_registers = true,
          .instructions = ada},
         {.name = "sm_120a",
          .capability = 120,
@@ -103,6 +107,7 @@ const std::vector<Target>& targets() {
          .native_fp8 = true,
          .block_scales = true,
          .overlaps_launches = true,
+         .hoards_registers = true,
          .instructions = geforce},
     };
   }();
@@ -160,7 +165,7 @@ const Target* target_for(int major, int minor) {
   if (capability < 80) return nullptr;
   const Target* exact = nullptr;
   for (const Target& target : targets()) {
-    if (target.capability == capability && target.tensor_columns == 0) exact = &target;
+    if (target.capability == capability && !target.on_request) exact = &target;
   }
   if (exact != nullptr) return exact;
   // An unknown card gets the portable code of its own generation, or else code for the least shared memory.

@@ -49,16 +49,20 @@ struct Target {
   int capability = 0;  ///< As in 90 for 9.0.
   int ptx_version = 0;
 
-  int shared_bytes = 0;                      ///< That one block may have.
-  int registers = 65536;                     ///< In a multiprocessor.
-  int thread_registers = 255;                ///< That one thread may have.
-  int max_cluster = 1;                       ///< Blocks.
-  int tensor_columns = 0;                    ///< Of tensor memory, in a multiprocessor.
-  bool tma = false;                          ///< With `stmatrix`, `elect` and blocking mbarrier waits.
-  bool moves_registers = false;              ///< `setmaxnreg`.
-  bool native_fp8 = false;                   ///< Conversions.
-  bool block_scales = false;                 ///< Its best family multiplies each of `kScaledFormats`.
-  bool overlaps_launches = false;            ///< `griddepcontrol`.
+  int shared_bytes = 0;            ///< That one block may have.
+  int registers = 65536;           ///< In a multiprocessor.
+  int thread_registers = 255;      ///< That one thread may have.
+  int max_cluster = 1;             ///< Blocks.
+  int tensor_columns = 0;          ///< Of tensor memory, in a multiprocessor.
+  bool tma = false;                ///< With `stmatrix`, `elect` and blocking mbarrier waits.
+  bool moves_registers = false;    ///< `setmaxnreg`.
+  bool native_fp8 = false;         ///< Conversions.
+  bool block_scales = false;       ///< Its best family multiplies each of `kScaledFormats`.
+  bool overlaps_launches = false;  ///< `griddepcontrol`.
+  /// Its `ptxas` starts all independent work as early as it can, even if the results then spill.
+  bool hoards_registers = false;
+  /// No card has run its protocols, so a launch takes it only if it is named, or the tuner has checked that very code.
+  bool on_request = false;
   std::vector<MmaInstruction> instructions;  ///< The best first.
 
   /// Those of `instructions`, the best first.
@@ -77,8 +81,7 @@ struct Target {
 
 const Target* find_target(std::string_view name);
 std::vector<std::string_view> target_names();
-/// The best target whose PTX runs on a GPU of that capability; none before Ampere. One with tensor memory must be asked
-/// for by name, since no card has run its code.
+/// The best target whose PTX runs on a GPU of that capability, and that is not `on_request`; none before Ampere.
 const Target* target_for(int major, int minor);
 
 enum class Fragment : uint8_t { A, B, Accumulator };

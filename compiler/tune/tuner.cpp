@@ -148,16 +148,25 @@ class Tuner {
     return end;
   }
 
-  /// Code for a target that is not proven must first agree with that for the GPU's usual one.
+  /// The code for the GPU's usual target, if this one is `on_request` and the kernel fits the other too.
+  std::optional<Compiled> usual_code() {
+    if (bench_.counts() || !find_target(variants_.subject().target)->on_request) return std::nullopt;
+    VariantSet& usual = jit_.retarget(variants_, *bench_.device(), default_target(bench_.device()->capability()));
+    try {
+      return usual.code(usual.choose(shape_, nullptr));
+    } catch (const CompileError&) {
+      return std::nullopt;
+    }
+  }
+
   void expect_results_of(const Compiled& untuned) {
-    const Device& device = *bench_.device();
-    if (bench_.counts() || is_proven(*find_target(variants_.subject().target))) return scratch_.expect(untuned);
-    VariantSet& usual = jit_.retarget(variants_, device, default_target(device.capability()));
-    scratch_.expect(usual.code(usual.choose(shape_, nullptr)));
-    if (const std::string fault = scratch_.disagreement(untuned); !fault.empty()) {
+    const std::optional<Compiled> usual = usual_code();
+    scratch_.expect(usual.value_or(untuned));
+    is_checked_ = usual.has_value();
+    if (const std::string fault = usual ? scratch_.disagreement(untuned) : ""; !fault.empty()) {
       throw Error(fmt::format(
-          "the code for {} is wrong on this GPU: beside that for {}, {}. Please send us the report of tools/card",
-          variants_.subject().target, usual.subject().target, fault));
+          "the code for {} is wrong on this GPU: {} of its usual target. Please send us the report of tools/card",
+          variants_.subject().target, fault));
     }
   }
 
@@ -231,7 +240,8 @@ class Tuner {
                       .extents = extents(),
                       .settings = tuning_.trials[tuning_.best].settings,
                       .microseconds = tuning_.trials[tuning_.best].cost * unit,
-                      .untuned_microseconds = tuning_.trials[0].cost * unit};
+                      .untuned_microseconds = tuning_.trials[0].cost * unit,
+                      .checked_code = is_checked_ ? fingerprint_of(entrants_[tuning_.best].code) : ""};
     jit_.add_tuned(entry);
     if (options_.record) add_to_record(*options_.record, entry);
   }
@@ -248,6 +258,7 @@ class Tuner {
   std::set<solve::Choice> entered_;
   size_t seeds_ = 0;  ///< Those that are tried whatever the budget.
   bool stopped_ = false;
+  bool is_checked_ = false;  ///< Against `usual_code`.
   Tuning tuning_;
 };
 

@@ -149,10 +149,10 @@ def test_a_launch_takes_tensor_memory_once_it_is_tuned_on_that_gpu(tmp_path, mon
 
     monkeypatch.setenv("MOCK_CUDA_PRINT_MODULES", "1")
 
-    def targets_of(command, *words):
-        result = on_mock(command, GEMM, *sizes, *words, capability=100)
+    def targets_of(command, *words, source=GEMM):
+        result = on_mock(command, source, *sizes, *words, capability=100)
         assert result.returncode == 0, result.stderr
-        assert ("warning" in result.stderr) == ("--target=sm_100" in words)
+        assert ("warning" in result.stderr) == ("--target=sm_100" in words or source != GEMM)
         modules = result.stdout.split("\n.target ")[1:]
         return {module.split()[0] for module in modules if ".entry gemm_0" in module}
 
@@ -160,6 +160,8 @@ def test_a_launch_takes_tensor_memory_once_it_is_tuned_on_that_gpu(tmp_path, mon
     assert targets_of("tune", "--target=sm_100a", "--budget=0.01", "-o", record) == {"sm_100", "sm_100a"}
     assert targets_of("check", "--tuning", record) == {"sm_100a"}
     assert targets_of("check", "--tuning", record, "--target=sm_100") == {"sm_100"}
+    (tmp_path / "edited.tkw").write_text(GEMM.read_text().replace("c = acc", "c = -acc"))
+    assert targets_of("check", "--tuning", record, source=tmp_path / "edited.tkw") == {"sm_100"}
     record.write_text(record.read_text().replace("Mock GPU", "Another GPU"))
     assert targets_of("check", "--tuning", record) == {"sm_100"}
 

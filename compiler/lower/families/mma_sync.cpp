@@ -74,7 +74,7 @@ class MmaSyncWriter : ProductParts {
       return;
     }
     started_.push_back({registers, after});
-    if (!hoards_registers(e_.target)) return add_partial_sums(sums, 0);
+    if (!e_.target.hoards_registers) return add_partial_sums(sums, 0);
     // One batch runs while the one before is added, and no further one starts.
     constexpr size_t kBatch = 4;
     if (started_.size() < 2 * kBatch) return;
