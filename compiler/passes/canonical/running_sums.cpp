@@ -191,7 +191,8 @@ class Accumulator {
       for (const OpId product : products | std::views::reverse) {
         op.operands = kernel_[product].operands;
         op.operands[kAccumulatorOperand] = running;
-        if (product != products[0]) running = b_.value(Opcode::Mma, op.operands, type);
+        op.attributes = kernel_[product].attributes;
+        if (product != products[0]) running = b_.value(Opcode::Mma, op.operands, type, op.attributes);
       }
       op.code = Opcode::Mma;
       return;

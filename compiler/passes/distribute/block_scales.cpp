@@ -18,7 +18,9 @@ struct Scaled {
   ValueId elements;
   ValueId scales;
   std::vector<ValueId> masks;
+  std::vector<ValueId> common;  ///< Factors that are the same for every term, such as the scale of a whole tensor.
   int block = 0;
+  bool is_narrowed = false;
 };
 
 class ScaleFinder {
@@ -32,10 +34,7 @@ class ScaleFinder {
     walk(kernel_, kernel_.body, [&](OpId id) {
       if (const auto operands = take_apart(id)) found[id] = *operands;
     });
-    b_.run([&](OpId id) {
-      if (found.contains(id)) rewrite(id, found[id]);
-      b_.keep(id);
-    });
+    b_.run([&](OpId id) { found.contains(id) ? rewrite(id, found[id]) : b_.keep(id); });
     return !found.empty();
   }
 
@@ -63,28 +62,54 @@ class ScaleFinder {
 
   std::optional<Scaled> take_apart(ValueId operand, DimId k) {
     Scaled scaled;
-    for (; kernel_.def(operand).code == Opcode::Select && is_zero(kernel_, kernel_.def(operand).operands[2]);
-         operand = kernel_.def(operand).operands[1])
-      std::ranges::copy(conjuncts_of(kernel_, kernel_.def(operand).operands[0]), std::back_inserter(scaled.masks));
-    const Op& product = kernel_.def(operand);
-    if (product.code != Opcode::Mul) return std::nullopt;
+    for (bool is_wrapped = true; is_wrapped;) {
+      const Op& op = kernel_.def(operand);
+      const bool masks = op.code == Opcode::Select && is_zero(kernel_, op.operands[2]);
+      // A `bf16` has the digits and the exponents for any element times its scale.
+      const bool narrows = op.code == Opcode::Convert && kernel_.type(operand).element == Element::BF16;
+      if (masks) std::ranges::copy(conjuncts_of(kernel_, op.operands[0]), std::back_inserter(scaled.masks));
+      is_wrapped = masks || narrows;
+      if (is_wrapped) operand = op.operands[masks ? 1 : 0];
+      scaled.is_narrowed = scaled.is_narrowed || narrows;
+    }
+    std::vector<ValueId> factors;
+    add_factors(operand, k, factors, scaled.common);
+    if (factors.size() != 2) return std::nullopt;
     for (const int side : {0, 1}) {
-      const Op& factor = kernel_.def(product.operands[1 - side]);
+      const Op& factor = kernel_.def(factors[1 - side]);
       const bool has_no_sign = factor.code == Opcode::Abs;
-      scaled.elements = unwidened(product.operands[side]);
-      scaled.scales = unwidened(has_no_sign ? factor.operands[0] : product.operands[1 - side]);
+      scaled.elements = unwidened(factors[side]);
+      scaled.scales = unwidened(has_no_sign ? factor.operands[0] : factors[1 - side]);
       for (const ScaledFormat& format : kScaledFormats) {
         scaled.block = format.block;
         if (kernel_.type(scaled.elements) != Type{format.operand, dims(operand)} || dims(operand).size() != 2 ||
             kernel_.type(scaled.scales) != Type{format.scale, dims(operand)} || !has_blocks(scaled, k) ||
-            is_gathered(scaled.elements))
+            is_gathered(scaled.elements) || !may_scale_sum(scaled, k))
           continue;
         if (has_no_sign || format.scale == Element::E8M0) return scaled;
-        context_.remark(product.loc, "the tensor cores do not apply these block scales",
+        context_.remark(kernel_.def(operand).loc, "the tensor cores do not apply these block scales",
                         {"they take none that is negative", "multiply by the `abs` of the scale"});
       }
     }
     return std::nullopt;
+  }
+
+  void add_factors(ValueId value, DimId k, std::vector<ValueId>& varying, std::vector<ValueId>& common) const {
+    constexpr size_t kMostFactors = 6;
+    const Op& op = kernel_.def(value);
+    if (!dims(value).contains(k)) return common.push_back(value);
+    if (op.code != Opcode::Mul || kernel_.type(value).element != Element::F32 ||
+        varying.size() + common.size() >= kMostFactors)
+      return varying.push_back(value);
+    for (const ValueId factor : op.operands) add_factors(factor, k, varying, common);
+  }
+
+  /// Whether the common factors may be applied to the sum instead: that must not overflow, skip a rounding to `bf16`,
+  /// or reach a row with no terms.
+  bool may_scale_sum(const Scaled& scaled, DimId k) const {
+    const auto spares_rows = [&](ValueId mask) { return dims(mask) == DimSet{k}; };
+    return scaled.common.empty() || (kernel_.type(scaled.scales).element != Element::E8M0 && !scaled.is_narrowed &&
+                                     std::ranges::all_of(scaled.masks, spares_rows));
   }
 
   ValueId unwidened(ValueId value) const {
@@ -153,6 +178,16 @@ class ScaleFinder {
       kernel_[id].operands.push_back(scales);
     }
     kernel_[id].attributes.product.scale_block = operands[0].block;
+    if (operands[0].common.empty() && operands[1].common.empty()) return b_.keep(id);
+    Op product = kernel_[id];
+    const Type type = kernel_.type(product.result());
+    const ValueId before =
+        std::exchange(product.operands[kAccumulatorOperand], b_.broadcast(b_.constant(Element::F32, 0.0), type.dims));
+    ValueId sum = b_.value(Opcode::Mma, product.operands, type, product.attributes);
+    for (const Scaled& side : operands) {
+      for (const ValueId factor : side.common) sum = b_.apply(Opcode::Mul, {sum, b_.current(factor)});
+    }
+    b_.replace(product.result(), b_.apply(Opcode::Add, {before, sum}));
   }
 
   Kernel& kernel_;
@@ -171,7 +206,8 @@ void pad_to_sizes(Kernel& kernel, bool pads) {
 
 void take_block_scales(Kernel& kernel, Context& context) {
   const auto is_wide = [&](const Op& op) {
-    return op.code == Opcode::Mma && kernel.type(op.operands[0]).element == Element::F32;
+    const Element element = op.code == Opcode::Mma ? kernel.type(op.operands[0]).element : Element::Bool;
+    return element == Element::F32 || (element == Element::BF16 && kernel.def(op.operands[0]).code != Opcode::Load);
   };
   if (!context.target.block_scales || !any_op(kernel, is_wide) ||
       (context.target.tensor_columns > 0 && tensor_memory_obstacle(kernel)))
@@ -181,6 +217,7 @@ void take_block_scales(Kernel& kernel, Context& context) {
   if (!ScaleFinder(scaled, context).run()) return;
   pad_to_sizes(scaled, false);
   simplify(scaled, context);
+  running_sums(scaled, context);
   if (!context.last_resort ||
       context.choices.allow("block scales", {Diag::RegistersExceeded, Diag::SharedMemoryExceeded}))
     kernel = std::move(scaled);

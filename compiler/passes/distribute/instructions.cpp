@@ -172,7 +172,8 @@ class SiteFinder {
        {Directive::Kind::Wave, Directive::Kind::Instruction, Directive::Kind::Waves, Directive::Kind::Pingpong}) {
     if (const Directive* directive = find_directive(kernel, kind)) {
       refuse(*directive, "no split of the products across waves satisfies the schedule",
-             "`wgmma` needs waves in fours, 16 rows for each, and an accumulator that fits their registers");
+             "`wgmma` and `tcgen05` need waves in fours, 16 rows for each, and an accumulator that fits their "
+             "registers; block scales in tensor memory need columns in multiples of 128");
     }
   }
   if (any_op(kernel, [](const Op& op) { return !block_scales_of(op).empty(); }))
