@@ -140,8 +140,10 @@ Word Values::in_register(ValueId value, const Site& site) {
   const Element from = kernel_.type(op.operands[0]).element;
   const Element to = kernel_.type(value).element;
   const bool converts = op.code == Opcode::Convert && arithmetic_.converts_in_pairs(from, to);
-  const DimId pairs =
-      converts || arithmetic_.applies_to_pairs(op.code, to, op.attributes.accuracy) ? run_dim(layout, 2) : DimId();
+  // LLVM makes a rounded product of an `Fma` that adds minus zero.
+  const bool computes = arithmetic_.applies_to_pairs(op.code, to, op.attributes.accuracy) &&
+                        (op.code != Opcode::Fma || constant_of(kernel_, op.operands[2]) != Number(0.0));
+  const DimId pairs = converts || computes ? run_dim(layout, 2) : DimId();
   if (!pairs) {
     keep_at(site.offset, compute(value, site));
     return slot(site.offset);
