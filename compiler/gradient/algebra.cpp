@@ -1,5 +1,7 @@
 #include "compiler/gradient/algebra.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -19,6 +21,7 @@ std::optional<Algebra::Key> Algebra::key_of(Opcode code, const std::vector<Value
   if (code == Opcode::Load && kernel[attributes.param].access == Access::InOut) return std::nullopt;
   if (ir::has_function(code)) return std::nullopt;
   std::string text = code == Opcode::Constant ? to_string(attributes.number) : attributes.text;
+  if (code == Opcode::Ptx) text += fmt::format(" {} {}", attributes.integer(), attributes.assembly.pack);
   if (attributes.reversed) text = "reversed";
   return Key{code, operands, type, attributes.dims, attributes.param, attributes.combiner, text};
 }
