@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "compiler/derive/folds.h"
+#include "compiler/derive/formulas.h"
 #include "compiler/derive/freedom.h"
 #include "compiler/ir/rewriter.h"
 #include "compiler/support/limits.h"
@@ -15,29 +16,20 @@ namespace tkw::derive {
 namespace {
 
 /// Nothing unless it is a product or a quotient of extents and constants.
-std::optional<Formula> formula_of(const Kernel& graph, ValueId value, int depth = 4) {
-  const Op& op = graph.def(value);
-  if (graph.type(value) != ir::Type{Element::I64}) return std::nullopt;
-  if (op.code == Opcode::Constant) return Formula::integer(std::get<int64_t>(op.attributes.number));
-  if (op.code == Opcode::Extent)
-    return Formula::leaf(Formula::Kind::Extent, graph.original(op.attributes.dims[0]).index);
-  if (depth == 0 || (op.code != Opcode::Div && op.code != Opcode::Mul)) return std::nullopt;
-  const std::optional<Formula> left = formula_of(graph, op.operands[0], depth - 1);
-  const std::optional<Formula> right = formula_of(graph, op.operands[1], depth - 1);
-  if (!left || !right) return std::nullopt;
-  return Formula::apply(op.code == Opcode::Div ? Formula::Kind::Div : Formula::Kind::Mul, {*left, *right});
+std::optional<Formula> size_of(const Kernel& graph, ValueId value) {
+  return formula_of(graph, value, {Opcode::Mul, Opcode::Div});
 }
 
 /// The runs that `op` numbers, if it is a multiple of a position, divided.
 std::optional<Staging::Runs> runs_of(const Kernel& graph, const Op& op) {
-  const std::optional<Formula> divisor = op.code == Opcode::Div ? formula_of(graph, op.operands[1]) : std::nullopt;
+  const std::optional<Formula> divisor = op.code == Opcode::Div ? size_of(graph, op.operands[1]) : std::nullopt;
   if (!divisor) return std::nullopt;
   const Op& dividend = graph.def(op.operands[0]);
   if (dividend.code == Opcode::Position)
     return Staging::Runs{dividend.attributes.dims[0], Formula::integer(1), *divisor};
   for (int side = 0; side < 2 && dividend.code == Opcode::Mul; ++side) {
     const Op& position = graph.def(dividend.operands[side]);
-    const std::optional<Formula> factor = formula_of(graph, dividend.operands[1 - side]);
+    const std::optional<Formula> factor = size_of(graph, dividend.operands[1 - side]);
     if (position.code == Opcode::Position && factor)
       return Staging::Runs{position.attributes.dims[0], *factor, *divisor};
   }

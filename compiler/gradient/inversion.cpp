@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/derive/formulas.h"
+
 namespace tkw::gradient {
 namespace {
 
@@ -40,25 +42,14 @@ std::optional<Affine> affine_in(Algebra& b, ValueId x, DimId dim, int depth = 0)
   return Affine{coefficient, is_zero ? b.i64(0) : b.apply(op.code, std::move(rests))};
 }
 
-/// Of a scalar that is made of extents and constants.
-std::optional<Formula> formula_of(const Kernel& graph, ValueId x, int depth = 0) {
-  const Op& op = graph.def(x);
-  if (op.code == Opcode::Constant) return Formula::constant(op.attributes.number);
-  if (op.code == Opcode::Extent) return Formula::leaf(Kind::Extent, op.attributes.dims[0].index);
-  if ((op.code != Opcode::Mul && op.code != Opcode::Div && op.code != Opcode::CeilDiv) || depth > kMostDepth)
-    return std::nullopt;
-  const std::optional<Formula> left = formula_of(graph, op.operands[0], depth + 1);
-  const std::optional<Formula> right = formula_of(graph, op.operands[1], depth + 1);
-  if (!left || !right) return std::nullopt;
-  return Formula::apply(op.code == Opcode::Mul   ? Kind::Mul
-                        : op.code == Opcode::Div ? Kind::Div
-                                                 : Kind::CeilDiv,
-                        {*left, *right});
+/// Such a value is the extent of a new dimension, so a sum, which may be negative, does not count.
+std::optional<Formula> size_of(const Kernel& graph, ValueId x) {
+  return derive::formula_of(graph, x, {Opcode::Mul, Opcode::Div, Opcode::CeilDiv});
 }
 
 std::optional<Inversion> invert_quotient(Algebra& b, const Op& quotient, DimId target, DimSet free, DimSet in_use) {
   const Op& dividend = b.kernel.def(quotient.operands[0]);
-  const std::optional<Formula> size = formula_of(b.kernel, quotient.operands[1]);
+  const std::optional<Formula> size = size_of(b.kernel, quotient.operands[1]);
   if (dividend.code != Opcode::Position || !free.contains(dividend.attributes.dims[0]) || !size ||
       size->as_integer().value_or(1) < 1)
     return std::nullopt;
@@ -84,7 +75,7 @@ std::optional<Inversion> invert_quotient(Algebra& b, const Op& quotient, DimId t
 std::optional<Inversion> invert_digits(Algebra& b, DimId outer, const Affine& form, DimId target, DimSet free) {
   for (const DimId inner : b.dims(form.rest) & free) {
     const std::optional<Affine> low = affine_in(b, form.rest, inner);
-    const std::optional<Formula> size = formula_of(b.kernel, form.coefficient);
+    const std::optional<Formula> size = size_of(b.kernel, form.coefficient);
     const bool is_extent = form.coefficient == b.extent(inner) || (size && size == b.kernel[inner].extent);
     if (!low || !b.is_number(low->coefficient, 1) || !is_extent) continue;
     const ValueId offset = b.minus(b.position(target), low->rest);
