@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "compiler/derive/disjoint_steps.h"
 #include "compiler/derive/folds.h"
 #include "compiler/derive/padding.h"
 #include "compiler/ir/aliasing.h"
@@ -38,7 +39,7 @@ bool has_own_positions(const Kernel& kernel, const ir::Structure& structure, OpI
 }
 
 /// The steps of a loop become positions of one tile, so nothing may depend on the order in which they write.
-bool writes_apart(const Kernel& kernel, const ir::Structure& structure, OpId loop) {
+bool writes_apart(const Kernel& kernel, const ir::Structure& structure, OpId loop, bool is_for_gradient) {
   bool is_apart = true;
   ir::walk(kernel, loop, [&](OpId id) {
     if (!ir::writes_global(kernel[id].code) || ir::has_own_tile_each_step(kernel, structure, id) ||
@@ -48,7 +49,9 @@ bool writes_apart(const Kernel& kernel, const ir::Structure& structure, OpId loo
       return &other != &kernel[id] && is_access(other.code) &&
              ir::may_alias(kernel, other.attributes.param, kernel[id].attributes.param);
     };
-    is_apart = is_apart && kernel[id].code == Opcode::Atomic && !ir::holds_any(kernel, loop, meets);
+    const bool commutes =
+        kernel[id].code == Opcode::Atomic || (is_for_gradient && has_disjoint_steps(kernel, structure, id));
+    is_apart = is_apart && commutes && !ir::holds_any(kernel, loop, meets);
   });
   return is_apart;
 }
@@ -60,7 +63,7 @@ bool has_plain_folds(const Op& loop, const sema::Invariance& proof) {
   });
 }
 
-std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proofs) {
+std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proofs, bool is_for_gradient) {
   for (const auto& [dim, proof] : proofs) {
     const bool has_no_tiles = is_unit(kernel, dim) && !kernel[dim].stepped;
     if (!proof.of_effects && !(has_no_tiles && ir::any_op(kernel, ir::is_ordering)))
@@ -75,8 +78,8 @@ std::optional<Note> obstacle_to_lifting(const Kernel& kernel, const Proofs& proo
     if (op.code == Opcode::Symbol && kernel.symbols[op.attributes.symbol].domain.size() > 1)
       return Note{op.loc, "it computes with a `tune` symbol"};
     for (const DimId dim : op.attributes.dims) {
-      if (op.code == Opcode::For &&
-          (!writes_apart(kernel, structure, id) || (is_unit(kernel, dim) && !has_plain_folds(op, proofs.at(dim)))))
+      if (op.code == Opcode::For && (!writes_apart(kernel, structure, id, is_for_gradient) ||
+                                     (is_unit(kernel, dim) && !has_plain_folds(op, proofs.at(dim)))))
         return Note{op.loc, fmt::format("a step along `{}` may depend on the earlier ones", kernel[dim].name)};
     }
   }
@@ -271,7 +274,7 @@ std::variant<Kernel, Note> lift(Kernel kernel, bool is_for_gradient) {
   for (const DimId dim : kernel.dims.ids()) {
     if (kernel[dim].split || kernel[dim].stepped) proofs[dim] = sema::invariance_along(kernel, dim);
   }
-  if (const std::optional<Note> obstacle = obstacle_to_lifting(kernel, proofs)) return *obstacle;
+  if (const std::optional<Note> obstacle = obstacle_to_lifting(kernel, proofs, is_for_gradient)) return *obstacle;
   remove_branches(kernel);
   Lifter(kernel, proofs).run();
   remove_constraints(kernel);

@@ -16,8 +16,8 @@ namespace tkw::derive {
 ///     for K { acc = mma(a, b, acc); }      becomes      c = dot(a, b, K);
 ///     c = acc;
 ///
-/// For a gradient, two more things are no obstacle. A ragged dimension gets the extent of its limit, and an `atomic`
-/// keeps its result, with an element for each workgroup.
+/// For a gradient, three more things are no obstacle. A ragged dimension gets the extent of its limit, an `atomic`
+/// keeps its result, with an element for each workgroup, and a loop may write with subscripts if its steps never meet.
 std::variant<Kernel, Note> lift(Kernel kernel, bool is_for_gradient = false);
 
 }  // namespace tkw::derive

@@ -236,7 +236,7 @@ Statement call_for(const Definition& program, Callee step, DimId dim, const Form
 std::optional<Callee> step_by_step(source::Unit& unit, int kernel) {
   Kernel step = unit.kernels[kernel];
   const OpId loop = recurrence_of(step);
-  if (!loop || std::holds_alternative<Kernel>(derive::lift(step))) return std::nullopt;
+  if (!loop || std::holds_alternative<Kernel>(derive::lift(step, /*is_for_gradient=*/true))) return std::nullopt;
   const DimId dim = step[loop].attributes.dims[0];
   const bool reversed = step[loop].attributes.reversed;
   for (ir::Symbol& symbol : step.symbols) symbol.domain.resize(1);

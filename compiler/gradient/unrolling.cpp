@@ -46,22 +46,73 @@ class Unroller {
   }
 
   std::optional<Unrolled> run() {
-    if (const std::optional<Formula>& step_by = kernel_[dim_].step_by) {
-      const int64_t size = ir::with_first_symbols(kernel_, *step_by).as_integer().value_or(0);
-      if (size < 1) return std::nullopt;
+    const std::optional<Formula> step_by = kernel_[dim_].step_by;
+    const int64_t size = step_by ? ir::with_first_symbols(kernel_, *step_by).as_integer().value_or(0) : 1;
+    if (size < 1 || (kernel_[dim_].ragged && has_other_loop())) return std::nullopt;
+    if (kernel_[dim_].ragged) extend_to_limit();
+    if (step_by) {
       count_steps(size);
       mask_last_step();
     }
+    if (length_) skip_empty_steps(size);
     for (const ParamId param : kernel_.params.ids()) part_axis(param);
     if (!add_states()) return std::nullopt;
     cut_chain();
-    if (std::holds_alternative<derive::Note>(derive::lift(kernel_))) return std::nullopt;
+    if (derive::obstacle_in(kernel_) ||
+        std::holds_alternative<derive::Note>(derive::lift(kernel_, /*is_for_gradient=*/true)))
+      return std::nullopt;
     kernel_ = prepare(kernel_);
     forward_stores(kernel_);
     return std::move(result_);
   }
 
  private:
+  bool has_other_loop() const {
+    return ir::any_op(kernel_, [&](const Op& op) {
+      return &op != &kernel_[loop_] && op.code == Opcode::For && std::ranges::count(op.attributes.dims, dim_) > 0;
+    });
+  }
+
+  /// Gives a ragged dimension the extent of its limit. What was its extent is then `length_`.
+  void extend_to_limit() {
+    ir::Rewriter b(kernel_);
+    derive::Padding padding(b);
+    b.run([&](OpId id) {
+      const Op& op = kernel_[id];
+      if ((op.code != Opcode::Ragged && op.code != Opcode::Extent) || kernel_.original(op.attributes.dims[0]) != dim_)
+        return b.keep(id);
+      op.code == Opcode::Ragged ? padding.open(op) : b.replace(op.result(), padding.extent(dim_));
+    });
+    length_ = padding.extent(dim_);
+    kernel_[dim_].ragged = false;
+  }
+
+  /// Those that start past `length_`.
+  void skip_empty_steps(int64_t size) {
+    ir::Rewriter b(kernel_);
+    b.run([&](OpId id) {
+      // A `where` only repeats the masks, and cannot stand in a branch.
+      if (kernel_[id].code == Opcode::Where) return;
+      if (id != loop_) return b.keep(id);
+      const ir::BlockId body = std::exchange(kernel_[id].regions, {})[0];
+      const std::vector<ValueId> old = kernel_[body].arguments;
+      std::vector<ir::Type> types;
+      types.reserve(old.size());
+      for (const ValueId x : old) types.push_back(kernel_.type(x));
+      b.append(id);
+      b.add_region(id, types, [&](std::span<const ValueId> arguments) {
+        std::vector<ValueId> carried(arguments.begin(), arguments.end());
+        for (size_t i = 0; i < old.size(); ++i) b.replace(old[i], carried[i]);
+        const ValueId step = b.leaf(Opcode::Position, result_.step);
+        const ValueId start = size == 1 ? step : b.apply(Opcode::Mul, {step, b.i64(size)});
+        const OpId branch = b.branch(
+            b.apply(Opcode::Lt, {start, length_}), [&](std::span<const ValueId>) { return b.splice(body); },
+            [&](std::span<const ValueId>) { return carried; });
+        return kernel_[branch].results;
+      });
+    });
+  }
+
   /// Makes the loop go one at a time through the steps, within which the positions are whole dimensions.
   void count_steps(int64_t size) {
     Algebra names(kernel_);
@@ -75,9 +126,7 @@ class Unroller {
     }
     kernel_[result_.step].stepped = true;
     kernel_[loop_].attributes.dims = {result_.step};
-    if (!ir::any_op(kernel_, [&](const Op& op) {
-          return op.code == Opcode::For && std::ranges::count(op.attributes.dims, dim_) > 0;
-        }))
+    if (!has_other_loop())
       kernel_[dim_] = {.name = kernel_[dim_].name, .loc = kernel_[dim_].loc, .extent = kernel_[dim_].extent};
     ir::walk(kernel_, loop_, [&](OpId id) {
       for (const ValueId result : kernel_[id].results) window_.move(kernel_[result].type);
@@ -91,7 +140,7 @@ class Unroller {
       if (id == loop_ || !structure.contains(loop_, id)) return b.keep(id);
       if (!window_.start) {
         window_.start = b.apply(Opcode::Mul, {b.leaf(Opcode::Position, result_.step), b.i64(size)});
-        rest_ = b.apply(Opcode::Sub, {b.leaf(Opcode::Extent, dim_), window_.start});
+        rest_ = b.apply(Opcode::Sub, {length_ ? length_ : b.leaf(Opcode::Extent, dim_), window_.start});
       }
       window_.keep(b, id);
     });
@@ -121,7 +170,8 @@ class Unroller {
       }
       padding.mask_operands(op);
       b.keep(id);
-      if (op.code != Opcode::ArgReduce && op.code != Opcode::TopK) return;
+      // Past a ragged extent, a tensor still has elements.
+      if (op.code != Opcode::ArgReduce && op.code != Opcode::TopK && (op.code != Opcode::Load || !length_)) return;
       const ValueId found = padding.masked_result(op, op.results.size() - 1);
       if (found != op.results.back()) b.replace(op.results.back(), found);
     });
@@ -233,7 +283,8 @@ class Unroller {
   OpId loop_;
   DimId dim_ = kernel_[loop_].attributes.dims[0];
   Window window_;
-  ValueId rest_;  ///< The positions from the start of a step on.
+  ValueId length_;  ///< The extent, if that was ragged.
+  ValueId rest_;    ///< The positions from the start of a step on.
 };
 
 }  // namespace
@@ -275,8 +326,8 @@ std::optional<Unrolled> unroll(const Kernel& source) {
   // The `var`s of its shares would each need a tensor.
   const auto hides_shares = [&](DimId dim) { return source[dim].stepped && ir::is_unit(source, dim); };
   if (std::ranges::none_of(source[source.body].ops, [&](OpId id) { return may_recur(source, id); }) ||
-      derive::obstacle_in(source) || std::ranges::any_of(source.grid, hides_shares) ||
-      std::holds_alternative<Kernel>(derive::lift(source)))
+      derive::obstacle_in(source, /*is_for_gradient=*/true) || std::ranges::any_of(source.grid, hides_shares) ||
+      std::holds_alternative<Kernel>(derive::lift(source, /*is_for_gradient=*/true)))
     return std::nullopt;
   Kernel kernel = source;
   passes::find_products(kernel);
