@@ -12,11 +12,15 @@ namespace tkw::gradient {
 ///
 /// A condition waits so that a NaN on the side not taken never meets the zero. A factor waits while it is smaller than
 /// the tile, so that it may be applied after a sum, or once for several terms.
+///
+/// No condition can wait beyond a sum along it, or with terms that lack it. That leaves *gaps*: zeros in `value`, for
+/// elements that reach no result. From then on, a zero stays zero beside a slope that has met a pole.
 struct Adjoint {
   ValueId value;
   std::multiset<ValueId> factors;
   std::set<ValueId> conditions;
   bool is_negated = false;
+  bool has_gaps = false;
 };
 
 /// The dimensions of all its parts.
@@ -28,7 +32,7 @@ Adjoint along(Algebra& b, Adjoint adjoint, const Slope& slope, DimSet tile);
 /// Applies the factors and conditions that have any of `dims`.
 Adjoint settled_along(Algebra& b, Adjoint adjoint, DimSet dims);
 /// Applies everything.
-ValueId settled(Algebra& b, const Adjoint& adjoint);
+ValueId settled(Algebra& b, Adjoint adjoint);
 
 Adjoint summed(Algebra& b, Adjoint adjoint, DimSet over);
 /// What all the terms have in common goes on waiting.

@@ -1,41 +1,18 @@
 #include "compiler/gradient/extraction.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <optional>
 #include <utility>
 
 #include "compiler/gradient/blocks.h"
+#include "compiler/gradient/weights.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/structure.h"
 #include "compiler/sema/coverage.h"
 
 namespace tkw::gradient {
 namespace {
-
-/// A value that is minus infinity unless a condition holds.
-struct Masked {
-  ValueId condition;
-  ValueId x;
-};
-
-std::optional<Masked> as_masked(Algebra& b, ValueId x, int depth = 0) {
-  constexpr int kMostDepth = 4;
-  const Op& op = b.kernel.def(x);
-  if (op.code == Opcode::Select && b.is_number(op.operands[2], -HUGE_VAL))
-    return Masked{op.operands[0], op.operands[1]};
-  if (op.code == Opcode::Select && b.is_number(op.operands[1], -HUGE_VAL))
-    return Masked{b.negation(op.operands[0]), op.operands[2]};
-  for (int i = 0; depth < kMostDepth && i < (op.code == Opcode::Add ? 2 : op.code == Opcode::Sub ? 1 : 0); ++i) {
-    const std::optional<Masked> part = as_masked(b, op.operands[i], depth + 1);
-    if (!part) continue;
-    std::vector<ValueId> operands = op.operands;
-    operands[i] = part->x;
-    return Masked{part->condition, b.apply(op.code, std::move(operands))};
-  }
-  return std::nullopt;
-}
 
 /// The load that gives what a `Gather` does, if its tile is a plain load. That needs no dimension whole.
 ValueId as_read(Algebra& b, const std::vector<ValueId>& operands, const std::vector<DimId>& dims) {

@@ -31,6 +31,15 @@ bool needs(const Algebra& b, const Storage& storage, ValueId x, const std::funct
   return found;
 }
 
+/// Whether a condition comes straight from tensors and positions, and not from a fold.
+bool is_given(const Kernel& graph, ValueId x, int depth = 0) {
+  constexpr int kMostDepth = 8;
+  const Op& op = graph.def(x);
+  if (op.code == Opcode::Load || op.operands.empty()) return true;
+  return depth < kMostDepth && ir::is_elementwise(op.code) &&
+         std::ranges::all_of(op.operands, [&](ValueId operand) { return is_given(graph, operand, depth + 1); });
+}
+
 }  // namespace
 
 bool ProductWriter::is_narrowed(ValueId x) const {
@@ -91,6 +100,14 @@ Adjoint ProductWriter::operator()(const Op& product, int i, Adjoint gradient) {
     std::erase_if(gradient.factors, fits);
     std::erase_if(gradient.conditions, fits);
     other = settled(b_, moved);
+  }
+  // The zeros that a mask leaves in the gradient would not cancel a NaN in the rows that it leaves out.
+  if (b_.kernel.def(other).code == Opcode::Load) {
+    for (const ValueId condition : gradient.conditions) {
+      const DimSet dims = b_.dims(condition);
+      if (!(dims & over).empty() && b_.dims(other).contains(dims) && is_given(b_.kernel, condition))
+        other = b_.masked(condition, other);
+    }
   }
   gradient = settled_along(b_, std::move(gradient), over);
   const ValueId left = b_.broadcast(b_.convert(gradient.value, element), over);

@@ -5,9 +5,12 @@
 
 #include "compiler/gradient/inversion.h"
 #include "compiler/gradient/substitution.h"
+#include "compiler/ir/structure.h"
 
 namespace tkw::gradient {
 namespace {
+
+constexpr int64_t kMostCompared = 32;
 
 /// Whether `x` is zero wherever `position` is outside `dim`, because it is read from there.
 bool vanishes_outside(const Algebra& b, ValueId x, ValueId position, DimId dim) {
@@ -37,7 +40,7 @@ class Scattering {
     }
     for (size_t i = 0; i < read_.axes.size(); ++i) {
       if (solved_.contains(read_.axes[i])) continue;
-      if (!with_.is_deterministic && !solved_.contains(b_.dims(read_.indices[i]))) return add_atomically();
+      if (!with_.is_deterministic && !is_cheap_to_compare(read_.indices[i])) return add_atomically();
     }
     for (size_t i = 0; i < read_.axes.size(); ++i) {
       const DimId axis = read_.axes[i];
@@ -53,6 +56,21 @@ class Scattering {
   void apply(Substitution& substitution) {
     gradient_ = substitution(gradient_);
     for (ValueId& index : read_.indices) index = substitution(index);
+  }
+
+  /// A few comparisons for each element pay, where an `atomic` would need a temp for a tile that is only ever on chip.
+  bool is_cheap_to_compare(ValueId index) const {
+    const auto is_as_large = [&](const Op& op) {
+      return op.code == Opcode::Load && b_.dims(op.result()).contains(all_axes_);
+    };
+    const int64_t most = with_.storage.fits(all_axes_) || ir::any_op(b_.kernel, is_as_large) ? 0 : kMostCompared;
+    int64_t count = 1;
+    for (const DimId dim : b_.dims(index) - solved_) {
+      const std::optional<Formula>& extent = b_.kernel[dim].extent;
+      const std::optional<int64_t> known = extent ? extent->as_integer() : std::nullopt;
+      if (!known || *known > most || (count *= std::max<int64_t>(*known, 1)) > most) return false;
+    }
+    return true;
   }
 
   /// Renames a dimension of the read that is also an axis of the tensor, so that it can stand for that axis.
@@ -96,6 +114,8 @@ class Scattering {
         (!vanishes_outside(b_, gradient_.value, position, inversion->leading) || !gradient_.factors.empty())) {
       if (!inversion->is_natural) holds = b_.both(holds, b_.apply(Opcode::Le, {b_.i64(0), position}));
       holds = b_.both(holds, b_.less(position, b_.extent(inversion->leading)));
+    } else if (position) {
+      gradient_.has_gaps = true;
     }
     if (holds && !b_.is_number(holds, 1)) gradient_.conditions.insert(holds);
   }
@@ -105,7 +125,7 @@ class Scattering {
     for (const ValueId index : read_.indices) indexed |= b_.dims(index);
     const ValueId data = settled(b_, summed(b_, gradient_, read_.span - indexed));
     const ParamId tensor = with_.storage.accumulate(read_.axes, data, read_.indices);
-    return {b_.load(tensor, b_.own_positions(tensor))};
+    return {.value = b_.load(tensor, b_.own_positions(tensor)), .has_gaps = true};
   }
 
   const Scatterer& with_;

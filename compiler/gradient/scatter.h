@@ -20,7 +20,8 @@ bool is_read_along(const Algebra& b, ValueId x, ValueId position, DimId dim);
 /// Turns the gradient of what a subscripted read gave into that of what it read.
 ///
 /// An affine subscript is inverted, so the gradient is a gather. A subscript that picks one position for each of the
-/// others becomes a comparison. Only the rest need `atomic`, or if the order must be fixed a comparison and a sum.
+/// others becomes a comparison, as may one that picks a few. Only the rest need `atomic`, or if the order must be fixed
+/// a comparison and a sum.
 struct Scatterer {
   Algebra& b;
   Storage& storage;

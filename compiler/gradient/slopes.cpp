@@ -47,6 +47,12 @@ Slope of_function(Algebra& b, Opcode code, ValueId x, ValueId y) {
   }
 }
 
+/// Where a mask has put an infinity in `other`, its product or quotient stays infinite as the second operand changes.
+Slope beside(Algebra& b, ValueId other, Slope slope) {
+  if (const std::optional<Masked> masked = as_masked(b, other)) slope.condition = masked->condition;
+  return slope;
+}
+
 /// At a tie each operand gets half.
 Slope of_extremum(Algebra& b, Opcode code, ValueId own, ValueId other) {
   const ValueId loses = code == Opcode::Max ? b.less(own, other) : b.less(other, own);
@@ -60,29 +66,10 @@ Slope of_power(Algebra& b, ValueId base, ValueId exponent, bool by_base, ValueId
     const ValueId is_steep = b.apply(Opcode::Ne, {exponent, zero});
     if (ir::constant_of(b.kernel, exponent)) return {{lower, exponent}, false, is_steep};
     // At an exponent of 0 the slope is 0, but it still changes with the exponent.
-    const ValueId is_finite = b.less(b.apply(Opcode::Abs, {lower}), b.like(base, HUGE_VAL));
-    return {{lower, exponent}, false, b.apply(Opcode::Or, {is_steep, is_finite})};
+    return {{lower, exponent}, false, b.apply(Opcode::Or, {is_steep, is_finite(b, lower)})};
   }
   const ValueId is_flat = b.both(b.equal(base, zero), b.apply(Opcode::Le, {zero, exponent}));
   return {{y, b.apply(Opcode::Log, {base})}, false, b.negation(is_flat)};
-}
-
-/// Whether computing `x` again gives the same bits. A sum that runs in each pass along `dims` need not.
-bool is_steady(const Kernel& graph, ValueId x, DimSet dims) {
-  std::set<ValueId> seen = {x};
-  for (std::vector pending = {x}; !pending.empty();) {
-    const ir::Type type = graph.type(pending.back());
-    const Op& op = graph.def(pending.back());
-    pending.pop_back();
-    const bool rounds = op.attributes.combiner == Opcode::Add || op.attributes.combiner == Opcode::Mul;
-    const bool sums = op.code == Opcode::Mma || op.code == Opcode::Scan || op.code == Opcode::Inverse ||
-                      ir::has_function(op.code) || (op.code == Opcode::Reduce && !(type.dims & dims).empty());
-    if (sums && rounds && is_float(type.element)) return false;
-    for (const ValueId operand : op.operands) {
-      if (seen.insert(operand).second) pending.push_back(operand);
-    }
-  }
-  return true;
 }
 
 /// Equal terms share the gradient, if they can be told by comparing. Otherwise the first takes it all.
@@ -146,8 +133,9 @@ std::optional<Slope> slope_of(Algebra& b, const Op& op, size_t i, ValueId y) {
     case Opcode::Broadcast: return Slope();
     case Opcode::Sub: return Slope{.is_negated = i == 1};
     case Opcode::Fma:
-    case Opcode::Mul: return i == 2 ? Slope() : Slope{{op.operands[1 - i]}};
-    case Opcode::Div: return i == 0 ? Slope{{b.inverse(op.operands[1])}} : Slope{{y, b.inverse(x)}, true};
+    case Opcode::Mul: return i == 2 ? Slope() : beside(b, op.operands[1 - i], {{op.operands[1 - i]}});
+    case Opcode::Div:
+      return i == 0 ? Slope{{b.inverse(op.operands[1])}} : beside(b, op.operands[0], {{y, b.inverse(x)}, true});
     case Opcode::Mod:
       return i == 0 ? Slope() : Slope{{b.apply(Opcode::Round, {b.over(b.minus(op.operands[0], y), x)})}, true};
     case Opcode::Min:
@@ -158,6 +146,25 @@ std::optional<Slope> slope_of(Algebra& b, const Op& op, size_t i, ValueId y) {
     default: return of_function(b, op.code, x, y);
   }
 }
+
+bool is_steady(const Kernel& graph, ValueId x, DimSet dims) {
+  std::set<ValueId> seen = {x};
+  for (std::vector pending = {x}; !pending.empty();) {
+    const ir::Type type = graph.type(pending.back());
+    const Op& op = graph.def(pending.back());
+    pending.pop_back();
+    const bool rounds = op.attributes.combiner == Opcode::Add || op.attributes.combiner == Opcode::Mul;
+    const bool sums = op.code == Opcode::Mma || op.code == Opcode::Scan || op.code == Opcode::Inverse ||
+                      ir::has_function(op.code) || (op.code == Opcode::Reduce && !(type.dims & dims).empty());
+    if (sums && rounds && is_float(type.element)) return false;
+    for (const ValueId operand : op.operands) {
+      if (seen.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return true;
+}
+
+ValueId is_finite(Algebra& b, ValueId x) { return b.less(b.apply(Opcode::Abs, {x}), b.like(x, HUGE_VAL)); }
 
 ValueId times_slope(Algebra& b, const Slope& slope, ValueId tangent) {
   for (const ValueId factor : slope.factors) tangent = b.times(factor, tangent);

@@ -22,6 +22,10 @@ struct Slope {
 /// `Refusal` if there is no derivative.
 std::optional<Slope> slope_of(Algebra& b, const Op& op, size_t i, ValueId y);
 
+/// Whether computing `x` again gives the same bits. A sum that runs in each pass along `dims` need not.
+bool is_steady(const Kernel& graph, ValueId x, DimSet dims);
+ValueId is_finite(Algebra& b, ValueId x);
+
 /// That of an elementwise operation. `of` gives that of an operand which `is_varied`. A missing tangent is zero.
 ValueId tangent_of_elementwise(Algebra& b, const Op& op, const std::function<bool(ValueId)>& is_varied,
                                const std::function<ValueId(ValueId)>& of);

@@ -63,6 +63,7 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
   // What is assumed may have fewer dimensions than it had, and so may all that is made of it.
   if (ir::is_elementwise(op.code) || op.code == Opcode::Load) {
     type.dims = spanned;
+    if (op.code == Opcode::WithDerivative) operands[0] = b_.broadcast(operands[0], spanned);
     return b_.value(op.code, std::move(operands), type, op.attributes);
   }
   for (ValueId& operand : std::span(operands).first(op.code == Opcode::Mma ? 2 : 1))
@@ -82,7 +83,7 @@ ValueId Substitution::compute(ValueId value, bool may_read) {
 }
 
 Adjoint Substitution::operator()(const Adjoint& adjoint) {
-  Adjoint result{.value = (*this)(adjoint.value), .is_negated = adjoint.is_negated};
+  Adjoint result{.value = (*this)(adjoint.value), .is_negated = adjoint.is_negated, .has_gaps = adjoint.has_gaps};
   for (const ValueId factor : adjoint.factors) result.factors.insert((*this)(factor));
   for (const ValueId condition : adjoint.conditions) result.conditions.insert((*this)(condition));
   return result;

@@ -2,19 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "compiler/ir/dead_code.h"
 #include "compiler/ir/rewriter.h"
 
 namespace tkw::gradient {
 namespace {
-
-void add_conjuncts(const Kernel& graph, ValueId condition, std::set<ValueId>& conjuncts) {
-  const Op& op = graph.def(condition);
-  if (op.code != Opcode::And) conjuncts.insert(condition);
-  for (size_t i = 0; op.code == Opcode::And && i < 2; ++i) add_conjuncts(graph, op.operands[i], conjuncts);
-}
 
 /// Takes off the selections that choose `otherwise`, and gives their conjuncts.
 std::set<ValueId> unmask(const Kernel& graph, ValueId& x, double otherwise) {
@@ -60,12 +57,46 @@ std::set<ValueId> mask_once(ir::Builder& b, ValueId& term) {
 
 }  // namespace
 
+void add_conjuncts(const Kernel& graph, ValueId condition, std::set<ValueId>& conjuncts) {
+  const Op& op = graph.def(condition);
+  if (op.code != Opcode::And) conjuncts.insert(condition);
+  for (size_t i = 0; op.code == Opcode::And && i < 2; ++i) add_conjuncts(graph, op.operands[i], conjuncts);
+}
+
+std::optional<Masked> as_masked(Algebra& b, ValueId x, int depth) {
+  constexpr int kMostDepth = 4;
+  const Op& op = b.kernel.def(x);
+  if (op.code == Opcode::Select && b.is_number(op.operands[2], -HUGE_VAL))
+    return Masked{op.operands[0], op.operands[1]};
+  if (op.code == Opcode::Select && b.is_number(op.operands[1], -HUGE_VAL))
+    return Masked{b.negation(op.operands[0]), op.operands[2]};
+  for (int i = 0; depth < kMostDepth && i < (op.code == Opcode::Add ? 2 : op.code == Opcode::Sub ? 1 : 0); ++i) {
+    const std::optional<Masked> part = as_masked(b, op.operands[i], depth + 1);
+    if (!part) continue;
+    std::vector<ValueId> operands = op.operands;
+    operands[i] = part->x;
+    return Masked{part->condition, b.apply(op.code, std::move(operands))};
+  }
+  return std::nullopt;
+}
+
 bool is_total_of_weights(const Kernel& graph, ValueId x) {
-  const Op& sum = graph.def(x);
-  if (sum.code != Opcode::Reduce || sum.attributes.combiner != Opcode::Add) return false;
-  ValueId weights = sum.operands[0];
-  unmask(graph, weights, 0);
-  return graph.def(weights).code == Opcode::Exp || graph.def(weights).code == Opcode::Exp2;
+  constexpr size_t kMostSeen = 64;
+  std::set<ValueId> seen;
+  for (std::vector pending = {x}; !pending.empty();) {
+    const ValueId term = pending.back();
+    pending.pop_back();
+    const Op& op = graph.def(term);
+    const bool is_weight = op.code == Opcode::Exp || op.code == Opcode::Exp2;
+    if (is_weight || ir::constant_of(graph, term) == Number(0.0) || !seen.insert(term).second) continue;
+    const bool sums = (op.code == Opcode::Reduce || op.code == Opcode::Scan) && op.attributes.combiner == Opcode::Add;
+    const bool keeps = sums || op.code == Opcode::Add || op.code == Opcode::Mul || op.code == Opcode::Mma ||
+                       op.code == Opcode::Select || op.code == Opcode::Convert || op.code == Opcode::Broadcast;
+    if (!keeps || seen.size() > kMostSeen) return false;
+    std::ranges::copy_if(op.operands, std::back_inserter(pending),
+                         [&](ValueId operand) { return graph.type(operand).element != Element::Bool; });
+  }
+  return !seen.empty();
 }
 
 ValueId total_of_weights(const Kernel& graph, const Op& quotient) {
