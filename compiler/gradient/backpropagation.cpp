@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "compiler/gradient/checkpoints.h"
 #include "compiler/gradient/combiners.h"
 #include "compiler/gradient/inverses.h"
 #include "compiler/gradient/partition.h"
@@ -35,7 +36,7 @@ class Backpropagator {
       if (partition) partitions_[tensor] = std::move(*partition);
     }
     for (const auto& [tensor, gradient] : task.incoming)
-      contents_[tensor] = {b.promote(b.load(gradient, b.own_positions(gradient)))};
+      contents_[tensor] = {.value = b.promote(b.load(gradient, b.own_positions(gradient))), .has_gaps = task.has_gaps};
   }
 
   Gradients run() {
@@ -87,11 +88,10 @@ class Backpropagator {
     if (!is_varied(x)) return;
     gradient = summed(b_, std::move(gradient), tile - b_.dims(x));
     const Element element = sema::promoted(b_.element(x));
-    if (b_.element(gradient.value) != element)
-      gradient = {b_.convert(settled(b_, {gradient.value, gradient.factors}), element),
-                  {},
-                  gradient.conditions,
-                  gradient.is_negated};
+    if (b_.element(gradient.value) != element) {
+      const Adjoint product{gradient.value, std::exchange(gradient.factors, {}), {}, false, gradient.has_gaps};
+      gradient.value = b_.convert(settled(b_, product), element);
+    }
     terms_[x].push_back(std::move(gradient));
   }
 
@@ -125,7 +125,8 @@ class Backpropagator {
     const Slope lands{.condition = op.operands[ir::kMaskOperand]};
     std::map<DimId, ValueId> positions;
     for (size_t i = 0; i < place.axes.size(); ++i) positions[place.axes[i]] = place.indices[i];
-    const Adjoint here = Substitution(b_, storage_, std::move(positions))(contents_.at(tensor));
+    Adjoint here = Substitution(b_, storage_, std::move(positions))(contents_.at(tensor));
+    here.has_gaps |= !is_in_place(graph_, op);  // A write outside the tensor is dropped.
     send(data, along(b_, here, lands, place.span), place.span);
     if (op.code == Opcode::Atomic || !has_past) return;
 
@@ -245,6 +246,7 @@ class Backpropagator {
         return;
       }
       case Opcode::Gather: {
+        keep_if_long(b_, storage_, op, gradient.value);
         const Subscripts place = subscripts_of(x, dims, std::span(op.operands).subspan(2), op.result());
         if (const auto read = through_read(gradient, place, op.operands[1], is_varied(x))) send(x, *read, {});
         return;

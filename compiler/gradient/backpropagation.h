@@ -13,6 +13,7 @@ struct Backpropagation {
   std::map<ParamId, ParamId> incoming;  ///< For each written tensor that has a gradient, the tensor that holds it.
   std::set<ParamId> wrt;
   bool is_deterministic = false;
+  bool has_gaps = false;   ///< Of the incoming gradients; see `Adjoint`.
   bool keeps_all = false;  ///< See `ProductWriter`.
 };
 

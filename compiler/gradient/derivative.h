@@ -30,6 +30,7 @@ struct ReverseTask {
   /// writes.
   std::optional<std::set<std::string>> of;
   bool is_deterministic = false;
+  bool has_gaps = false;  ///< A later stage may have left some of those results unused; see `Adjoint`.
 
   auto operator<=>(const ReverseTask&) const = default;
 };

@@ -6,6 +6,7 @@
 
 #include "compiler/gradient/backpropagation.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/checkpoints.h"
 #include "compiler/gradient/chunks.h"
 #include "compiler/gradient/extraction.h"
 #include "compiler/gradient/preparation.h"
@@ -13,6 +14,7 @@
 #include "compiler/gradient/tapes.h"
 #include "compiler/ir/dead_code.h"
 #include "compiler/sema/coverage.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::gradient {
 namespace {
@@ -21,6 +23,11 @@ namespace {
 constexpr int64_t kWidestSide = 256;
 /// The same in a stage with a guest, whose sums need registers too.
 constexpr int64_t kWidestBesideGuest = 128;
+
+/// Each is a parameter, and so is its gradient in a second derivative.
+constexpr size_t kMostSaved = 64;
+/// Of a stage. Its own derivatives add to that.
+constexpr size_t kLongestName = limits::kNameBytes * 7 / 8;
 
 /// The folds of tensors that the forward kernel could save. This adds those that find where a maximum is, which share
 /// its pass.
@@ -44,8 +51,12 @@ std::vector<ValueId> savable_values(Kernel& graph) {
     if (!ir::is_across_tile(op.code) || op.code == Opcode::Gather || (i >= own.size() && op.code != Opcode::ArgReduce))
       continue;
     const bool is_large = op.code == Opcode::Mma || ir::is_scan(op.code) || op.code == Opcode::Inverse;
+    // Terms that are computed again might rank otherwise. The ranks are few, so they count as one.
+    const bool may_reorder = op.code == Opcode::TopK && !is_steady(graph, op.operands[0], {op.attributes.dims[0]});
+    const DimSet ranks = may_reorder ? DimSet{op.attributes.dims[1]} : DimSet{};
     for (const ValueId result : op.results) {
-      if (is_large ? storage.fits_output(b.dims(result)) : storage.fits(b.dims(result))) values.push_back(result);
+      const DimSet dims = b.dims(result) - ranks;
+      if (is_large ? storage.fits_output(dims) : storage.fits(dims)) values.push_back(result);
     }
   }
   return values;
@@ -73,8 +84,8 @@ class Reverser {
     std::vector<ValueId> values;
     const Plan plan = plans_for(Form::Apart).front();
     for (const auto& [tensor, value] : saves_) {
-      if (std::ranges::any_of(plan.stages, [&](const Stage& stage) { return stage.tensors.contains(tensor); }))
-        values.push_back(value);
+      const auto reads = [&](const Stage& stage) { return stage.tensors.contains(tensor); };
+      if (values.size() < kMostSaved && std::ranges::any_of(plan.stages, reads)) values.push_back(value);
     }
     return values;
   }
@@ -168,7 +179,7 @@ class Reverser {
 
   /// The source has the first `own` parameters, and the forward `count`.
   void add_gradients(const ReverseTask& task, int own, int count) {
-    task_ = {.ops = graph_[graph_.body].ops, .is_deterministic = task.is_deterministic};
+    task_ = {.ops = graph_[graph_.body].ops, .is_deterministic = task.is_deterministic, .has_gaps = task.has_gaps};
     const Table<ParamId, ir::Param>::Ids params(count);
     for (const ParamId param : params) {
       const Parameter& tensor = graph_[param];
@@ -176,6 +187,7 @@ class Reverser {
       if (tensor.access == Access::In || !has_gradient(tensor.element)) continue;
       if (task.of ? !task.of->contains(tensor.name) : param.index >= own) continue;
       spares_.push_back(task_.incoming[param] = add_gradient(param, Role::Kind::Incoming));
+      task_.has_gaps |= param.index >= own;
     }
     for (const ParamId param : params) {
       if (task.wrt.contains(param.index))
@@ -200,7 +212,9 @@ class Reverser {
   std::vector<Plan> plans_for(Form form) {
     Storage storage = storage_;
     task_.keeps_all = form == Form::KeepsAll;
+    add_checkpoints(b_, storage);
     const Gradients gradients = backpropagate(b_, storage, task_);
+    add_checkpoints(b_, storage);
     std::vector<OpId> stores;
     for (const auto& [param, result] : results_) {
       for (const auto& [indices, value] : gradients.parts.at(param))
@@ -250,6 +264,7 @@ class Reverser {
       read.erase(tensor);
       if (written.insert(tensor).second) name += "_" + graph_[tensor].name;
     }
+    if (name.size() > kLongestName) name = graph_.name + "_stage";
     Heading heading = heading_of(outside, read, written, dims_used_by(graph_, stage), spares_, /*sizes_results=*/false);
     heading.kernel.name = name;
     return heading;

@@ -7,9 +7,13 @@
 #include "compiler/derive/folds.h"
 #include "compiler/gradient/guests.h"
 #include "compiler/gradient/shares.h"
+#include "compiler/support/limits.h"
 
 namespace tkw::gradient {
 namespace {
+
+/// Of a stage. It may take a few more parameters for their extents.
+constexpr size_t kMostTensors = limits::kParameters * 7 / 8;
 
 class Planner {
  public:
@@ -163,6 +167,7 @@ class Planner {
   }
 
   bool may_share(const Work& stage, const Work& work) const {
+    if (stage.tensors.size() + work.tensors.size() > kMostTensors) return false;
     const auto is_store = [&](const Work& each) { return graph_[each.effects[0]].code == Opcode::Store; };
     const DimSet left = (stage.span & work.span) - (stage.crossed | work.crossed);
     const bool shares_product =

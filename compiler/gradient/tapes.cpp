@@ -71,7 +71,8 @@ std::vector<Heading> Tapes::sweeps(const Kernel& grown, const Backpropagation& t
   }
 
   // A sweep has no temps to add to.
-  Backpropagation by_states{.ops = graph[graph.body].ops, .incoming = task.incoming, .is_deterministic = true};
+  Backpropagation by_states{
+      .ops = graph[graph.body].ops, .incoming = task.incoming, .is_deterministic = true, .has_gaps = task.has_gaps};
   for (const Gradient& each : gradients_) {
     by_states.incoming[each.state.after] = each.current;
     by_states.wrt.insert({each.state.before, each.state.last});
