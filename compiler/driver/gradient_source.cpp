@@ -73,7 +73,7 @@ void differentiate(source::Unit& unit, Callee subject, const GradientOptions& op
                              options.is_deterministic};
   const Callee settled = gradient::repeatable(unit, subject);
   if (options.is_forward_mode) {
-    std::vector<Callee> entries = {gradient::tangent(unit, settled, task.wrt, result.sources)};
+    std::vector<Callee> entries = {gradient::tangent(unit, settled, task.wrt)};
     if (settled != subject) entries.insert(entries.begin(), gradient::renamed(unit, settled, "_primal"));
     result.text = source::print(unit.only(entries));
     return;

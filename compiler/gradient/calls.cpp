@@ -4,20 +4,12 @@
 #include <filesystem>
 #include <utility>
 
+#include "compiler/gradient/scalars.h"
+
 namespace tkw::gradient {
 namespace {
 
 using namespace program;
-
-bool mentions_any(const Formula& formula, const std::set<int>& scalars) {
-  if (formula.kind == Formula::Kind::ToInteger || formula.kind == Formula::Kind::Select)
-    return formula.kind == Formula::Kind::Select &&
-           (mentions_any(formula.operands[1], scalars) || mentions_any(formula.operands[2], scalars));
-  const bool compares = formula.kind >= Formula::Kind::Eq && formula.kind <= Formula::Kind::Or;
-  return (formula.kind == Formula::Kind::Scalar && scalars.contains(formula.index)) ||
-         (!compares &&
-          std::ranges::any_of(formula.operands, [&](const Formula& each) { return mentions_any(each, scalars); }));
-}
 
 /// Gives the tensors and scalars after a parameter the numbers that they have without it.
 struct Renumbering {
@@ -190,17 +182,7 @@ Statement zeroing(View view) {
   return {Call{.callee = source::kFill, .operands = {Formula::integer(0), std::move(view)}}};
 }
 
-std::optional<int> varied_scalar(const Call& call, size_t operand, const std::set<int>& wrt, const Sources& sources) {
-  const auto* formula = std::get_if<Formula>(&call.operands[operand]);
-  if (formula == nullptr || !mentions_any(*formula, wrt)) return std::nullopt;
-  if (formula->kind == Formula::Kind::Scalar && !is_fill(call)) return formula->index;
-  throw Refusal{place_of(call, sources),
-                "a scalar has a derivative only where a program passes it on unchanged to a call",
-                "compute with it in the kernel"};
-}
-
-std::set<int> varied_tensors(const source::Unit& unit, const Definition& program, const std::set<int>& wrt,
-                             const Sources& sources) {
+std::set<int> varied_tensors(const source::Unit& unit, const Definition& program, const std::set<int>& wrt) {
   std::set<int> varied = wrt;
   // A later call may reach an earlier one through a loop.
   for (size_t known = SIZE_MAX; std::exchange(known, varied.size()) != varied.size();) {
@@ -209,7 +191,7 @@ std::set<int> varied_tensors(const source::Unit& unit, const Definition& program
       bool reads = false;
       for (size_t i = 0; i < parameters.size(); ++i) {
         const auto* view = std::get_if<View>(&call.operands[i]);
-        reads = reads || varied_scalar(call, i, wrt, sources) ||
+        reads = reads || !slopes_of(call.operands[i], wrt).empty() ||
                 (view != nullptr && parameters[i].access != Access::Out && varied.contains(view->tensor));
       }
       for (size_t i = 0; reads && i < parameters.size(); ++i) {

@@ -44,13 +44,8 @@ program::Statement zeroing(program::View view);
 using source::callee_of;
 using source::is_fill;
 
-/// The scalar parameter among `wrt` that an argument is, if it depends on one. Throws a `Refusal` if it is computed
-/// from one.
-std::optional<int> varied_scalar(const program::Call& call, size_t operand, const std::set<int>& wrt,
-                                 const Sources& sources);
 /// The float tensors of a program that its parameters `wrt` may reach.
-std::set<int> varied_tensors(const source::Unit& unit, const program::Definition& program, const std::set<int>& wrt,
-                             const Sources& sources);
+std::set<int> varied_tensors(const source::Unit& unit, const program::Definition& program, const std::set<int>& wrt);
 /// The start of its line.
 SourceLoc place_of(const program::Call& call, const Sources& sources);
 

@@ -3,12 +3,14 @@
 #include <utility>
 
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/counted_loops.h"
 #include "compiler/gradient/kernel_reversal.h"
 #include "compiler/gradient/program_reversal.h"
 #include "compiler/gradient/program_tangents.h"
 #include "compiler/gradient/recurrence.h"
 #include "compiler/gradient/recurrence_tangents.h"
 #include "compiler/gradient/tangents.h"
+#include "compiler/ir/structure.h"
 #include "compiler/ir/symbols.h"
 
 namespace tkw::gradient {
@@ -26,6 +28,14 @@ std::optional<Result> by_unrolling(source::Unit& unit, Callee source, const Deri
   return std::nullopt;
 }
 
+/// A kernel that does the same with no `while`, if `source` has one.
+std::optional<Callee> with_counted_loops(source::Unit& unit, Callee source) {
+  if (source.is_program() || !ir::any_op(unit.kernels[source.index], ir::is(Opcode::While))) return std::nullopt;
+  Kernel kernel = unit.kernels[source.index];
+  count_loops(kernel);
+  return add_to(unit, std::move(kernel));
+}
+
 }  // namespace
 
 Signature signature_of(const source::Unit& unit, Callee callee) {
@@ -35,6 +45,11 @@ Signature signature_of(const source::Unit& unit, Callee callee) {
 }
 
 Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources) {
+  if (const std::optional<Callee> counted = with_counted_loops(unit, source)) {
+    Reversal reversal = reverse(unit, *counted, task, sources);
+    if (reversal.forward == *counted) reversal.forward = source;
+    return reversal;
+  }
   const auto with_sweeps = [&](Unrolled each) { return reverse_recurrence(unit, source.index, std::move(each), task); };
   if (std::optional<Reversal> reversal = by_unrolling<Reversal>(unit, source, with_sweeps)) return std::move(*reversal);
   const std::optional<Callee> program = source.is_program() ? source : step_by_step(unit, source.index);
@@ -44,13 +59,14 @@ Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, con
   return reversal;
 }
 
-Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, const Sources& sources) {
+Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt) {
+  source = with_counted_loops(unit, source).value_or(source);
   std::set<ParamId> params;
   for (const int index : wrt) params.emplace(index);
   const auto with_sweeps = [&](Unrolled each) { return tangent_of_recurrence(unit, std::move(each), params); };
   if (const std::optional<Callee> callee = by_unrolling<Callee>(unit, source, with_sweeps)) return *callee;
   if (const std::optional<Callee> program = source.is_program() ? source : step_by_step(unit, source.index))
-    return tangent_of_program(unit, program->index, wrt, sources);
+    return tangent_of_program(unit, program->index, wrt);
   return add_to(unit, tangent_of(unit.kernels[source.index], params));
 }
 

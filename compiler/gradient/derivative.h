@@ -57,6 +57,6 @@ struct Reversal {
 /// `source` must be `repeatable`, here and below. `sources` locates the calls of programs.
 Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources);
 /// See `tangent_of`.
-Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, const Sources& sources);
+Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt);
 
 }  // namespace tkw::gradient

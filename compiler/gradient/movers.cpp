@@ -31,9 +31,10 @@ std::vector<bool> drop_repeats(View& view, size_t rank) {
 
 }  // namespace
 
-int Movers::kernel_for(Element source, Element target, const std::vector<bool>& kept, bool adds) {
-  const auto [entry, is_new] = kernels_.try_emplace({source, target, kept, adds});
+int Movers::kernel_for(Element source, Element target, const std::vector<bool>& kept, Way way) {
+  const auto [entry, is_new] = kernels_.try_emplace({source, target, kept, way});
   if (!is_new) return entry->second;
+  const bool adds = way != Way::Copies;
   Kernel kernel{.name = adds ? "accumulate" : "copy"};
   Algebra b(kernel);
   Parameter from{.name = "x", .element = source};
@@ -46,21 +47,32 @@ int Movers::kernel_for(Element source, Element target, const std::vector<bool>& 
   const ParamId x = b.add_param(from);
   const ParamId y = b.add_param(to);
   const ValueId held = adds ? b.promote(b.load(y, b.own_positions(y))) : ValueId();
-  const ValueId given = b.load(x, b.own_positions(x));
-  b.write(Opcode::Store, y,
-          adds ? b.plus(held, b.sum(b.convert(given, b.element(held)), dims_of(from) - dims_of(to))) : given, {},
-          b.own_positions(y));
+  ValueId data = b.load(x, b.own_positions(x));
+  if (adds) data = b.sum(b.convert(data, b.element(held)), dims_of(from) - dims_of(to));
+  if (way == Way::AddsScaled) {
+    const ParamId factor = b.add_param({.name = "factor", .element = b.element(held), .is_tensor = false});
+    data = b.times(b.value(Opcode::Scalar, {}, {b.element(held)}, {.param = factor}), data);
+  }
+  b.write(Opcode::Store, y, b.plus(held, data), {}, b.own_positions(y));
   return entry->second = add_to(unit_, std::move(kernel)).index;
 }
 
 Statement Movers::copy(Place from, Place to, size_t rank) {
-  const int kernel = kernel_for(from.element, to.element, std::vector(rank, true), false);
+  const int kernel = kernel_for(from.element, to.element, std::vector(rank, true), Way::Copies);
   return {Call{.callee = kernel, .operands = {std::move(from.view), std::move(to.view)}}};
 }
 
 Statement Movers::add(Place from, Place to, size_t rank) {
-  const int kernel = kernel_for(from.element, to.element, drop_repeats(to.view, rank), true);
+  const int kernel = kernel_for(from.element, to.element, drop_repeats(to.view, rank), Way::Adds);
   return {Call{.callee = kernel, .operands = {std::move(from.view), std::move(to.view)}}};
+}
+
+Statement Movers::add_sum(Place from, Place to, size_t rank, const Formula& factor) {
+  const Way way = factor == Formula::constant(1.0) ? Way::Adds : Way::AddsScaled;
+  Call call{.callee = kernel_for(from.element, to.element, std::vector(rank, false), way),
+            .operands = {std::move(from.view), std::move(to.view)}};
+  if (way == Way::AddsScaled) call.operands.emplace_back(factor);
+  return {std::move(call)};
 }
 
 }  // namespace tkw::gradient

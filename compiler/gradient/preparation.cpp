@@ -13,19 +13,26 @@
 #include "compiler/gradient/weights.h"
 #include "compiler/gradient/workgroups.h"
 #include "compiler/ir/rewriter.h"
+#include "compiler/ir/structure.h"
 #include "compiler/sema/conversions.h"
 
 namespace tkw::gradient {
 namespace {
 
-constexpr const char* kWriteItYourself = "write it as plain maths, or give it a backward kernel of its own";
+const char* remedy_for(const Kernel& kernel) {
+  if (ir::any_op(kernel, ir::is(Opcode::Print))) return "take the `print` out";
+  if (!ir::any_op(kernel, ir::is(Opcode::For)))
+    return "write it as plain maths, or give it a backward kernel of its own";
+  return "a kernel may have one loop that is no fold, outside any other loop or branch. Keep its state in a `var`, and "
+         "give each further one a kernel of its own in a program; or write the backward";
+}
 
 Kernel without_cuts(const Kernel& source) {
   std::variant<Kernel, derive::Note> lifted = lift_workgroups(source);
   if (const auto* obstacle = std::get_if<derive::Note>(&lifted))
     throw Refusal{obstacle->loc,
                   fmt::format("the derivative of `{}` cannot be derived, since {}", source.name, obstacle->text),
-                  kWriteItYourself};
+                  remedy_for(source)};
   return std::get<Kernel>(std::move(lifted));
 }
 

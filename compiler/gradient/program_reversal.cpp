@@ -9,6 +9,8 @@
 #include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
 #include "compiler/gradient/movers.h"
+#include "compiler/gradient/poles.h"
+#include "compiler/gradient/scalars.h"
 #include "compiler/gradient/traffic.h"
 #include "compiler/sema/conversions.h"
 #include "compiler/support/limits.h"
@@ -120,7 +122,7 @@ class ProgramReverser {
     std::set<int> useful;
     for (const auto& each : incoming_) useful.insert(each.first);
     add_sources(useful);
-    std::ranges::set_intersection(useful, varied_tensors(unit_, source_, task_.wrt, sources_),
+    std::ranges::set_intersection(useful, varied_tensors(unit_, source_, task_.wrt),
                                   std::inserter(active_, active_.end()));
   }
 
@@ -135,13 +137,18 @@ class ProgramReverser {
     ReverseTask task{.of = std::set<std::string>(), .is_deterministic = task_.is_deterministic};
     for (int i = 0; i < std::ssize(parameters); ++i) {
       const View* view = view_at(site, i);
-      if (varied_scalar(*call, i, task_.wrt, sources_)) task.wrt.insert(i);
+      if (!slopes_of(call->operands[i], task_.wrt).empty()) task.wrt.insert(i);
       if (view == nullptr || !active_.contains(view->tensor)) continue;
-      if (parameters[i].access != Access::In) task.of->insert(parameters[i].name);
+      if (parameters[i].access != Access::In) {
+        task.of->insert(parameters[i].name);
+        task.has_gaps |= task_.has_gaps || !incoming_.contains(view->tensor);
+      }
       if (parameters[i].access != Access::Out || (!parameters[i].overwritten && has_past(view->tensor, site)))
         task.wrt.insert(i);
     }
     if (task.wrt.empty()) return;
+    // Calls to which it makes no difference share one backward.
+    task.has_gaps = task.has_gaps && (callee_of(*call).is_program() || has_poles(unit_.kernels[call->callee]));
     const auto [entry, is_new] = reversals_.try_emplace({callee_of(*call), task});
     if (is_new) entry->second = reverse(unit_, callee_of(*call), task, sources_);
     steps_[site] = {entry->second};
@@ -351,14 +358,25 @@ class ProgramReverser {
     if (!branch.then.empty() || !branch.otherwise.empty()) block.push_back({std::move(branch)});
   }
 
+  /// Adds the sum of `from`, the gradient of a scalar argument, to those of the scalars that it is computed from.
+  void pass_to_scalars(const Operand& argument, const Movers::Place& from, size_t rank, Block& block) {
+    for (const auto& [scalar, slope] : slopes_of(argument, task_.wrt))
+      block.push_back(movers_.add_sum(from, gradient_place({scalar}), rank, slope));
+  }
+
   /// Where a backward writes the gradient of an operand. `after` gets what then moves that into the tensor's.
   View target_for(size_t site, int i, Block& block, Block& after) {
     const Traffic::Site& where = traffic_.sites[site];
-    const View* given = view_at(site, i);
-    const View view = given != nullptr ? *given : View{std::get<Formula>(where.call->operands[i]).index};
-    if (given != nullptr && has_one_reader(view.tensor)) return gradient_view(view);
-    const std::vector<Formula> shape = shape_of(view);
     const Element element = where.parameters[i].element;
+    if (view_at(site, i) == nullptr) {
+      const std::string name = source_.tensor_name(slopes_of(where.call->operands[i], task_.wrt).begin()->first);
+      View part = declare(result_, block, "part_of_grad_" + name, element, {});
+      pass_to_scalars(where.call->operands[i], {part, element}, 0, after);
+      return part;
+    }
+    const View& view = *view_at(site, i);
+    if (has_one_reader(view.tensor)) return gradient_view(view);
+    const std::vector<Formula> shape = shape_of(view);
     View part = declare(result_, block, "part_of_grad_" + source_.tensor_name(view.tensor), element, shape);
     if (where.parameters[i].access == Access::In) {
       after.push_back(movers_.add({part, element}, gradient_place(view), shape.size()));
@@ -391,6 +409,9 @@ class ProgramReverser {
       }
       block.push_back({std::move(call)});
     }
+    if (const View* filled = is_fill(*where.call) ? view_at(site, 1) : nullptr;
+        filled != nullptr && active_.contains(filled->tensor))
+      pass_to_scalars(where.call->operands[0], gradient_place(*filled), shape_of(*filled).size(), block);
     // What was overwritten had no part in the result.
     for (int i = 0; where.call->kind != Call::Kind::Clear && i < std::ssize(where.parameters); ++i) {
       const View* view = view_at(site, i);

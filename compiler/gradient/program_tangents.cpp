@@ -5,6 +5,7 @@
 
 #include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
+#include "compiler/gradient/scalars.h"
 #include "compiler/gradient/tangents.h"
 
 namespace tkw::gradient {
@@ -14,8 +15,8 @@ using namespace program;
 
 class ProgramTangents {
  public:
-  ProgramTangents(source::Unit& unit, int program, const std::set<int>& wrt, const Sources& sources)
-      : unit_(unit), source_(without_aliases(unit, program)), wrt_(wrt), sources_(sources) {}
+  ProgramTangents(source::Unit& unit, int program, const std::set<int>& wrt)
+      : unit_(unit), source_(without_aliases(unit, program)), wrt_(wrt) {}
 
   Definition run() {
     result_.signature = source_.signature;
@@ -56,7 +57,7 @@ class ProgramTangents {
     bool writes_tangent = false;
     for (int i = 0; i < std::ssize(parameters); ++i) {
       auto* view = std::get_if<View>(&call.operands[i]);
-      if (varied_scalar(source, i, wrt_, sources_) ||
+      if (!slopes_of(source.operands[i], wrt_).empty() ||
           (view != nullptr && parameters[i].access != Access::Out && varied_.contains(view->tensor)))
         wrt.insert(i);
       writes_tangent = writes_tangent || (parameters[i].access != Access::In && tangents_.contains(view->tensor));
@@ -64,15 +65,17 @@ class ProgramTangents {
     }
     if (is_fill(call) || !writes_tangent) {
       block.push_back({std::move(call)});
-      if (writes_tangent && source.kind != Call::Kind::Clear)
-        block.push_back(zeroing(on(std::get<View>(source.operands[1]), tangents_)));
+      if (!writes_tangent || source.kind == Call::Kind::Clear) return;
+      const Formula tangent = tangent_of(source.operands[0], wrt_, tangents_);
+      const View target = on(std::get<View>(source.operands[1]), tangents_);
+      block.push_back({Call{.callee = source::kFill, .operands = {tangent, target}}});
       return;
     }
     for (int i = 0; i < std::ssize(parameters); ++i) {
       if (has_tangent(parameters[i], wrt.contains(i))) call.operands.push_back(tangent_operand(source, i, block));
     }
     const auto [entry, is_new] = callees_.try_emplace({callee_of(source), wrt});
-    if (is_new) entry->second = tangent(unit_, callee_of(source), wrt, sources_);
+    if (is_new) entry->second = tangent(unit_, callee_of(source), wrt);
     call.kind = entry->second.kind;
     call.callee = entry->second.index;
     block.push_back({std::move(call)});
@@ -80,7 +83,7 @@ class ProgramTangents {
 
   Operand tangent_operand(const Call& call, int i, Block& block) {
     const auto* view = std::get_if<View>(&call.operands[i]);
-    if (view == nullptr) return operand_for(result_.signature, tangents_.at(std::get<Formula>(call.operands[i]).index));
+    if (view == nullptr) return tangent_of(call.operands[i], wrt_, tangents_);
     if (tangents_.contains(view->tensor)) return on(*view, tangents_);
     // A temp that nothing varied reaches gets a tangent for this call alone.
     const int temp = view->tensor - static_cast<int>(source_.signature.parameters.size());
@@ -109,8 +112,7 @@ class ProgramTangents {
   source::Unit& unit_;
   const Definition source_;
   const std::set<int>& wrt_;
-  const Sources& sources_;
-  const std::set<int> varied_ = varied_tensors(unit_, source_, wrt_, sources_);
+  const std::set<int> varied_ = varied_tensors(unit_, source_, wrt_);
   Definition result_;
   // The numbers in the result, by those in the source.
   std::map<int, int> tensors_;
@@ -121,8 +123,8 @@ class ProgramTangents {
 
 }  // namespace
 
-Callee tangent_of_program(source::Unit& unit, int program, const std::set<int>& wrt, const Sources& sources) {
-  return add_to(unit, ProgramTangents(unit, program, wrt, sources).run());
+Callee tangent_of_program(source::Unit& unit, int program, const std::set<int>& wrt) {
+  return add_to(unit, ProgramTangents(unit, program, wrt).run());
 }
 
 }  // namespace tkw::gradient
