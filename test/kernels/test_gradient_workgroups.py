@@ -68,10 +68,13 @@ CASES = {
 
 
 def assert_follows_the_source(ref, rng, path, flags, reads, writes, given, step, tolerance):
-    """Forward mode gives the source's results and their central differences, and reverse mode agrees with it."""
+    """Forward mode gives the source's results and their central differences, and reverse mode agrees with it.
+
+    Each of `reads` is a value, or the shape of a random one.
+    """
     wrt = ["--wrt", ",".join(reads)]
-    point = {name: 0.5 * rng.normal(size=shape) for name, shape in reads.items()}
-    direction = {name: rng.normal(size=shape) for name, shape in reads.items()}
+    point = {name: x if isinstance(x, np.ndarray) else 0.5 * rng.normal(size=x) for name, x in reads.items()}
+    direction = {name: rng.normal(size=np.shape(x)) for name, x in point.items()}
     if "logits" in reads:  # No step may change the ranking.
         point["logits"] = rng.permuted(np.tile([0, 0.3, 1], (35, 1)), axis=1)
     fixed = given | {name: np.zeros(shape) for name, shape in writes.items()}

@@ -171,6 +171,35 @@ def test_the_workspace_of_a_linear_layer_into_a_loss(tmp_path):
     assert float(re.findall(r"workspace +(\S+) MiB", report.stdout)[0]) < 400
 
 
+def test_the_best_of_a_product_are_ranked_once_and_need_no_temp_of_all(ref):
+    source = """kernel k(q: f32[M, D], k: f32[N, D], out y: f32[M]) {
+      dim J = 3;
+      let (best, _) = topk(dot(q, k, D), N, J);
+      y = sum(sin(best), J);
+    }"""
+    text = gradient_of(ref.path_of(source), "-DD=8")
+    assert (text.count("topk("), text.count("[M, N]")) == (1, 0)
+    ref.check(source, sizes={"M": 4, "N": 6, "D": 3}, flags=["--grad"])
+
+
+def test_each_result_of_inline_ptx_stays_its_own(tmp_path):
+    sim = Device("sim", "sm_90a", tmp_path)
+    source = """kernel k(x: f32[N], bits: u64[N], out y: f32[N]) {
+      let (low, high) = ptx((u32, u32), "mov.b64 {$0, $1}, $2;", bits);
+      y = x * f32(low) * f32(high);
+    }"""
+    bits = np.array([3 << 32 | 5], np.uint64)
+    assert sim.run(gradient_of(sim.path_of(source)), bits=bits, grad_y=np.ones(1)) == 15
+
+
+def test_a_running_product_of_a_diagonal_read(ref):
+    """At the positions that the subscript is solved for, a value has lost a dimension that its slope still has."""
+    source = """kernel k(x: f32[D, C], at: i32[A], out y: f32[C, A, B]) {
+      y = cumprod(1 + sin(x[D: @B + @C - 2, C: at]), B);
+    }"""
+    ref.check(source, sizes={"B": 2, "C": 5, "D": 3}, flags=["--grad", "--deterministic"], at=np.array([1], np.int32))
+
+
 def test_a_row_with_no_key_gets_zeros(ref, rng):
     (ref.folder / "g.tkw").write_text(gradient_of(EXAMPLES / "attention/attention.tkw", "-DCAUSAL=true", "-DT=f32"))
     given = {name: rng.normal(size=(1, 1, length, 4)) for name, length in [("q", 5), ("k", 3), ("v", 3)]} | {"scale": 1}
