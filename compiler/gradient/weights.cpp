@@ -92,9 +92,10 @@ bool is_total_of_weights(const Kernel& graph, ValueId x) {
     const bool sums = (op.code == Opcode::Reduce || op.code == Opcode::Scan) && op.attributes.combiner == Opcode::Add;
     const bool keeps = sums || op.code == Opcode::Add || op.code == Opcode::Mul || op.code == Opcode::Mma ||
                        op.code == Opcode::Select || op.code == Opcode::Convert || op.code == Opcode::Broadcast;
-    if (!keeps || seen.size() > kMostSeen) return false;
-    std::ranges::copy_if(op.operands, std::back_inserter(pending),
-                         [&](ValueId operand) { return graph.type(operand).element != Element::Bool; });
+    if (!keeps || !is_float(graph.type(term).element) || seen.size() > kMostSeen) return false;
+    std::ranges::copy_if(op.operands, std::back_inserter(pending), [&](ValueId operand) {
+      return op.code == Opcode::Convert || is_float(graph.type(operand).element);
+    });
   }
   return !seen.empty();
 }

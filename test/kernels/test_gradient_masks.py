@@ -26,6 +26,13 @@ CASES = {
         {"y": (3, 3)},
         {},
     ),
+    "a count of zero": (
+        "x: f64[M, N], g: f64[M], out y: f64[M, N]",
+        "let keep = @N < @M; y = keep ? x * (g / sum(f64(keep), N)) : 0;",
+        {"x": ROWS, "g": (3,)},
+        {"y": (3, 3)},
+        {},
+    ),
     "distances without the diagonal": (
         "x: f64[M, D], out y: f64[M]",
         """dim J like M;
