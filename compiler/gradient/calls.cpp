@@ -132,6 +132,10 @@ int add_dimension(Signature& signature, Dimension dim) {
   return static_cast<int>(signature.dims.size()) - 1;
 }
 
+bool has_position(const Formula& formula) {
+  return formula.kind == Formula::Kind::Position || std::ranges::any_of(formula.operands, has_position);
+}
+
 Operand operand_for(const Signature& program, int parameter) {
   if (program.parameters[parameter].is_tensor) return View{parameter};
   return Formula::leaf(Formula::Kind::Scalar, parameter);

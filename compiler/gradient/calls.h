@@ -28,6 +28,8 @@ int add_dimension(Signature& signature, Dimension dim);
 /// Takes a tensor out of a program's parameters, unless a call has it. Gives whether it did.
 bool drop_if_unused(program::Definition& program, int parameter);
 
+/// Whether it changes from turn to turn of a loop.
+bool has_position(const Formula& formula);
 /// A whole parameter of the program, as an argument.
 program::Operand operand_for(const Signature& program, int parameter);
 std::vector<Formula> extents_of(const Signature& signature, const std::vector<int>& dims);

@@ -9,6 +9,7 @@
 #include "compiler/gradient/aliases.h"
 #include "compiler/gradient/calls.h"
 #include "compiler/gradient/movers.h"
+#include "compiler/gradient/overlaps.h"
 #include "compiler/gradient/poles.h"
 #include "compiler/gradient/scalars.h"
 #include "compiler/gradient/traffic.h"
@@ -20,10 +21,6 @@ namespace {
 
 using namespace program;
 using Kind = Formula::Kind;
-
-bool has_position(const Formula& formula) {
-  return formula.kind == Kind::Position || std::ranges::any_of(formula.operands, has_position);
-}
 
 View with_steps(int tensor, const View& like) { return {tensor, like.steps}; }
 
@@ -379,7 +376,7 @@ class ProgramReverser {
     const std::vector<Formula> shape = shape_of(view);
     View part = declare(result_, block, "part_of_grad_" + source_.tensor_name(view.tensor), element, shape);
     if (where.parameters[i].access == Access::In) {
-      after.push_back(movers_.add({part, element}, gradient_place(view), shape.size()));
+      after.push_back(add_to_windows(movers_, {part, element}, gradient_place(view), shape, result_.signature));
     } else {
       after.insert(after.begin(), movers_.copy({part, element}, gradient_place(view), shape.size()));
     }
