@@ -271,7 +271,7 @@ class Kernel:
         def step(state):
             tile, factors, first = x.value(state), decay.value(state), start.value(state)
             h, running = [], first
-            for i in range(self.extents[dim])[:: -1 if back else 1]:
+            for i in range(self.position(dim).value(state).array.size)[:: -1 if back else 1]:
                 a, b = (tiles.gather(t, {dim: Tile(np.array(i))}, Tile(np.array(0.0))) for t in (factors, tile))
                 h.append(running := tiles.apply(lambda total, a, b: total * a + b, running, a, b))
             scanned = Tile(np.stack([t.array for t in h[:: -1 if back else 1]]), (dim, *running.dims))
