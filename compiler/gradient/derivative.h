@@ -30,6 +30,7 @@ struct ReverseTask {
   /// writes.
   std::optional<std::set<std::string>> of;
   bool is_deterministic = false;
+  bool has_gaps = false;  ///< A later stage may have left some of those results unused; see `Adjoint`.
 
   auto operator<=>(const ReverseTask&) const = default;
 };
@@ -56,6 +57,6 @@ struct Reversal {
 /// `source` must be `repeatable`, here and below. `sources` locates the calls of programs.
 Reversal reverse(source::Unit& unit, Callee source, const ReverseTask& task, const Sources& sources);
 /// See `tangent_of`.
-Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt, const Sources& sources);
+Callee tangent(source::Unit& unit, Callee source, const std::set<int>& wrt);
 
 }  // namespace tkw::gradient
