@@ -79,6 +79,21 @@ def test_schedules(b200, rng, schedule, tiles, defines):
     np.testing.assert_array_equal(b200.run(module, a=a, b=b, outputs=["c"]), a @ b.T)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_random_products(b200, seed):
+    """Few of the fuzzer's kernels are plain enough for pairs of blocks."""
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.choice([64, 128, 128, 256]), rng.choice([32, 64, 96, 128, 128, 192])
+    source = product(SUM, tiles=f"M by {rows}, N by {columns}")
+    m, n, k = 8 * rng.integers(1, 40, 3)
+    a, b = integers(rng, m, k), integers(rng, n, k)
+    given = {"a": a, "b": b}
+    for name, own in (("a", "M"), ("b", "N")):
+        if rng.random() < 0.5:
+            source, given[name] = source.replace(f"[{own}, K]", f"[K, {own}]"), given[name].T.copy()
+    np.testing.assert_array_equal(b200.run(source, **given), a @ b.T)
+
+
 @pytest.mark.parametrize(("element", "result"), [("tf32", "f32"), ("e5m2", "f32"), ("i8", "i32")])
 def test_types(b200, rng, element, result):
     a, b = integers(rng, 256, 208), integers(rng, 128, 208)

@@ -1,5 +1,7 @@
 """mxfp8, mxfp4 and nvfp4 products, written as ordinary maths, reach Blackwell's block-scaled instructions."""
 
+import re
+
 import numpy as np
 import pytest
 from harness import Device, tkwc
@@ -84,6 +86,20 @@ def test_threads_pack_an_operand_that_is_stored_transposed(tmp_path, rng):
 def test_two_kinds_of_8_bit_float(tmp_path, rng, target):
     kernel = source("mxfp8", (64, 64, 64)).replace("b: e4m3", "b: e5m2")
     assert "block_scale" in check(Device("sim", target, tmp_path), rng, "mxfp8", kernel, (40, 24, 96))
+
+
+@pytest.mark.parametrize(
+    ("target", "format", "operands"),
+    [
+        ("sm_100a", "nvfp4", "a * SA * (f32(N) / N * 4), 0.25 * SB * b"),
+        ("sm_120a", "nvfp4", "a * (SA * 2), SB * b * 0.5"),
+        ("sm_100a", "mxfp8", "bf16(a * SA), bf16(SB * b)"),
+    ],
+)
+def test_other_spellings(tmp_path, rng, target, format, operands):
+    sa, sb = re.search(r"dot\(a \* (.*), (.*) \* b", source(format)).groups()
+    kernel = source(format).replace(f"a * {sa}, {sb} * b", operands.replace("SA", sa).replace("SB", sb))
+    assert "block_scale" in check(Device("sim", target, tmp_path), rng, format, kernel, (130, 24, 352))
 
 
 def test_a_scale_that_may_be_negative_stays_with_the_threads(tmp_path):

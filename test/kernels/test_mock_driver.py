@@ -128,7 +128,7 @@ def test_the_report_for_a_card_covers_each_of_its_targets(tmp_path):
     mock = {"LD_LIBRARY_PATH": os.environ["TKW_MOCK_CUDA"], "MOCK_CUDA_CAPABILITY": "100", "TKWC": str(TKWC), "CI": "1"}
     words = [
         "test/kernels/test_examples.py::test_gather",
-        "--random=1",
+        "--random=2",
         "--jobs=1",
         "--no-benchmarks",
         f"--report={tmp_path}/report.txt",
@@ -139,7 +139,7 @@ def test_the_report_for_a_card_covers_each_of_its_targets(tmp_path):
     report = (tmp_path / "report.txt").read_text()
     assert result.returncode == 0, report
     assert report.startswith("Mock GPU, compute capability 10.0")
-    assert report.count("6 passed") == report.count("1 agreed") == 2
+    assert report.count("6 passed") == report.count(" 0 failed in") == 2
     assert "== kernel tests for sm_100a: passed" in report
 
 
