@@ -56,7 +56,8 @@ DimId as_held(const Context& context, DimId dim, DimSet held) {
 
 void name_slots(Context& context) {
   ir::Kernel& kernel = context.kernel;
-  for (const auto& [dim, slots] : context.slots) kernel[slots].name = ir::fresh_name(kernel, kernel[dim].name + "_slots");
+  for (const auto& [dim, slots] : context.slots)
+    kernel[slots].name = ir::fresh_name(kernel, kernel[dim].name + "_slots");
 }
 
 ValueId in_step(Context& context, ValueId value) {
