@@ -37,14 +37,18 @@ REDUNDANT = {
     ],
     "sm_80": [(0, "mbarrier.test_wait", FIRST_LAP), (1, "mbarrier.test_wait", FIRST_LAP)],
 }
-# With tensor memory: at most so many of an instruction, and why.
+# On Blackwell: at most so many of an instruction, and why.
 DRAINED = "a later commit, which the block waits for, shows that the ring's last arrivals have landed"
 TURNS = "scores and weights go back and forth, and the next hand-over the other way orders the slot as well"
-REDUNDANT_WITH_TENSOR_MEMORY = {
-    "gemm": [(1, "mbarrier.try_wait", DRAINED)],
-    "attention": [
+NO_GLOBAL = "the issuer touches no global memory"
+REDUNDANT_ON_BLACKWELL = {
+    ("sm_120a", "gemm"): [],
+    ("sm_120a", "attention"): [],
+    ("sm_100a", "gemm"): [(1, "mbarrier.try_wait", DRAINED), (1, "griddepcontrol.wait", NO_GLOBAL)],
+    ("sm_100a", "attention"): [
+        (1, "griddepcontrol.wait", NO_GLOBAL),
         (2, "mbarrier.try_wait", DRAINED),
-        (6, "mbarrier.try_wait", TURNS),
+        (4, "mbarrier.try_wait", TURNS),
         (3, "tcgen05.fence::after_thread_sync", TURNS),
         (3, "tcgen05.fence::before_thread_sync", TURNS),
         (2, "tcgen05.wait::ld", TURNS),
@@ -112,33 +116,30 @@ def test_every_removal_is_reported(tmp_path, rng, target):
     assert found == [entry[:2] for entry in REDUNDANT[target]], "\n".join(map(str, missed))
 
 
-def tensor_memory_cases(rng):
-    """Small tiles, and enough of them for every ring to wrap."""
-    gemm = {"a": rng.standard_normal((1536, 192)), "b": rng.standard_normal((64, 192)), "outputs": ["c"]}
-    q, k, v = (rng.standard_normal((1, 1, rows, 32)) for rows in (768, 320, 320))
-    attention = {"q": q, "k": k, "v": v, "scale": 0.25, "outputs": ["o"]}
-    return {
-        "gemm": ("gemm/gemm.tkw", {"BM": 128, "BN": 64, "BK": 64}, "stages K = 2; cluster M by 2;", gemm),
-        "attention": ("attention/attention.tkw", {"D": 32, "E": 32, "BM": 128, "BN": 64}, "stages N = 2;", attention),
-    }
+def blackwell_case(rng, name, target):
+    """Small tiles, and enough of them for every ring to wrap. The last step of attention is ragged."""
+    if name == "gemm":
+        arguments = {"a": rng.standard_normal((1536, 192)), "b": rng.standard_normal((64, 192)), "outputs": ["c"]}
+        pairs = "cluster M by 2;" if target == "sm_100a" else ""
+        return "gemm/gemm.tkw", {"BM": 128, "BN": 64, "BK": 64}, f"stages K = 2; {pairs}", [arguments]
+    q, k, v = (rng.standard_normal((1, 1, rows, 32)) for rows in (768, 300, 300))
+    arguments = {"q": q, "k": k, "v": v, "scale": 0.25, "outputs": ["o"]}
+    # With one step, the producer can get whole workgroups ahead.
+    short = {**arguments, "q": rng.standard_normal((1, 1, 3072, 32)), "k": k[:, :, :40], "v": v[:, :, :40]}
+    return "attention/attention.tkw", {"D": 32, "E": 32, "BM": 128, "BN": 64}, "stages N = 2;", [arguments, short]
 
 
-@pytest.mark.parametrize("name", ["gemm", "attention"])
-def test_every_removal_is_reported_with_tensor_memory(tmp_path, rng, name):
-    example, defines, schedule, arguments = tensor_memory_cases(rng)[name]
-    device = Device("sim", "sm_100a", tmp_path)
+@pytest.mark.parametrize(("target", "name"), REDUNDANT_ON_BLACKWELL)
+def test_every_removal_is_reported_on_blackwell(tmp_path, rng, target, name):
+    example, defines, schedule, inputs = blackwell_case(rng, name, target)
+    device = Device("sim", target, tmp_path)
     source = (EXAMPLES / example).read_text().rstrip().removesuffix("}") + f"schedule {{ {schedule} }} }}"
     ptx = device.compile(source, defines=defines).read_text()
-    assert failure(device, ptx, arguments) is None
-    # The stores through TMA are Hopper's.
+    assert not any(failure(device, ptx, each) for each in inputs)
     sites = [Site(ptx, match) for match in SYNCHRONISATION.finditer(ptx)]
-    sites = [
-        site
-        for site in sites
-        if site.variant == 0 and site.match[0].startswith(("tcgen05", "mbarrier", "barrier", "bar.sync"))
-    ]
-    assert sum(site.match[0].startswith("tcgen05") for site in sites) >= 6
-    missed = [site for site in sites if not is_noticed(device, site, [arguments])]
+    sites = [site for site in sites if site.variant == 0 and not site.match[0].startswith(WARP_BARRIER)]
+    assert len(sites) > 10
+    missed = [site for site in sites if not is_noticed(device, site, inputs)]
     found = Counter(".".join(site.match[0].removesuffix(";").split(".")[:2]) for site in missed)
-    redundant = Counter(start for count, start, _ in REDUNDANT_WITH_TENSOR_MEMORY[name] for _ in range(count))
+    redundant = Counter(start for count, start, _ in REDUNDANT_ON_BLACKWELL[target, name] for _ in range(count))
     assert found <= redundant, "\n".join(map(str, missed))
