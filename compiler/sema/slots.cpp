@@ -11,7 +11,7 @@ namespace {
 
 DimId add_dim(Context& context, ir::Dim dim) {
   context.limit(context.kernel.dims.size() + 1, ir::kMaxDeclaredDims, dim.loc, "dimensions");
-  return ir::add_fresh_dim(context.kernel, std::move(dim));
+  return context.kernel.dims.add(std::move(dim));
 }
 
 /// Moves `value` from the positions of each step to the slots that `model` has, or back.
