@@ -134,7 +134,7 @@ void emit_roles(Emitter& e, const Op& op) {
     };
     team.consumer_groups > 1 ? e.threads.in_consumer_groups(team.waves, compute) : compute();
     // After the roles meet again, it would take one of the producer's few registers.
-    if (e.setting.has_neighbours) outlast_earlier_kernels(e.code, e.entry);
+    if (e.setting.has_neighbours) outlast_earlier_kernels(e.code, e.entry, e.target);
     return Words();
   };
   e.code.branch(e.code.CreateICmpUGE(e.threads.wave(), e.code.i32(computing)), producers, consumers);

@@ -108,7 +108,7 @@ void Entry::emit(const solve::Plan& plan, const EntryArguments& arguments, const
     emit_block(e, kernel.body);
     close_tensor_memory(e);
     merge_private_copies(e);
-    if (setting.has_neighbours && team.producer_waves == 0) outlast_earlier_kernels(code, function);
+    if (setting.has_neighbours && team.producer_waves == 0) outlast_earlier_kernels(code, function, target);
     if (e.is_joined()) discard_channels(e);
     return Words();
   });

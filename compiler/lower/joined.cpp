@@ -106,7 +106,7 @@ class JoinedWriter {
       dispatch(0, ticket[0]);
       return Words{take_ticket()};
     });
-    if (variant_.overlaps) outlast_earlier_kernels(code, entry.function);
+    if (variant_.overlaps) outlast_earlier_kernels(code, entry.function, entry.target);
     code.CreateRetVoid();
     kernel_.variants = {std::move(variant_)};
     return std::move(kernel_);

@@ -80,8 +80,12 @@ Word cache_policy(Emitter& e, ParamId tensor) {
   return code.CreateSelect(streams, first, policy("evict_normal"));
 }
 
-void outlast_earlier_kernels(Code& code, llvm::Function& entry) {
-  Word is_first = code.CreateIsNull(code.special_register("ctaid.x", kMostBlocks));
+void outlast_earlier_kernels(Code& code, llvm::Function& entry, const Target& target) {
+  // Read afresh, or it would be held through the whole kernel, and be the one value that spills.
+  Word block = target.hoards_registers
+                   ? code.ptx("mov.u32 $0, %ctaid.x;", {}, std::array<llvm::Type*, 1>{code.getInt32Ty()})[0]
+                   : code.special_register("ctaid.x", kMostBlocks);
+  Word is_first = code.CreateIsNull(block);
   predicated(code, code.both(is_beside(code, entry), is_first), "griddepcontrol.wait;", {});
 }
 

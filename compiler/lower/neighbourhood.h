@@ -18,6 +18,6 @@ Word cache_policy(Emitter& e, ParamId tensor);
 
 /// For the end of the entry. The next kernel waits for this one alone, so this one must not end before those that it
 /// ran beside.
-void outlast_earlier_kernels(Code& code, llvm::Function& entry);
+void outlast_earlier_kernels(Code& code, llvm::Function& entry, const Target& target);
 
 }  // namespace tkw::lower

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from harness import EXAMPLES, Device, assert_rows_close, round_to_bf16
-from test_assembly import SPILLS, TRAPS, report_on
+from test_assembly import BLACKWELL, ON_REQUEST, SPILLS, TRAPS, report_on
 from test_assembly import pytestmark as needs_ptxas
 
 PROGRAMS = EXAMPLES / "programs"
@@ -79,10 +79,11 @@ def test_mixture(device, rng):
 
 @needs_ptxas
 @pytest.mark.parametrize("path", sorted(PROGRAMS.glob("*.tkw")), ids=lambda path: path.stem)
-def test_assembles_cleanly(tmp_path, path):
-    device = Device("ref", "sm_90a", tmp_path)
+@pytest.mark.parametrize("target", ["sm_90a", *(pytest.param(name, marks=ON_REQUEST) for name in BLACKWELL)])
+def test_assembles_cleanly(tmp_path, path, target):
+    device = Device("ref", target, tmp_path)
     module = device.compile(path, defines=STATIC_EXTENTS.get(path.stem), flags=["--kernel", path.stem])
-    report = report_on(module, "sm_90a")
+    report = report_on(module, target)
     assert "registers" in report
     assert not TRAPS.search(report), report
     # A stage's first variant is for dense, aligned tensors.

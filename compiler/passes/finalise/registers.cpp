@@ -65,7 +65,7 @@ void divide_registers(Team& team, const Kernel& kernel, const Target& target, in
   const bool by_threads = std::ranges::any_of(kernel.channels, is_copied_by_threads);
   const int each = team.registers;
   std::vector<int> options = by_threads ? std::vector{56, 40} : std::vector{40, 24};
-  if (!by_threads && (reduces_in_waves(kernel) || team.has_issuer)) options.pop_back();
+  if (team.has_issuer || (!by_threads && reduces_in_waves(kernel))) options.pop_back();
   // Each dimension of a persistent grid leaves it a count and a reciprocal to hold.
   if (!by_threads && team.persistent && kernel.grid.size() > 3 && needed > 0) options.insert(options.begin(), 56);
   for (const int producer : options) {
