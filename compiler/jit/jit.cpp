@@ -33,8 +33,9 @@ std::vector<int64_t> rounded_extents(const Binding& binding) {
   return extents;
 }
 
-/// The same code for the target of that GPU which a launch does not take unasked, if it has one.
-std::optional<Tunable> on_requested_target(Tunable subject, const Device& device) {
+/// The same code for the target of that GPU which a launch does not take unasked, if it has one and none is named.
+std::optional<Tunable> on_requested_target(Tunable subject, const Device& device, const JitOptions& options) {
+  if (options.target) return std::nullopt;
   for (const std::string_view name : target_names()) {
     const Target& target = *find_target(name);
     if (target.capability != device.capability() || !target.on_request) continue;
@@ -134,7 +135,7 @@ VariantSet& Jit::variant_set(const ir::Kernel& cut, const Device& device, ir::Fa
   // A program calls one kernel in several ways, and its record need not have them all.
   if (!compilation_.library()->programs.empty() || target != target_of(device)) return added;
   std::vector subjects = {added.subject()};
-  if (std::optional<Tunable> other = options_.target ? std::nullopt : on_requested_target(subjects[0], device))
+  if (std::optional<Tunable> other = on_requested_target(subjects[0], device, options_))
     subjects.push_back(std::move(*other));
   Diagnostics warnings;
   check_relevant(given_record_, subjects, warnings);
@@ -276,8 +277,7 @@ std::optional<Tuned> Jit::find_tuned(const VariantSet& variants, const Device& d
 }
 
 std::optional<Tuned> Jit::find_checked(const VariantSet& variants, const Device& device, const Binding& binding) const {
-  const std::optional<Tunable> subject =
-      options_.target ? std::nullopt : on_requested_target(variants.subject(), device);
+  const std::optional<Tunable> subject = on_requested_target(variants.subject(), device, options_);
   if (!subject) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   const Tuned* entry = record_.find(*subject, named_extents(variants.kernel(), binding.extents), name_of(device));

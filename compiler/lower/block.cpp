@@ -9,7 +9,6 @@ namespace tkw::lower {
 namespace {
 
 Word special_value(Emitter& e, Special which) {
-  constexpr uint32_t kMostBlocks = 1U << 31;
   const Team& team = e.kernel.team;
   const int most = team.blocks * team.neighbours;
   switch (which) {

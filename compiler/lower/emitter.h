@@ -15,6 +15,8 @@
 namespace tkw::lower {
 
 inline constexpr int kSharedAlignment = 1024;
+/// The number of a block or a cluster, and their count, stay below this.
+inline constexpr uint32_t kMostBlocks = 1U << 31;
 
 /// Where a role is in a channel's ring: variables that hold a slot and the parity of the lap.
 struct Cursor {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <variant>
 
-#include "runtime/launch/launch.h"
 #include "runtime/module/entry_layout.h"
 
 namespace tkw::lower {
@@ -31,7 +30,7 @@ Item find_item(Entry& entry, const Signature& signature, const Variant& variant)
     return read_parameter(code, code.getInt32Ty(), code.CreateConstInBoundsGEP1_32(code.getInt32Ty(), address, later));
   };
   const bool is_clustered = variant.cluster_size.as_integer() != 1;
-  Word cluster = code.special_register(is_clustered ? "clusterid.x" : "ctaid.x", kMostGridBlocks + 1);
+  Word cluster = code.special_register(is_clustered ? "clusterid.x" : "ctaid.x", kMostBlocks);
 
   // A binary search for the last item that starts no later.
   Word item = code.i32(0);

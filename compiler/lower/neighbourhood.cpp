@@ -7,7 +7,6 @@
 namespace tkw::lower {
 namespace {
 
-constexpr uint32_t kMostBlocks = 1U << 31;
 /// So many blocks, or all, take the pieces of a range in turn.
 constexpr int kFetchingBlocks = 128;
 constexpr int kPieceBytes = 4096;
